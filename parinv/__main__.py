@@ -1,0 +1,3 @@
+from parinv.cli import main
+
+main()

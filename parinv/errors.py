@@ -1,0 +1,17 @@
+"""The failures that parinv explains to its user, each with its exit status."""
+
+
+class ParinvError(Exception):
+    """A failure whose message says all there is to say, so no traceback is shown."""
+
+    exit_status = 1
+
+
+class InputError(ParinvError, ValueError):
+    """Bad input. The message names the file, the place and the cause."""
+
+    exit_status = 2
+
+
+class SolveError(ParinvError):
+    """The model or the score has no value at these parameters. A line search backs off from it."""

@@ -1,0 +1,48 @@
+"""The kinds of problem, and what each must be able to do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Protocol
+
+from parinv.job.schema import Job
+
+if TYPE_CHECKING:
+    from parinv.job.results import Result
+    from parinv.job.run import Run
+
+
+class Study(Protocol):
+    """A job with its files read. Every rank builds one, from the job and the `Run`, and calls one command."""
+
+    def invert(self) -> "Result": ...
+
+    def simulate(self) -> "Result": ...
+
+    def check(self) -> "Result": ...
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Where a kind's schema and study are. They are imported late, because Firedrake takes seconds to load."""
+
+    schema_name: str
+    study_name: str
+    divides_mesh: bool = False
+
+    def schema(self) -> type[Job]:
+        return resolve_name(self.schema_name)
+
+    def study(self) -> Callable[[Any, "Run"], Study]:
+        return resolve_name(self.study_name)
+
+
+KINDS = {
+    "darcy": Kind("parinv.job.darcy.schema:DarcyJob", "parinv.job.darcy.study:DarcyStudy", divides_mesh=True),
+}
+
+
+def kind_name(document: dict[str, Any]) -> str:
+    """The key in `KINDS` of a job, as written or as resolved."""
+    model = document.get("model")
+    return str(model.get("kind", "")).lower() if isinstance(model, dict) else ""

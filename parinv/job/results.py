@@ -1,0 +1,114 @@
+"""What a command produces, and how it is stored."""
+
+import json
+import math
+import platform
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from mpi4py import MPI
+from numpy.typing import ArrayLike, NDArray
+
+import parinv
+from parinv.atomic import replacing
+from parinv.job.hdf5 import put, write_hdf5
+from parinv.job.run import Run
+from parinv.optimiser import Fit
+from parinv.parallel import on_root
+from parinv.stored import RESULT, SUMMARY
+from parinv.tables import write_table
+
+_STACK = ("numpy", "scipy", "mpi4py", "petsc4py", "slepc4py", "firedrake", "h5py", "sympy")
+
+
+@dataclass
+class Result:
+    """Everything goes into result.h5. The first rank's values count, except in `divided`."""
+
+    summary: dict[str, Any]
+    """Also summary.json. Its `status` decides the exit status."""
+    arrays: dict[str, ArrayLike] = field(default_factory=dict)
+    divided: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Arrays whose rows are spread over the ranks that share a mesh."""
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """Each also NAME.csv."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """Each also a file of that name."""
+    findings: list[str] = field(default_factory=list)
+    """What to tell the user, in plain sentences, the answer first."""
+
+    @classmethod
+    def of_fit(cls, fit: Fit) -> "Result":
+        history: dict[str, ArrayLike] = {
+            "history/objective": fit.objectives,
+            "history/gradient_norm": fit.gradient_norms,
+        }
+        outcome = {
+            "converged": "The fit converged",
+            "stopped": "The fit was stopped",
+            "iteration limit": "The fit did not converge: it reached optimiser.max_iterations",
+            "stalled": "The fit did not converge: the line search found no better point",
+        }[fit.status]
+        change = f"the objective went from {fit.objectives[0]:.6g} to {fit.objectives[-1]:.6g}"
+        return cls(fit.summary(), history, findings=[f"{outcome} after {fit.iterations} iterations; {change}."])
+
+    @property
+    def exit_status(self) -> int:
+        return {"converged": 0, "done": 0, "failed": 1}.get(self.summary["status"], 3)
+
+
+def store(result: Result, run: Run, command: str) -> None:
+    """Write the result's files, each atomically and summary.json last."""
+    summary = _plain(
+        result.summary | {"layout": str(run.layout), "timings": run.timings.seconds, "findings": result.findings}
+    )
+
+    def fill(file: h5py.File) -> None:
+        file.attrs["command"] = command
+        file["job"] = run.job.model_dump_json(by_alias=True)
+        file["summary"] = json.dumps(summary)
+        file["versions"] = json.dumps(versions())
+        for name, values in result.arrays.items():
+            put(file, name, values)
+        for name, table in result.tables.items():
+            put(file, f"tables/{name}/columns", list(table.columns))
+            for position, (_, column) in enumerate(table.items()):
+                put(file, f"tables/{name}/{position}", column.to_numpy())
+        for name, text in result.texts.items():
+            file[f"texts/{name}"] = text
+
+    def write_files() -> None:
+        for name, table in result.tables.items():
+            with replacing(run.destination(f"{name}.csv")) as path:
+                write_table(path, table)
+        for name, text in (result.texts | {SUMMARY: json.dumps(summary, indent=2) + "\n"}).items():
+            with replacing(run.destination(name)) as path:
+                path.write_text(text, encoding="utf-8", newline="")
+
+    write_hdf5(run.out / RESULT, run.layout, fill, result.divided)
+    on_root(run.layout.world, write_files)
+
+
+def versions() -> dict[str, str]:
+    found = {"parinv": parinv.__version__, "python": platform.python_version()}
+    found["mpi"] = MPI.Get_library_version().split(",")[0].splitlines()[0].strip()
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _STACK}
+    return found | {name: package.version if package else "not installed" for name, package in installed.items()}
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON can hold it: a number that is not finite becomes null."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

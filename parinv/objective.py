@@ -1,0 +1,114 @@
+"""The chain from parameters to score, composed into one function with its gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from parinv.chain import Array, Feature, Model, Moments, MomentScore, MomentSimulation, Prior, Pullback, Simulation
+from parinv.errors import SolveError
+from parinv.noise import SensorNoise
+from parinv.parallel import Layout, blocks_of, summed, together
+from parinv.scores import Score
+from parinv.timing import Timings
+
+
+@dataclass
+class Objective:
+    """weight × score(features(model + noise)), plus ½‖point‖² where there is a prior.
+
+    With a prior the point is the whitened parameters, divided over `layout.within`. All groups return the same bits,
+    so that all take the same steps. Where any group has no solution, all raise `SolveError`.
+    """
+
+    model: Model
+    score: Score
+    scenarios: int
+    layout: Layout = field(default_factory=Layout.serial)
+    noise: SensorNoise | None = None
+    features: Sequence[Feature] = ()
+    prior: Prior | None = None
+    weight: float = 1.0
+    timings: Timings = field(default_factory=Timings)
+
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        value, gradient = self._evaluate(point, with_gradient=True)
+        return value, gradient
+
+    def value(self, point: Array) -> float:
+        return self._evaluate(point, with_gradient=False)[0]
+
+    def parameters(self, point: Array) -> Array:
+        return self.prior.parameters(point) if self.prior else point
+
+    def _evaluate(self, point: Array, with_gradient: bool) -> tuple[float, Array]:
+        phase, layout = self.timings.phase, self.layout
+        with phase("prior"):
+            parameters = self.parameters(point)
+        with phase("model"), together(layout.world):
+            simulation = self.model.at(parameters)
+        value = self.weight * self._score(simulation, with_gradient)
+        gradient = np.zeros(len(point))
+        if with_gradient:
+            with phase("model"):
+                share = simulation.gradient()
+            with phase("reduction"):
+                gradient = self.weight * summed(layout.across, share)
+        if self.prior:
+            value += 0.5 * layout.within.allreduce(float(point @ point))
+            with phase("prior"):
+                gradient = self.prior.pull_back(gradient) + point if with_gradient else gradient
+        with phase("reduction"):
+            layout.across.Bcast(gradient)
+            value = layout.world.bcast(value)
+            if not layout.within.allreduce(np.isfinite(value) and np.isfinite(gradient).all()) == layout.within.size:
+                raise SolveError("the score or its gradient is not finite")
+        return value, gradient
+
+    def _score(self, simulation: Simulation, pull_back: bool) -> float:
+        phase, layout = self.timings.phase, self.layout
+        direct = self.noise is None and not self.features
+        if direct and isinstance(simulation, MomentSimulation) and isinstance(self.score, MomentScore):
+            with phase("model"):
+                moments: Moments = simulation.moments(self.scenarios)
+            with phase("score"), together(layout.world):
+                value, slope = self.score.of_moments(moments)
+            if pull_back:
+                with phase("model"):
+                    simulation.pull_back_moments(self.scenarios, slope)
+            return value
+
+        blocks = blocks_of(layout.share(self.scenarios), self.model.block_size)
+        with phase("model"), together(layout.world):
+            links = [self._scored_rows(simulation, scenarios) for scenarios in blocks]
+        with phase("score"), together(layout.world):
+            value, cotangents = self.score.evaluate([rows for rows, _ in links], layout.across)
+        if pull_back:
+            with phase("model"), together(layout.world):
+                for scenarios, (_, pullback) in zip(blocks, links, strict=True):
+                    with phase("score"):
+                        cotangent = pullback(next(cotangents))
+                    simulation.pull_back(scenarios, cotangent)
+        return value
+
+    def _scored_rows(self, simulation: Simulation, scenarios: range) -> tuple[Array, Pullback]:
+        block = simulation.forward(scenarios)
+        with self.timings.phase("score"):
+            return apply_features(self.features, self.noise(scenarios, block) if self.noise else block)
+
+
+def apply_features(features: Sequence[Feature], block: Array) -> tuple[Array, Pullback]:
+    """Map a block of scenarios, or of observed batches, to the rows that a score takes."""
+    pullbacks = []
+    for feature in features:
+        block, pullback = feature(block)
+        pullbacks.append(pullback)
+    shape = block.shape
+
+    def pull_back(cotangent: Array) -> Array:
+        cotangent = cotangent.reshape(shape)
+        for pullback in reversed(pullbacks):
+            cotangent = pullback(cotangent)
+        return cotangent
+
+    return block.reshape(len(block), -1), pull_back

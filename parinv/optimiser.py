@@ -1,0 +1,187 @@
+"""Minimisation by PETSc TAO's limited-memory BFGS with an Armijo search."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+from petsc4py import PETSc
+
+from parinv.chain import Array
+from parinv.errors import InputError, SolveError
+
+Function = Callable[[Array], tuple[float, Array]]
+Status = Literal["running", "converged", "stopped", "iteration limit", "stalled"]
+
+_FIRST_STEP = 1.0
+_DEFAULT_OPTIONS = {
+    "tao_ls_type": "armijo",
+    "tao_ls_max_funcs": 80,
+    # A scalar initial Hessian keeps the metric of the variables, which a diagonal one would bend.
+    "tao_lmvm_mat_lmvm_scale_type": "scalar",
+    "tao_lmvm_mat_lmvm_hist_size": 50,
+    "tao_bqnls_mat_lmvm_hist_size": 50,
+}
+
+
+@dataclass(frozen=True)
+class Variables:
+    """What is varied. Scale them so that a step of 1 is about as plausible in each."""
+
+    start: Array
+    bounds: tuple[Array, Array] | None = None
+    comm: MPI.Comm = field(default_factory=lambda: MPI.COMM_SELF)
+    """The ranks that they are divided over."""
+    keys: NDArray[np.uint64] | None = None
+    """For divided variables, a name for each that is the same on every layout."""
+
+
+@dataclass
+class Fit:
+    """The best point so far, and how it was reached."""
+
+    point: Array
+    status: Status = "running"
+    objectives: list[float] = field(default_factory=list)
+    """At the start and after each iteration."""
+    gradient_norms: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    """Of each evaluation."""
+
+    @property
+    def iterations(self) -> int:
+        return max(len(self.objectives) - 1, 0)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "objective": self.objectives[-1],
+            "initial_objective": self.objectives[0],
+            "gradient_norm": self.gradient_norms[-1],
+            "iterations": self.iterations,
+            "evaluations": len(self.seconds),
+            "seconds_per_evaluation": statistics.median(self.seconds[1:] or self.seconds),
+        }
+
+
+def minimise(
+    function: Function,
+    variables: Variables,
+    *,
+    tolerance: float = 1e-3,
+    max_iterations: int = 500,
+    options: Mapping[str, Any] | None = None,
+    monitor: Callable[[Fit], bool] = lambda fit: False,
+    earlier: Fit | None = None,
+) -> Fit:
+    """Iterate until the (projected) gradient's norm is below `tolerance`, or `monitor` returns True.
+
+    A trial point where `function` raises `SolveError` counts as infinitely bad; at the start, the error is passed on.
+    `options` are PETSc's, without the dash. An `earlier` fit is continued.
+    """
+    fit = earlier or Fit(variables.start.copy())
+    fit.status = "running"
+    evaluate = _Evaluator(function, variables.comm, fit)
+    resumed_at = fit.iterations
+
+    def record(tao: PETSc.TAO) -> None:
+        iteration, value, gradient_norm, *_ = tao.getSolutionStatus()
+        fit.point = tao.getSolution().array_r.copy()
+        fit.objectives[resumed_at + iteration :] = [value + evaluate.offset]
+        fit.gradient_norms[resumed_at + iteration :] = [gradient_norm]
+        if monitor(fit):
+            tao.setConvergedReason(PETSc.TAO.ConvergedReason.DIVERGED_USER)
+
+    def vector(values: Array) -> PETSc.Vec:
+        return PETSc.Vec().createWithArray(np.array(values), size=(len(values), None), comm=variables.comm)
+
+    tao = PETSc.TAO().create(variables.comm)
+    try:
+        tao.setType("bqnls" if variables.bounds else "lmvm")
+        tao.setSolution(vector(fit.point))
+        tao.setObjectiveGradient(evaluate, vector(fit.point))
+        if variables.bounds:
+            tao.setVariableBounds(*map(vector, variables.bounds))
+        tao.setTolerances(gatol=tolerance, grtol=0.0, gttol=0.0)
+        tao.setMaximumIterations(max(max_iterations - resumed_at, 0))
+        tao.setMaximumFunctionEvaluations(50 * max_iterations + 50)
+        tao.setMonitor(record)
+        with petsc_options(_DEFAULT_OPTIONS, options or {}):
+            tao.setFromOptions()
+            tao.solve()
+        fit.status = _status(tao.getConvergedReason())
+    finally:
+        tao.destroy()
+    return fit
+
+
+@contextmanager
+def petsc_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[None]:
+    """Within the block, PETSc sees the options `given`, then those of PETSC_OPTIONS, then the `defaults`."""
+    database = PETSc.Options()
+    before = database.getAll()
+    chosen = {name: value for name, value in defaults.items() if name not in before}
+    chosen |= {name.lstrip("-"): value for name, value in given.items()}
+    for name, value in chosen.items():
+        database[name] = value
+    try:
+        yield
+    except PETSc.Error as error:
+        if error.__cause__:  # raised by a callback
+            raise error.__cause__ from None
+        if not given or error.ierr not in (56, 62, 63, 75, 86):  # PETSc's codes for arguments that it rejects
+            raise
+        cause = next((line for line in reversed(str(error).splitlines()) if line.strip()), "").partition("] ")[2]
+        raise InputError(f"optimiser.petsc: PETSc refuses {dict(given)}: {cause}") from None
+    finally:
+        for name in chosen:
+            del database[name]
+            if name in before:
+                database[name] = before[name]
+
+
+class _Evaluator:
+    """TAO's callback. It remembers the last point, for which the Armijo search asks twice."""
+
+    def __init__(self, function: Function, comm: MPI.Comm, fit: Fit) -> None:
+        self._function, self._comm, self._fit = function, comm, fit
+        self._point = fit.point.copy()
+        self._value, self._gradient = self._timed(self._point)
+        # TAO sizes its first step by the objective's value, whose zero is arbitrary and may depend on the units.
+        self.offset = self._value - 1.0
+
+    def __call__(self, tao: PETSc.TAO, point: PETSc.Vec, gradient: PETSc.Vec) -> float:
+        # The first trial is the whole gradient, which may lead anywhere: make the search shorten it, at no cost.
+        step = point.array_r - self._fit.point
+        if tao.getIterationNumber() == 0 and self._comm.allreduce(float(step @ step)) > _FIRST_STEP**2:
+            gradient.zeroEntries()
+            return np.inf
+        if self._comm.allreduce(not np.array_equal(point.array_r, self._point)):
+            self._point = point.array_r.copy()
+            try:
+                self._value, self._gradient = self._timed(self._point)
+            except SolveError:
+                self._value, self._gradient = np.inf, np.zeros_like(self._point)
+        gradient.array_w[:] = self._gradient
+        return self._value - self.offset
+
+    def _timed(self, point: Array) -> tuple[float, Array]:
+        started = time.perf_counter()
+        try:
+            return self._function(point)
+        finally:
+            self._fit.seconds.append(time.perf_counter() - started)
+
+
+def _status(reason: int) -> Status:
+    reasons = PETSc.TAO.ConvergedReason
+    if reason > 0:
+        return "converged"
+    if reason == reasons.DIVERGED_USER:
+        return "stopped"
+    return "iteration limit" if reason in (reasons.DIVERGED_MAXITS, reasons.DIVERGED_MAXFCN) else "stalled"

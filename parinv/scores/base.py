@@ -1,0 +1,75 @@
+"""What all scores share: observed batches with gaps, and ensembles that come in blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike, NDArray
+
+from parinv.chain import Array
+from parinv.errors import InputError
+from parinv.parallel import summed
+
+Evaluation = tuple[float, Iterator[Array]]
+"""A score's value, and its gradient for each block in turn."""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The observed batches that have the same sensors present."""
+
+    columns: NDArray[np.intp]
+    batches: Array
+
+
+class Score(ABC):
+    """The mean over observed batches of a rule that compares an ensemble with one batch. Lower is better.
+
+    `observed` is (M,) or (n, M). NaN marks an absent sensor: that batch is scored on its other outputs.
+    """
+
+    def __init__(self, observed: ArrayLike) -> None:
+        batches = np.atleast_2d(np.asarray(observed, dtype=float))
+        if batches.ndim != 2 or np.isinf(batches).any():
+            raise InputError(
+                "the observations must be finite numbers or NaN, of shape (outputs,) or (batches, outputs)"
+            )
+        self.observed = batches[~np.isnan(batches).all(axis=1)]
+        if not len(self.observed):
+            raise InputError("every observation is blank")
+        self.batches, self.outputs = self.observed.shape
+
+    def __call__(self, ensemble: ArrayLike, comm: MPI.Comm = MPI.COMM_SELF) -> tuple[float, Array]:
+        """The value, and its gradient in this rank's rows of the (Ns, M) `ensemble`, which is spread over `comm`."""
+        members = np.asarray(ensemble, dtype=float)
+        rows = members[:, None] if members.ndim == 1 else members
+        if rows.ndim != 2 or rows.shape[1] != self.outputs:
+            raise InputError(
+                f"the ensemble has shape {members.shape}, but the observations have {self.outputs} outputs"
+            )
+        value, gradients = self.evaluate([rows], comm)
+        return value, next(gradients).reshape(members.shape)
+
+    @abstractmethod
+    def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
+        """Accumulate this rank's blocks and reduce over `comm`. Taking the gradients needs no communication."""
+
+    def patterns(self) -> list[Pattern]:
+        present, kind = np.unique(~np.isnan(self.observed), axis=0, return_inverse=True)
+        return [
+            Pattern(np.flatnonzero(mask), self.observed[kind.ravel() == index][:, mask])
+            for index, mask in enumerate(present)
+        ]
+
+    def count(self, blocks: Sequence[Array], comm: MPI.Comm, least: int = 1) -> int:
+        """The size of the whole ensemble."""
+        count = comm.allreduce(sum(len(block) for block in blocks))
+        if count < least:
+            raise InputError(f"scenarios = {count}: this score needs at least {least}")
+        return count
+
+    def total(self, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        """The sum of all members."""
+        return summed(comm, sum((block.sum(axis=0) for block in blocks), np.zeros(self.outputs)))

@@ -1,0 +1,74 @@
+"""The default score: the negative log-density of a Gaussian with the ensemble's mean and covariance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+from scipy.linalg import lapack
+
+from parinv.chain import Array, Moments
+from parinv.errors import InputError, SolveError
+from parinv.parallel import summed
+from parinv.scores.base import Evaluation, Score
+
+MAX_OUTPUTS = 20_000
+_SMALLEST_PIVOT = 1e-14
+"""An output is taken as fixed by the others if they leave less than this share of its variance."""
+
+
+class DawidSebastiani(Score):
+    """½ rᵀC⁻¹r + ½ log det C, with r the residual from the ensemble mean and C its covariance plus the noise's.
+
+    `noise` is a standard deviation, one for each output, or an M × M covariance.
+    """
+
+    def __init__(self, observed: ArrayLike, noise: ArrayLike = 0.0) -> None:
+        super().__init__(observed)
+        if self.outputs > MAX_OUTPUTS:
+            raise InputError(f"{self.outputs:,} outputs are past the Dawid–Sebastiani score's limit of {MAX_OUTPUTS:,}")
+        noise = np.asarray(noise, dtype=float)
+        self.noise_covariance = noise if noise.ndim == 2 else np.diag(np.broadcast_to(noise**2, self.outputs))
+        self._patterns = self.patterns()
+
+    def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
+        count = self.count(blocks, comm)
+        mean = self.total(blocks, comm) / count
+        scatter = np.zeros((self.outputs, self.outputs))
+        for block in blocks:
+            centred = block - mean
+            scatter += centred.T @ centred
+        freedom = max(count - 1, 1)
+        value, slope = self.of_moments(Moments(mean, summed(comm, scatter) / freedom))
+        spread = slope.covariance * (2 / freedom)
+        return value, ((block - mean) @ spread + slope.mean / count for block in blocks)
+
+    def of_moments(self, moments: Moments) -> tuple[float, Moments]:
+        """The value, and its derivatives in the ensemble's mean and unbiased covariance."""
+        covariance = moments.covariance + self.noise_covariance
+        value, slope = 0.0, Moments(np.zeros_like(moments.mean), np.zeros_like(covariance))
+        for pattern in self._patterns:
+            columns, count = pattern.columns, len(pattern.batches)
+            square = np.s_[:, :] if len(columns) == self.outputs else np.ix_(columns, columns)
+            precision, log_determinant = _inverse(covariance[square])
+            residuals = pattern.batches - moments.mean[columns]
+            weighted = residuals @ precision
+            value += 0.5 * (np.vdot(residuals, weighted) + count * log_determinant)
+            slope.mean[columns] -= weighted.sum(axis=0) / self.batches
+            slope.covariance[square] += (count * precision - weighted.T @ weighted) * (0.5 / self.batches)
+        return float(value) / self.batches, slope
+
+
+def _inverse(covariance: Array) -> tuple[Array, float]:
+    """The inverse and the log-determinant."""
+    factor, failed = lapack.dpotrf(covariance.T, lower=True)
+    pivots = np.diag(factor) ** 2
+    if failed or not (pivots > _SMALLEST_PIVOT * np.diag(covariance)).all():
+        raise SolveError(
+            f"the predicted covariance of the {len(covariance)} outputs is singular; "
+            "state the sensor noise, use more scenarios than outputs, or choose another score"
+        )
+    lower, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
+    inverse = lower + lower.T
+    inverse.flat[:: len(inverse) + 1] /= 2
+    return inverse, float(np.log(pivots).sum())

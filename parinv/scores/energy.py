@@ -1,0 +1,126 @@
+"""The energy score, by tiles of a Gram matrix, with members passed round the ranks."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+
+from parinv.chain import Array
+from parinv.scores.base import Evaluation, Score
+
+TILE = 512
+_NEAR = 1e-5
+"""Below this ratio of squared distance to squared length, a Gram matrix has lost too many digits."""
+
+
+class Energy(Score):
+    """E‖X − y‖ − ½ E‖X − X′‖. With one output it is the CRPS.
+
+    The plain estimator averages the second term over all Ns² pairs; the `fair` one leaves out each member's pair with
+    itself, and is unbiased.
+    """
+
+    def __init__(self, observed: ArrayLike, fair: bool = False) -> None:
+        super().__init__(observed)
+        self.fair = fair
+        self._patterns = self.patterns()
+
+    def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
+        count = self.count(blocks, comm, least=1 + self.fair)
+        centre = self.total(blocks, comm) / count
+        members = np.concatenate([np.empty((0, self.outputs)), *blocks])
+        members -= centre
+        value, gradient = 0.0, np.zeros_like(members)
+        for pattern in self._patterns:
+            columns = slice(None) if len(pattern.columns) == self.outputs else pattern.columns
+            own = _Points(members[:, columns])
+            pair_weight = -len(pattern.batches) / (self.batches * count * (count - self.fair))
+            value += _sum_over_ring(own, pair_weight, comm)
+            observed = _Points(pattern.batches - centre[columns])
+            for rows, others in product(own.tiles(), observed.tiles()):
+                value += _sum_over_tile(own, rows, observed, others, 1 / (self.batches * count), pull_others=False)
+            gradient[:, columns] += own.gradient()
+        ends = np.cumsum([len(block) for block in blocks], dtype=int)
+        return comm.allreduce(value), iter(np.split(gradient, ends)[:-1])
+
+
+class _Points:
+    """Points, and the gradient of Σ w ‖xᵢ − xⱼ‖ in them, kept as xᵢ Σ w/d − Σ xⱼ w/d."""
+
+    def __init__(self, coordinates: Array) -> None:
+        self.coordinates = np.ascontiguousarray(coordinates)
+        self.squares = np.einsum("ij,ij->i", coordinates, coordinates)
+        self.stiffness = np.zeros(len(coordinates))
+        self.pull = np.zeros(coordinates.shape)
+
+    def tiles(self) -> list[slice]:
+        count = len(self.coordinates)
+        pieces = -(-count // TILE)
+        return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
+
+    def gradient(self) -> Array:
+        """Ends the accumulation."""
+        for rows in self.tiles():
+            self.pull[rows] = self.stiffness[rows, None] * self.coordinates[rows] - self.pull[rows]
+        return self.pull
+
+
+def _sum_over_ring(own: _Points, weight: float, comm: MPI.Comm) -> float:
+    """This rank's share of weight × Σ ‖xᵢ − xⱼ‖ over unordered pairs. It holds one other rank's members at a time."""
+    tiles = own.tiles()
+    value = sum(
+        _sum_over_tile(own, rows, own, others, weight) for index, rows in enumerate(tiles) for others in tiles[index:]
+    )
+    counts = comm.allgather(len(own.coordinates))
+    for shift in range(1, comm.size // 2 + 1):
+        source, target = (comm.rank + shift) % comm.size, (comm.rank - shift) % comm.size
+        arriving = np.empty((counts[source], own.coordinates.shape[1]))
+        comm.Sendrecv(own.coordinates, target, recvbuf=arriving, source=source)
+        guest = _Points(arriving)
+        for (i, rows), (j, others) in product(enumerate(tiles), enumerate(guest.tiles())):
+            # Opposite ranks meet twice, and take the tiles as the colours of a chessboard.
+            if source != target or (i + j) % 2 == (comm.rank < source):
+                value += _sum_over_tile(own, rows, guest, others, weight)
+        returned = np.empty_like(own.pull)
+        comm.Sendrecv(guest.gradient(), source, recvbuf=returned, source=target)
+        own.pull -= returned
+    return value
+
+
+def _sum_over_tile(
+    a: _Points, rows: slice, b: _Points, others: slice, weight: float, pull_others: bool = True
+) -> float:
+    """weight × the sum of the distances between two tiles, or within one, with its gradient accumulated."""
+    x, y = a.coordinates[rows], b.coordinates[others]
+    within_one = a is b and rows == others
+    lengths = a.squares[rows, None] + b.squares[others]
+    squared = x @ y.T
+    squared *= -2
+    squared += lengths
+    lengths *= _NEAR
+    near = squared <= lengths
+    any_near = near.any()
+    if any_near:
+        squared[near] = np.inf
+    distances = np.sqrt(squared, out=squared)
+    inverse = np.divide(weight, distances, out=lengths)
+    if any_near:
+        distances[near] = 0.0
+        if within_one:
+            np.fill_diagonal(near, False)
+        for i in np.flatnonzero(near.any(axis=1)):
+            j = np.flatnonzero(near[i])
+            differences = x[i] - y[j]
+            distances[i, j] = exact = np.linalg.norm(differences, axis=1)
+            directions = differences * (weight / np.where(exact > 0, exact, np.inf))[:, None]
+            a.pull[rows][i] -= directions.sum(axis=0)
+            if not within_one:
+                b.pull[others][j] += directions
+    a.stiffness[rows] += inverse.sum(axis=1)
+    a.pull[rows] += inverse @ y
+    if pull_others and not within_one:
+        b.stiffness[others] += inverse.sum(axis=0)
+        b.pull[others] += inverse.T @ x
+    return weight * float(distances.sum()) / (1 + within_one)

@@ -1,0 +1,148 @@
+"""The variogram score, which compares the differences between outputs."""
+
+from collections.abc import Iterator, Sequence
+from math import comb
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+
+from parinv.chain import Array
+from parinv.errors import InputError
+from parinv.parallel import summed
+from parinv.scores.base import Evaluation, Score
+
+MAX_OUTPUTS = 10_000
+_ROWS = 256
+
+
+class Variogram(Score):
+    """Σᵢⱼ wᵢⱼ (|yᵢ − yⱼ|ᵖ − E|Xᵢ − Xⱼ|ᵖ)², over ordered pairs of outputs. It is blind to a shift of them all.
+
+    `weights` is M × M, and 1 by default. The `fair` estimator removes the variance of the ensemble's mean.
+    """
+
+    def __init__(self, observed: ArrayLike, p: float = 2, weights: ArrayLike | None = None, fair: bool = False) -> None:
+        super().__init__(observed)
+        if not p > 0:
+            raise InputError(f"the variogram's order p must be positive, not {p}")
+        if self.outputs > MAX_OUTPUTS:
+            raise InputError(f"{self.outputs:,} outputs are past the variogram score's limit of {MAX_OUTPUTS:,}")
+        self.p, self.fair = p, fair
+        pair_weights = 1.0 if weights is None else _symmetric(weights, self.outputs)
+
+        # The batches enter only through the mean and the variance of each pair's difference.
+        present = (~np.isnan(self.observed)).astype(float)
+        counts = present.T @ present
+        sums, squares = (self._observed_sums(power) for power in (p, 2 * p))
+        self._target = sums / np.maximum(counts, 1)
+        self._weights = pair_weights * counts / self.batches
+        np.fill_diagonal(self._weights, 0.0)
+        variances = np.where(counts > 1, squares / np.maximum(counts, 1) - self._target**2, 0.0)
+        self._irreducible = float(np.vdot(self._weights, variances))
+
+    def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
+        count = self.count(blocks, comm, least=1 + self.fair)
+        mean = self._ensemble_sums(blocks, self.p, comm)
+        mean /= count
+        gap = mean - self._target
+        slope = self._weights * gap
+        value = float(np.vdot(slope, gap)) + self._irreducible
+        slope *= 2 / count
+        slopes = {self.p: slope}
+        if self.fair:
+            weights = self._weights / (count * (count - 1))
+            value -= float(np.vdot(weights, self._ensemble_sums(blocks, 2 * self.p, comm) - count * mean**2))
+            slopes = {self.p: slope + 2 * weights * mean, 2 * self.p: -weights}
+
+        def gradients() -> Iterator[Array]:
+            for block in blocks:
+                first, *rest = (_pull_back_sums(block, power, slope) for power, slope in slopes.items())
+                yield sum(rest, first)
+
+        return value, gradients()
+
+    def _ensemble_sums(self, blocks: Sequence[Array], power: float, comm: MPI.Comm) -> Array:
+        sums = _power_sums(blocks[0] if blocks else np.empty((0, self.outputs)), power)
+        for block in blocks[1:]:
+            sums += _power_sums(block, power)
+        return summed(comm, sums)
+
+    def _observed_sums(self, power: float) -> Array:
+        sums = np.zeros((self.outputs, self.outputs))
+        for pattern in self.patterns():
+            sums[np.ix_(pattern.columns, pattern.columns)] += _power_sums(pattern.batches, power)
+        return sums
+
+
+def distance_weights(positions: ArrayLike) -> Array:
+    """Weights 1 / (1 + distance / typical spacing), which favour near pairs in any unit of length."""
+    points = np.asarray(positions, dtype=float).reshape(np.shape(positions)[0], -1)
+    distances = cdist(points, points)
+    spacing = np.median(np.where(distances > 0, distances, np.inf).min(axis=1))
+    return 1 / (1 + distances / spacing)
+
+
+def _symmetric(weights: ArrayLike, outputs: int) -> Array:
+    matrix = np.asarray(weights, dtype=float)
+    if matrix.shape != (outputs, outputs) or not (np.isfinite(matrix) & (matrix >= 0)).all():
+        raise InputError(f"the variogram's weights must be {outputs} × {outputs} numbers, none of them negative")
+    return (matrix + matrix.T) / 2
+
+
+def _power_sums(rows: Array, power: float) -> Array:
+    """Σₖ |xₖᵢ − xₖⱼ|^power for each pair of columns. Even powers expand into matrix products."""
+    if power in (2, 4):
+        x = _levelled(rows)
+        if power == 2:
+            sums = x.T @ x
+            own = sums.diagonal().copy()
+            sums *= -2
+        else:
+            square = x * x
+            odd = (square * x).T @ x
+            own = odd.diagonal()
+            sums = 6 * (square.T @ square) - 4 * (odd + odd.T)
+        sums += own
+        sums += own[:, None]
+        return sums
+    sums = np.zeros((rows.shape[1],) * 2)
+    for _, column, differences in _differences(rows):
+        sums[column, column + 1 :] += (np.abs(differences) ** power).sum(axis=1)
+    return sums + sums.T
+
+
+def _pull_back_sums(rows: Array, power: float, slope: Array) -> Array:
+    """The gradient in `rows` of Σᵢⱼ slopeᵢⱼ × the power sums, for a symmetric `slope`."""
+    if power in (2, 4):
+        # Horner's rule for Σⱼ slopeᵢⱼ (xᵢ − xⱼ)^(power − 1)
+        x, degree = _levelled(rows), int(power) - 1
+        gradient = x * slope.sum(axis=0)
+        for order in range(1, degree + 1):
+            term = (x if order == 1 else x**order) @ slope
+            term *= (-1) ** order * comb(degree, order)
+            gradient += term
+            gradient *= x if order < degree else 2 * power
+        return gradient
+    gradient = np.zeros(rows.shape[::-1])
+    for members, column, differences in _differences(rows):
+        terms = np.divide(np.abs(differences) ** power, differences, out=differences, where=differences != 0)
+        terms *= 2 * power * slope[column, column + 1 :, None]
+        gradient[column + 1 :, members] += terms
+        gradient[column, members] -= terms.sum(axis=0)
+    return gradient.T
+
+
+def _levelled(rows: Array) -> Array:
+    """Each row less its mean: the differences stay, and an expansion of their powers cancels less."""
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+def _differences(rows: Array) -> Iterator[tuple[slice, int, Array]]:
+    """For a few members at a time and each column, the later columns less that one, as (columns, members)."""
+    for start in range(0, len(rows), _ROWS):
+        members = slice(start, start + _ROWS)
+        columns = np.ascontiguousarray(rows[members].T)
+        for column in range(len(columns) - 1):
+            yield members, column, columns[column + 1 :] - columns[column]

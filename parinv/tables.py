@@ -1,0 +1,207 @@
+"""The one reader of tables, as people save them, and the writer of CSV."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from parinv.chain import Array
+from parinv.errors import InputError
+
+MAX_BYTES = 2**30
+HEADER_WITHIN = 100
+"""The header must be among this many first lines."""
+
+_SEPARATORS = (",", ";", "\t", "|", " ")
+_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """The whole of a text file, or a message that says why not."""
+    _check_size(path, max_bytes)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+class Table:
+    """Cells as text, under their header. Columns are found whatever their letter case, spacing or (unit)."""
+
+    def __init__(self, path: Path, names: list[str], cells: pd.DataFrame, separator: str | None = None) -> None:
+        self.path, self.names, self._cells, self._separator = path, names, cells, separator
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, if the table has it."""
+        matches = _matches(name, self.names)
+        if len(matches) > 1:
+            raise InputError(f"{self.path}: columns {matches[0] + 1} and {matches[1] + 1} are both called '{name}'")
+        return matches[0] if matches else None
+
+    def position(self, column: str | int) -> int:
+        position = column if isinstance(column, int) else self.find(column)
+        if position is None:
+            raise InputError(f"{self.path}: there is no column '{column}'; the columns are {', '.join(self.names)}")
+        return position
+
+    def place(self, row: int, column: str | int | None = None) -> str:
+        """Where a row or a cell is, for a message."""
+        line = f"{self.path}, line {self._cells.index[row]}"
+        return line if column is None else f"{line}, column '{self.names[self.position(column)]}'"
+
+    def text(self, column: str | int) -> list[str]:
+        return self._cells.iloc[:, self.position(column)].tolist()
+
+    def numbers(self, column: str | int, *, blanks: bool = False) -> Array:
+        """A column of finite numbers. With `blanks`, an empty cell is NaN."""
+        cells = self._cells.iloc[:, self.position(column)]
+        values = _floats(cells)
+        if not np.isfinite(values).all() or (self._separator != "," and self._decimal_comma):
+            values = _floats(self._with_decimal_points(cells, column))
+        for row in np.flatnonzero(~np.isfinite(values)).tolist():
+            cell = cells.iloc[row]
+            if cell.lower() not in _BLANKS:
+                raise InputError(f"{self.place(row, column)}: {cell[:40]!r} is not a number")
+            if not blanks:
+                raise InputError(f"{self.place(row, column)}: a number is needed, but the cell is blank")
+        return values
+
+    @cached_property
+    def _decimal_comma(self) -> bool | None:
+        """Whether the numbers have decimal commas, or None if no cell settles it."""
+        cells = pd.Series(self._cells.iloc[:2000].to_numpy().ravel(), dtype=str)
+        for mark, is_comma in ((",", True), (r"\.", False)):
+            decimal = cells.str.fullmatch(rf"[+−-]?[\d.,]*{mark}\d+(?:[eE][+-]?\d+)?")
+            if (decimal & ~cells.str.fullmatch(_GROUPED.format(mark=mark))).any():
+                return is_comma
+        return True if self._separator == ";" and cells.str.fullmatch(r"[+-]?\d+,\d{3}").any() else None
+
+    def _with_decimal_points(self, cells: pd.Series, column: str | int) -> pd.Series:
+        cells = cells.str.replace("−", "-").str.replace("(?<=\\d)[ '\u00a0\u202f](?=\\d{3}\\b)", "", regex=True)
+        decimal, thousands = (",", ".") if self._decimal_comma else (".", ",")
+        grouped = _GROUPED.format(mark=re.escape(thousands))
+        # Beside decimal commas, a lone 1.234 may as well be a decimal that was typed in by hand.
+        doubtful = cells.str.fullmatch(grouped) & (self._decimal_comma is not False)
+        if doubtful.any():
+            row = int(np.argmax(doubtful))
+            raise InputError(
+                f"{self.place(row, column)}: in {cells.iloc[row]!r} the '{thousands}' may mark decimals or thousands; "
+                "save the numbers with a decimal point and no thousands separator"
+            )
+        has_groups = cells.str.fullmatch(rf"{grouped}(?:{re.escape(decimal)}\d*)?")
+        return cells.mask(has_groups, cells.str.replace(thousands, "")).str.replace(decimal, ".")
+
+
+def read_table(path: Path, required: Sequence[str], hint: str = "") -> Table:
+    """Read a text table or a workbook. The header is the first line that names every `required` column."""
+    first_lines: list[str] = []
+    for separator, read_rows in _readings(path):
+        for number, row in enumerate(islice(read_rows(), HEADER_WITHIN)):
+            names = [cell.strip() for cell in row]
+            if names:
+                names[0] = names[0].lstrip("# ")
+            if all(_matches(name, names) for name in required):
+                return _table(path, names, islice(read_rows(), number + 1, None), number + 2, separator)
+            if any(names) and not first_lines:
+                first_lines.append(", ".join(names)[:200])
+    found = f"the file starts with '{first_lines[0]}'" if first_lines else "the file is empty"
+    raise InputError(f"{path}: no header line names the columns {', '.join(required)}; {found}{hint and '. '}{hint}")
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write CSV whose numbers read back exactly, and whose text a spreadsheet will not run as a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    text = table.select_dtypes(exclude="number").columns
+    safe = table.assign(**{name: table[name].map(inert) for name in text})
+    safe.rename(columns=inert).to_csv(path, index=False, lineterminator="\n")
+
+
+def _check_size(path: Path, max_bytes: int) -> None:
+    if not path.is_file():
+        raise InputError(f"{path}: {'this is not a file' if path.exists() else 'there is no such file'}")
+    if path.stat().st_size > max_bytes:
+        raise InputError(f"{path}: the file is larger than the limit of {max_bytes // 2**20:,} MiB")
+
+
+def _readings(path: Path) -> Iterator[tuple[str | None, Callable[[], Iterator[list[str]]]]]:
+    """Each way to read the file as rows: by each separator, or from each sheet of a workbook."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        _check_size(path, MAX_BYTES // 16)
+        try:
+            sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+        except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
+            raise InputError(f"{path}: this is not an Excel workbook ({error})") from None
+        for sheet in sheets.values():
+            yield None, sheet.to_numpy().tolist().__iter__
+        return
+    text = read_text(path)
+
+    def rows(separator: str) -> Iterator[list[str]]:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        try:
+            yield from reader
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: {error}; look for an unclosed quote") from None
+
+    for separator in _SEPARATORS:
+        yield separator, partial(rows, separator)
+
+
+def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
+    width = len(names)
+    kept: dict[int, list[str]] = {}
+    for line, row in enumerate(rows, first_line):
+        cells = [cell.strip() for cell in row]
+        # A line of its own that starts with # is a comment, but #7 may be the name of a well.
+        if not any(cells) or (cells[0].startswith("#") and len(cells) != width) or cells == names:
+            continue
+        # Where blanks separate the cells, a short row does not say which cell is missing.
+        if any(cells[width:]) or (separator == " " and len(cells) < len(list(filter(None, names)))):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under {width} column names; "
+                "look for a missing cell or an unquoted decimal comma"
+            )
+        kept[line] = cells[:width] + [""] * (width - len(cells))
+    if not kept:
+        raise InputError(f"{path}: there are no rows below the header")
+    frame = pd.DataFrame(list(kept.values()), index=list(kept), dtype=str)
+    used = [position for position, name in enumerate(names) if name or (frame[position] != "").any()]
+    return Table(path, [names[position] for position in used], frame[used], separator)
+
+
+def _matches(name: str, names: Sequence[str]) -> list[int]:
+    """Positions of `name`, by the strictest comparison that finds it."""
+
+    def folded(text: str) -> str:
+        return re.sub(r"[\s_]+", " ", text).strip().casefold()
+
+    spellings: list[Callable[[str], str]] = [str, folded]
+    if not _UNIT.search(name):
+        spellings.append(lambda text: folded(_UNIT.sub("", text)))
+    for spelling in spellings:
+        if found := [position for position, other in enumerate(names) if spelling(other) == spelling(name)]:
+            return found
+    return []
+
+
+def _floats(cells: pd.Series) -> Array:
+    """NaN where a cell is no number. pandas decides that, but its own conversion can be off in the last digit."""
+    return cells.where(pd.to_numeric(cells, errors="coerce").notna(), "nan").to_numpy(dtype=object).astype(float)

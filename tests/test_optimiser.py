@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy.optimize import rosen, rosen_der
+
+from parinv.errors import InputError, SolveError
+from parinv.optimiser import Variables, minimise
+from parinv.taylor import taylor_test
+
+START = Variables(np.array([-1.2, 1.0, 0.5]))
+
+
+def rosenbrock(x):
+    return rosen(x), rosen_der(x)
+
+
+def test_it_finds_the_minimum_and_evaluates_no_point_twice():
+    points = []
+    fit = minimise(lambda x: points.append(tuple(x)) or rosenbrock(x), START, tolerance=1e-8)
+    assert fit.status == "converged"
+    assert fit.point == pytest.approx(np.ones(3), abs=1e-6)
+    assert len(set(points)) == len(points) == fit.summary()["evaluations"]
+    assert fit.objectives[0] == pytest.approx(rosen(START.start))
+
+
+@pytest.mark.parametrize("bounds", [None, (np.array([-9.0]), np.array([9.0]))])
+def test_it_backs_off_from_a_failed_trial(bounds):
+    failures = []
+
+    def cliff(x):
+        if x[0] > 0.011:
+            failures.append(x[0])
+            raise SolveError("no solution")
+        return 50 * (x[0] - 0.01) ** 2, 100 * (x - 0.01)
+
+    fit = minimise(cliff, Variables(np.zeros(1), bounds), tolerance=1e-7)
+    assert failures
+    assert (fit.status, fit.point[0]) == ("converged", pytest.approx(0.01))
+    with pytest.raises(SolveError):
+        minimise(cliff, Variables(np.ones(1), bounds))
+
+
+def test_bounds_hold():
+    fit = minimise(rosenbrock, Variables(START.start, (np.full(3, -2.0), np.array([0.5, 2, 2]))), tolerance=1e-6)
+    assert (fit.status, fit.point[0]) == ("converged", 0.5)
+
+
+def test_a_stopped_fit_continues():
+    fit = minimise(rosenbrock, START, monitor=lambda fit: fit.iterations == 5)
+    assert (fit.status, fit.iterations) == ("stopped", 5)
+    fit = minimise(rosenbrock, START, earlier=fit)
+    assert fit.status == "converged"
+    assert (np.diff(fit.objectives) <= 0).all()
+
+
+def test_petsc_options_apply_to_one_fit_only():
+    assert minimise(rosenbrock, START, options={"tao_max_it": 3}).summary()["status"] == "iteration limit"
+    assert minimise(rosenbrock, START).status == "converged"
+    with pytest.raises(InputError, match="nonsense"):
+        minimise(rosenbrock, START, options={"tao_type": "nonsense"})
+
+
+def test_an_error_in_the_function_comes_through():
+    def fragile(x):
+        if x[0] != -1.2:
+            raise ZeroDivisionError
+        return rosenbrock(x)
+
+    with pytest.raises(ZeroDivisionError):
+        minimise(fragile, START)
+
+
+def test_the_taylor_test_catches_a_wrong_gradient():
+    assert taylor_test(rosenbrock, START.start, np.ones(3)).passed
+    assert not taylor_test(lambda x: (rosen(x), 1.01 * rosen_der(x)), START.start, np.ones(3)).passed

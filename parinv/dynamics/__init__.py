@@ -1,0 +1,25 @@
+"""Differential-algebraic equations, compiled into an ensemble integrator with its tangent and adjoint."""
+
+from parinv.dynamics.ensemble import Draws, Ensemble
+from parinv.dynamics.forcing import Process
+from parinv.dynamics.initial import Start, modes
+from parinv.dynamics.integrator import SCHEMES, Integrator, Paths
+from parinv.dynamics.kernels import Kernels
+from parinv.dynamics.system import Part, System, non_windup
+from parinv.dynamics.timeline import Timeline
+
+__all__ = [
+    "SCHEMES",
+    "Draws",
+    "Ensemble",
+    "Integrator",
+    "Kernels",
+    "Part",
+    "Paths",
+    "Process",
+    "Start",
+    "System",
+    "Timeline",
+    "modes",
+    "non_windup",
+]

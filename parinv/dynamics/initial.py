@@ -1,0 +1,113 @@
+"""Consistent initial values, steady states, and the modes about them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+from parinv.chain import Array
+from parinv.dynamics.kernels import Kernels, Linearised
+from parinv.dynamics.system import Expression, System
+from parinv.errors import SolveError
+
+_AT_REST = 1e-13
+_NEWTON_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Start:
+    """The algebraic variables satisfy their constraints, and each state has its `given` value or else is at rest."""
+
+    given: Mapping[str, Expression] = field(default_factory=dict)
+    """Numbers, or expressions in the parameters and the constants."""
+    guesses: Mapping[str, float] = field(default_factory=dict)
+    """Where the search for the other unknowns begins."""
+
+    def solve(self, kernels: Kernels, parameters: Array, series: Sequence[float]) -> tuple[Array, Array]:
+        """The point at time 0 with the series at these values, and the Jacobian of its states in the parameters."""
+        system = kernels.system
+        size, states = len(system.unknowns), len(system.states)
+        guesses = [self.guesses.get(name, 0.0) for name in system.unknowns]
+        point = np.concatenate([guesses, parameters, series, [0.0]])
+        slopes = np.zeros((size, len(parameters)))
+        for row, name in enumerate(system.states):
+            if name in self.given:
+                point[row], slopes[row] = _value_and_slopes(name, self.given[name], system, parameters)
+        free = np.flatnonzero([row >= states or name not in self.given for row, name in enumerate(system.unknowns)])
+        point = self._root(kernels, point, free)
+        if (free < states).any():
+            jacobian = kernels.linearised(point).jacobian.toarray()[free]
+            slopes[free] = -_least_change(jacobian[:, free], kernels.parameter_slopes(point)[free] + jacobian @ slopes)
+        return point, slopes
+
+    def _root(self, kernels: Kernels, point: Array, free: NDArray[np.intp]) -> Array:
+        """Newton's method first, because it stays nearest the guess where the solution is not unique."""
+        system = kernels.system
+
+        def placed(values: Array) -> Array:
+            moved = point.copy()
+            moved[free] = values
+            return moved
+
+        def at(values: Array) -> Linearised:
+            equations = kernels.linearised(placed(values))
+            return Linearised(equations.values[free], equations.sizes[free], equations.jacobian[free][:, free])
+
+        def newton(values: Array) -> Array | None:
+            for _ in range(_NEWTON_STEPS):
+                residuals, sizes, jacobian = at(values)
+                if not (np.isfinite(residuals).all() and np.isfinite(jacobian.data).all()):
+                    break
+                if (np.abs(residuals) <= _AT_REST * sizes + 1e-40).all():
+                    return values
+                values = values - _least_change(jacobian.toarray(), residuals[:, None])[:, 0]
+            return None
+
+        def searched(values: Array) -> Array | None:
+            with np.errstate(all="ignore"), suppress(ValueError, np.linalg.LinAlgError):  # values that are not finite
+                near = least_squares(lambda x: at(x).values, values, lambda x: at(x).jacobian.toarray(), x_scale="jac")
+                return newton(near.x)
+            return None
+
+        unguessed = np.array([system.unknowns[row] not in self.guesses for row in free], dtype=bool)
+        for guess, method in product((point[free], np.where(unguessed, 1.0, point[free])), (newton, searched)):
+            if (root := method(guess)) is not None:
+                return placed(root)
+        sought = "steady state" if (free < len(system.states)).any() else "solution of the constraints at the start"
+        raise SolveError(f"no {sought} was found; give closer values in model.initial")
+
+
+def modes(kernels: Kernels, point: Array) -> NDArray[np.complex128]:
+    """The eigenvalues of the system linearised at `point`, the least damped first."""
+    jacobian, states = kernels.linearised(point).jacobian.toarray(), len(kernels.system.states)
+    try:
+        following = np.linalg.solve(jacobian[states:, states:], jacobian[states:, :states])
+        values = np.linalg.eigvals(jacobian[:states, :states] - jacobian[:states, states:] @ following)
+    except np.linalg.LinAlgError:
+        raise SolveError("the equations cannot be linearised there: the constraints are singular") from None
+    return np.sort_complex(values)[::-1]
+
+
+def _value_and_slopes(name: str, expression: Expression, system: System, parameters: Array) -> tuple[float, Array]:
+    expression = sympy.sympify(expression, strict=True)
+    numbers = {**system.constants, **dict(zip(system.parameters, parameters.tolist(), strict=True))}
+    real = {symbol: sympy.Symbol(symbol.name, real=True) for symbol in expression.free_symbols}
+    expression, values = expression.xreplace(real), {symbol: numbers[symbol.name] for symbol in real.values()}
+    slopes = {symbol.name: expression.diff(symbol) for symbol in values}
+    wanted = [expression, *(slopes.get(parameter, sympy.S.Zero) for parameter in system.parameters)]
+    results = [item.subs(values) if item.free_symbols else item for item in wanted]
+    if not all(result.is_real for result in results):
+        raise SolveError(f"the initial value of {name}, or its derivative, is not a finite number")
+    return float(results[0]), np.array(results[1:], dtype=float)
+
+
+def _least_change(matrix: Array, right: Array) -> Array:
+    """The shortest solution. A system with a symmetry, such as a grid's common angle, has many."""
+    scale = np.abs(matrix).max(axis=1, keepdims=True)
+    scale[scale == 0] = 1.0
+    return np.linalg.lstsq(matrix / scale, right / scale, rcond=1e-12)[0]

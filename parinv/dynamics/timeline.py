@@ -1,0 +1,50 @@
+"""The steps of a simulation, and those at which it is sampled."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from parinv.chain import Array
+from parinv.errors import InputError
+
+MAX_STEPS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Timeline:
+    times: Array
+    """The start, and the end of every step."""
+    sampled: NDArray[np.int64]
+    """Ascending positions in `times`."""
+
+    @classmethod
+    def regular(cls, dt: float, steps: int) -> Self:
+        """Equal steps, sampled at the start and after each."""
+        return cls(dt * np.arange(steps + 1, dtype=float), np.arange(steps + 1))
+
+    @classmethod
+    def through(cls, samples: ArrayLike, dt: float, stops: ArrayLike = ()) -> Self:
+        """Steps of at most `dt` from time 0, which land on every sample and on the `stops` before the last sample."""
+        samples, stops = np.asarray(samples, dtype=float), np.asarray(stops, dtype=float)
+        if samples[-1] > dt * MAX_STEPS:
+            raise InputError(f"model.dt = {dt:g}: reaching t = {samples[-1]:g} takes more than {MAX_STEPS:,} steps")
+        knots = np.unique(np.concatenate([[0.0], samples, stops[(stops > 0) & (stops < samples[-1])]]))
+        knots = knots[np.diff(knots, prepend=-dt) > 1e-6 * dt]
+        gaps = np.diff(knots)
+        # Evenly spaced samples shorten all steps alike, those before the first sample too.
+        usual = float(np.median(gaps)) if len(gaps) else dt
+        step = usual / np.ceil(usual / dt * (1 - 1e-6))
+        counts = np.ceil(gaps / (step if step > dt / 100 else dt) * (1 - 1e-6)).astype(np.int64)
+        ends = np.concatenate([[0], np.cumsum(counts)])
+        times = np.interp(np.arange(ends[-1] + 1), ends, knots)
+        return cls(times, ends[np.searchsorted(knots, samples, side="right") - 1])
+
+    @property
+    def steps(self) -> int:
+        return len(self.times) - 1
+
+    @property
+    def samples(self) -> Array:
+        return self.times[self.sampled]

@@ -107,20 +107,25 @@ class Table:
         return cells.mask(has_groups, cells.str.replace(thousands, "")).str.replace(decimal, ".")
 
 
-def read_table(path: Path, required: Sequence[str], hint: str = "") -> Table:
-    """Read a text table or a workbook. The header is the first line that names every `required` column."""
+def read_table(path: Path, required: Sequence[str | Sequence[str]], hint: str = "") -> Table:
+    """Read a text table or a workbook. The header is the first line that names every `required` column.
+
+    A column that may go by several names is required as a list of them.
+    """
+    choices = [[column] if isinstance(column, str) else column for column in required]
     first_lines: list[str] = []
     for separator, read_rows in _readings(path):
         for number, row in enumerate(islice(read_rows(), HEADER_WITHIN)):
             names = [cell.strip() for cell in row]
             if names:
                 names[0] = names[0].lstrip("# ")
-            if all(_matches(name, names) for name in required):
+            if all(any(_matches(name, names) for name in choice) for choice in choices):
                 return _table(path, names, islice(read_rows(), number + 1, None), number + 2, separator)
             if any(names) and not first_lines:
                 first_lines.append(", ".join(names)[:200])
     found = f"the file starts with '{first_lines[0]}'" if first_lines else "the file is empty"
-    raise InputError(f"{path}: no header line names the columns {', '.join(required)}; {found}{hint and '. '}{hint}")
+    wanted = ", ".join(" or ".join(choice[:20]) for choice in choices)
+    raise InputError(f"{path}: no header line names the columns {wanted}; {found}{hint and '. '}{hint}")
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

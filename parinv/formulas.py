@@ -58,6 +58,11 @@ class _Call:
 _Node = float | str | _Call
 
 
+def names_in(text: str | float) -> set[str]:
+    """Every word of a formula, whether it is known or not."""
+    return set(_NAME.findall(str(text)[:MAX_LENGTH]))
+
+
 class Formula:
     """An arithmetic expression in named variables. `where` names its place in the job, for messages."""
 

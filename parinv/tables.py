@@ -25,6 +25,10 @@ _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
 
 
+class NoHeader(InputError):
+    """No line names the columns that are required."""
+
+
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     """The whole of a text file, or a message that says why not."""
     _check_size(path, max_bytes)
@@ -125,7 +129,7 @@ def read_table(path: Path, required: Sequence[str | Sequence[str]], hint: str = 
                 first_lines.append(", ".join(names)[:200])
     found = f"the file starts with '{first_lines[0]}'" if first_lines else "the file is empty"
     wanted = ", ".join(" or ".join(choice[:20]) for choice in choices)
-    raise InputError(f"{path}: no header line names the columns {wanted}; {found}{hint and '. '}{hint}")
+    raise NoHeader(f"{path}: no header line names the columns {wanted}; {found}{hint and '. '}{hint}")
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -315,4 +315,4 @@ def test_steps_land_on_every_sample(ticks, dt):
     timeline = Timeline.through(samples, dt)
     assert timeline.samples == pytest.approx(samples)
     assert timeline.times[0] == 0
-    assert 0 < np.diff(timeline.times).min() <= np.diff(timeline.times).max() <= dt * 1.00001
+    assert 0 < np.diff(timeline.times).min() <= np.diff(timeline.times).max() <= dt * 1.001

@@ -162,17 +162,21 @@ class Graph:
 
 
 def statements(additions: list[tuple[str, Node]]) -> list[str]:
-    """C that adds each node to its place."""
-    additions = [(place, node) for place, node in additions if node.value != 0]
+    """C that adds each node to its place, as soon as it is known so that it need not wait in a register."""
+    places: dict[Node, list[str]] = {}
+    for place, node in additions:
+        if node.value != 0:
+            places.setdefault(node, []).append(place)
     lines = []
-    for node in _needed(node for _, node in additions):
+    for node in _needed(places):
         names = [f"v{argument.number}" for argument in node.arguments]
         if node.operation in ("+", "*"):
             code = f" {node.operation} ".join(names)
         else:
             code = f"v_{node.operation}({', '.join(names)})" if names else node.operation
         lines.append(f"const vec v{node.number} = {code};")
-    return lines + [f"{place} += v{node.number};" for place, node in additions]
+        lines += [f"{place} += v{node.number};" for place in places.get(node, ())]
+    return lines
 
 
 def _power(base: Node, exponent: Node) -> Node:

@@ -35,7 +35,7 @@ class Timeline:
         gaps = np.diff(knots)
         # Evenly spaced samples shorten all steps alike, those before the first sample too.
         usual = float(np.median(gaps)) if len(gaps) else dt
-        step = usual / np.ceil(usual / dt * (1 - 1e-6))
+        step = usual / np.ceil(usual / dt * (1 - 1e-4))
         counts = np.ceil(gaps / (step if step > dt / 100 else dt) * (1 - 1e-6)).astype(np.int64)
         ends = np.concatenate([[0], np.cumsum(counts)])
         times = np.interp(np.arange(ends[-1] + 1), ends, knots)

@@ -1,0 +1,138 @@
+"""From records to what is simulated and scored: a timeline, the known series, and the observed values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parinv.chain import Array
+from parinv.dynamics import Timeline
+from parinv.errors import InputError
+from parinv.job.equations.problem import Problem
+from parinv.job.equations.schema import ObservationsSection
+from parinv.records import Records
+
+
+@dataclass
+class Experiment:
+    """The batches that have the same known inputs and initial values, and so are compared with one ensemble."""
+
+    known: dict[str, Array]
+    initial: dict[str, float]
+    batches: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Batches:
+    timeline: Timeline
+    interval: float | None
+    """Between the samples, if they are evenly spaced."""
+    quantities: Sequence[str]
+    observed: Array
+    """Batch, sample, quantity."""
+    experiments: Sequence[Experiment]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A batch of the records, from `shift` after its start, sampled at these positions of the records' times."""
+
+    batch: int
+    shift: float
+    samples: NDArray[np.intp]
+
+
+def batches_of(problem: Problem, records: Records, quantities: Sequence[str], section: ObservationsSection) -> Batches:
+    """The `quantities` that the records lack are NaN."""
+    times, pieces = (_cut if section.cut else _windowed)(problem, records, section)
+    observed = np.full((len(pieces), len(times), len(quantities)), np.nan)
+    for channel, name in enumerate(quantities):
+        if name in records.columns:
+            observed[..., channel] = [records.columns[name][piece.batch, piece.samples] for piece in pieces]
+
+    knots = [{name: _knots(problem, name, records, piece, times[-1]) for name in problem.known} for piece in pieces]
+    stops = np.concatenate([[], *(when for series in knots for when, _ in series.values())])
+    timeline = Timeline.through(times, problem.dt, stops)
+    experiments: dict[bytes, Experiment] = {}
+    for number, (piece, series) in enumerate(zip(pieces, knots, strict=True)):
+        known = {name: _sampled(*pair, timeline, name in problem.system.held) for name, pair in series.items()}
+        initial = _first_row(problem, records, piece)
+        key = b"".join([repr(initial).encode(), *(values.tobytes() for values in known.values())])
+        experiments.setdefault(key, Experiment(known, initial)).batches.append(number)
+    return Batches(timeline, records.interval, quantities, observed, list(experiments.values()))
+
+
+def _windowed(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[_Piece]]:
+    begin, end = section.window or (0.0, np.inf)
+    slack = 1e-3 * (records.interval or problem.dt)
+    samples = np.flatnonzero((records.times >= begin - slack) & (records.times <= end + slack))
+    if not len(samples):
+        raise InputError(
+            f"observations.window = [{begin:g}, {end:g}] holds no sample: the times in {records.source} run from "
+            f"{records.times[0]:g} to {records.times[-1]:g}"
+        )
+    return records.times[samples], [_Piece(batch, 0.0, samples) for batch in range(len(records.labels))]
+
+
+def _cut(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[_Piece]]:
+    assert section.window
+    (begin, end), interval = section.window, records.interval
+    if not interval:
+        raise InputError(f"observations.cut needs evenly spaced times, and those of {records.source} are not")
+    length, warm_up = max(round((end - begin) / interval), 1), round(begin / interval)
+    # Known inputs must be known through the warm-up too, so the start of the record goes to that.
+    starts = range(warm_up if problem.known else 0, len(records.times) - length + 1, length)
+    if not starts:
+        raise InputError(
+            f"observations.cut: {records.source} lasts {np.ptp(records.times):g}, too short for one batch of "
+            f"{end - begin:g}" + (" after its warm-up" if problem.known else "")
+        )
+    pieces = [
+        _Piece(batch, records.times[start] - warm_up * interval, start + np.arange(length))
+        for batch in range(len(records.labels))
+        for start in starts
+    ]
+    return interval * (warm_up + np.arange(length, dtype=float)), pieces
+
+
+def _knots(problem: Problem, name: str, records: Records, piece: _Piece, end: float) -> tuple[Array, Array]:
+    """The times, in the piece's simulation, at which a known input is given, and its values there."""
+    source, label = problem.schedules.get(name, records), records.labels[piece.batch]
+    if len(source.labels) > 1 and label not in source.labels:
+        raise InputError(f"{source.source}: the input '{name}' has no batch '{label}'")
+    row = source.labels.index(label) if len(source.labels) > 1 else 0
+    times, values = source.times - piece.shift, source.columns[name][row]
+    if source.origins is not None and records.origins is not None:
+        times = times + (source.origins[row] - records.origins[piece.batch])
+    times, values = times[~np.isnan(values)], values[~np.isnan(values)]
+    if not len(times):
+        raise InputError(f"{source.source}: the input '{name}' is blank throughout batch '{label}'")
+
+    held, slack = name in problem.system.held, 1.001 * (source.interval or problem.dt)
+    measured = [rows[piece.batch] for other, rows in records.columns.items() if other not in problem.known]
+    if measured:  # a batch that is shorter than the others needs no input past its own end
+        end = min(end, records.times[~np.isnan(measured).all(axis=0)].max(initial=0.0) - piece.shift)
+    if times[0] > slack or (times[-1] < end - slack and not held):
+        raise InputError(
+            f"{source.source}: the input '{name}' is given from t = {times[0]:g} to {times[-1]:g}, "
+            f"but batch '{label}' is simulated from 0 to {end:g}; see observations.origin"
+        )
+    needed = (np.diff(values, prepend=np.nan) != 0) if held else np.ones(len(times), dtype=bool)
+    needed &= (np.append(times[1:], np.inf) > 0) | held
+    needed &= np.insert(times[:-1], 0, -np.inf) <= max(end, times[0])
+    return times[needed], values[needed]
+
+
+def _sampled(times: Array, values: Array, timeline: Timeline, held: bool) -> Array:
+    if not held:
+        return np.interp(timeline.times, times, values)
+    just_after = timeline.times + 1e-3 * np.diff(timeline.times).min(initial=1.0)
+    return values[(np.searchsorted(times, just_after) - 1).clip(0)]
+
+
+def _first_row(problem: Problem, records: Records, piece: _Piece) -> dict[str, float]:
+    at_start = np.flatnonzero(np.abs(records.times - piece.shift) < 1e-3 * problem.dt)[:1]
+    measured = (name for name in problem.first_row if name in records.columns)
+    values = {name: float(records.columns[name][piece.batch, row]) for name in measured for row in at_start}
+    return {name: value for name, value in values.items() if not np.isnan(value)}

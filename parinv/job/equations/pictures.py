@@ -1,0 +1,63 @@
+"""The fitted ensemble beside the data, as a result stores it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from parinv.chain import Array
+from parinv.dynamics import Ensemble
+from parinv.features import Composed
+from parinv.job.equations.batches import Batches
+from parinv.job.equations.scoring import Scored
+from parinv.noise import SensorNoise
+from parinv.parallel import blocks_of
+
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+_MOST_MEMBERS, _MOST_VALUES = 400, 2**24
+
+
+def members(ensemble: Ensemble, parameters: Array, scenarios: int, noise: SensorNoise) -> Array:
+    """Enough members for quantiles, as sensors would see them. With no random forcing, the one exact path."""
+    simulation = replace(ensemble, derivatives="none").at(parameters)
+    if not ensemble.draws.processes:
+        return simulation.forward(range(1))
+    size = len(ensemble.timeline.sampled) * len(ensemble.integrator.system.outputs)
+    blocks = blocks_of(range(min(scenarios, _MOST_MEMBERS, max(_MOST_VALUES // size, 20))), ensemble.block_size)
+    return np.concatenate([noise(block, simulation.forward(block)) for block in blocks])
+
+
+def comparison(batches: Batches, scored: Scored, predicted: Array) -> dict[str, ArrayLike]:
+    """The quantiles of the first experiment's ensemble and its observed batches: as measured, and as scored."""
+    observed = batches.observed[batches.experiments[0].batches]
+    views = {"series": (batches.quantities, batches.timeline.samples, Composed([]))}
+    if scored.section and scored.section.series:
+        views["features"] = (scored.names, scored.times, Composed(scored.series))
+    arrays: dict[str, ArrayLike] = {}
+    for view, (names, times, feature) in views.items():
+        arrays |= {
+            f"{view}/names": names,
+            f"{view}/times": times,
+            f"{view}/levels": LEVELS,
+            f"{view}/quantiles": np.quantile(feature(predicted)[0], LEVELS, axis=0),
+            f"{view}/observed": feature(observed)[0],
+        }
+    return arrays
+
+
+def prediction_table(batches: Batches, predicted: list[Array]) -> pd.DataFrame:
+    """For each experiment, by its first batch: the fitted curves or, for an ensemble, their median and 90% band."""
+    tables = []
+    for experiment, paths in zip(batches.experiments, predicted, strict=True):
+        levels = {"": 0.5, " 5%": 0.05, " 95%": 0.95} if len(paths) > 1 else {"": 0.5}
+        quantiles = np.quantile(paths, list(levels.values()), axis=0)
+        columns = {
+            name + suffix: values[:, channel]
+            for channel, name in enumerate(batches.quantities)
+            for suffix, values in zip(levels, quantiles, strict=True)
+        }
+        tables.append(
+            pd.DataFrame({"batch": experiment.batches[0] + 1, "time": batches.timeline.samples.round(12)} | columns)
+        )
+    return pd.concat(tables, ignore_index=True)

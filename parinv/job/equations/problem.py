@@ -1,0 +1,35 @@
+"""A dynamic model as a study takes it, wherever its equations came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from parinv.dynamics import Process, Start, System
+from parinv.job.equations.schema import FeaturesSection, Free
+from parinv.records import Records
+
+
+@dataclass(frozen=True)
+class Problem:
+    system: System
+    """Its outputs are all that can be measured."""
+    start: Start
+    dt: float
+    scheme: str
+    parameters: Mapping[str, Free]
+    """In the order of the system's."""
+    measured: Sequence[str]
+    """What is measured unless the job or its file says otherwise."""
+    processes: Mapping[str, Process] = field(default_factory=dict)
+    """The system's random series."""
+    schedules: Mapping[str, Records] = field(default_factory=dict)
+    """The records that hold each known series. Those of the others are the observations."""
+    undeclared: Mapping[str, str] = field(default_factory=dict)
+    """For each series that is taken for an input only because nothing declares it, what to say if it has no column."""
+    first_row: Sequence[str] = ()
+    """The states that start from their measured value, where the records have one at time 0."""
+    features: FeaturesSection | None = None
+    """What is scored unless the job says otherwise."""
+
+    @property
+    def known(self) -> list[str]:
+        return [name for name in self.system.series if name not in self.processes]

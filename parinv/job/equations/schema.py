@@ -1,0 +1,195 @@
+"""The job of kind "equations". `SeriesJob` is the part that any model with time series shares."""
+
+import math
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from parinv.job.schema import MAX_SCENARIOS, Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
+
+MAX_UNKNOWNS = 5000
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[^\W\d]\w*", text):
+        raise ValueError("a name is letters, digits and _, and starts with a letter")
+    if text in ("t", "time", "batch"):
+        raise ValueError("the names t, time and batch are taken")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Formula = Number | str
+Bound = Annotated[float, Field(allow_inf_nan=True, strict=True)]
+Scheme = Annotated[Literal["backward-euler", "trapezoid", "euler", "rk4"], LowerCase]
+
+
+class ModelSection(Section):
+    kind: Annotated[Literal["equations"], LowerCase]
+    dt: Positive = 0.01
+    """The longest time step. Steps are shortened to land on the times of the records."""
+    scheme: Scheme = "backward-euler"
+    """The time-stepping scheme. Each of them solves the constraints at every stage."""
+    rates: Annotated[dict[Name, Formula], Field(min_length=1, max_length=MAX_UNKNOWNS)]
+    """The rate of change of each state. Formulas may use the time, `t`."""
+    constraints: Annotated[dict[Name, Formula], Field(max_length=MAX_UNKNOWNS)] = {}
+    """For each algebraic variable, a formula that equals zero. Together they must determine these variables."""
+    definitions: dict[Name, Formula] = {}
+    """Names for formulas that others use."""
+    outputs: dict[Name, Formula] = {}
+    """Derived quantities that can be measured, as the states and algebraic variables can."""
+    initial: dict[Name, Formula] = {}
+    """Values at time 0, as numbers or formulas in the parameters; for algebraic variables, guesses. A state that has
+    none starts from its measured value if the model has no random forcing, and otherwise at rest."""
+    steady: bool = False
+    """Start from the steady state, and take `initial` as the guess for it."""
+
+
+class Free(Section):
+    """A parameter to be fitted."""
+
+    start: Number | None = None
+    """Where the fit starts; by default midway between the bounds."""
+    bounds: tuple[Bound, Bound] | None = None
+    """The least and the greatest value. Either may be `inf`."""
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.bounds or (-math.inf, math.inf)
+
+    @property
+    def first(self) -> float:
+        return sum(self.limits) / 2 if self.start is None else self.start
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        low, high = self.limits
+        if not low < high:
+            raise ValueError("the lower bound must be below the upper")
+        if not math.isfinite(self.first):
+            raise ValueError("give a start, or two finite bounds")
+        if not low <= self.first <= high:
+            raise ValueError(f"the start {self.first:g} lies outside the bounds")
+        return self
+
+
+class ForcingSection(Section):
+    """A random input with covariance std² (k(lag / length) + offset)."""
+
+    mean: Formula = 0.0
+    """A number, or a formula in the parameters and `t`."""
+    std: NonNegative | str = 1.0
+    """Likewise, so the size of the forcing can be fitted."""
+    length: Positive
+    """The correlation time."""
+    kernel: Annotated[Literal["gaussian", "ornstein-uhlenbeck"], LowerCase] = "gaussian"
+    """k(h) is exp(−h²) or exp(−|h|)."""
+    offset: NonNegative = 0.0
+    """The variance, over std², of a constant that is drawn once for each path."""
+
+
+class InputSection(Section):
+    """A known input. One that is a column of the observations, and varies linearly between rows, needs no entry."""
+
+    file: File | None = None
+    """Records that hold it, if the observations do not."""
+    column: str | None = None
+    """Its column in that file; by default its name."""
+    hold: bool = False
+    """Keep each value until the next row, as a switch or a digital controller does."""
+
+
+class ObservationsSection(Section):
+    file: File | None = None
+    """A table or an HDF5 file: `[batch,] time`, then the measured quantities and known inputs. Blanks are gaps."""
+    columns: dict[str, str] = {}
+    """The file's name for a quantity, for `time` or for `batch`, where it differs."""
+    quantities: Annotated[list[str], Field(min_length=1)] | None = None
+    """What is measured. By default what the file holds; without one the model's outputs, or else its states."""
+    noise: NonNegative | dict[str, NonNegative] = 0.0
+    """The standard deviation of the sensors' noise: one for all quantities, or a table by name."""
+    window: tuple[NonNegative, Positive] | None = None
+    """The first and last time that are scored; by default all."""
+    cut: bool = False
+    """Cut long records into batches as long as the window. The time before the window is each simulation's warm-up."""
+    time_unit: Positive | None = None
+    """The model's time for 1 in the file. By default 1, and dates or counts since 1970 become seconds."""
+    origin: Number | None = None
+    """The time in the file at which the initial values hold. By default 0, or for a clock each batch's first row."""
+    batches: Annotated[Count, Field(le=1_000_000)] | None = None
+    """How many batches to make from the truth: by default 200, or 1 with `cut` or with no random forcing."""
+    duration: Positive | None = None
+    """How long made records last: by default to the end of the window or of the inputs, or else 1,000 steps."""
+    interval: Positive | None = None
+    """The time between the samples of made records; by default the step."""
+
+    @model_validator(mode="after")
+    def _has_window(self) -> Self:
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("the window must end after it begins")
+        if self.cut and not self.window:
+            raise ValueError("cut needs a window, which gives the warm-up and the length of each batch")
+        return self
+
+
+class SeriesSection(Section):
+    """One scored series. Give one of `value`, `magnitude`, `phase` and `angle`."""
+
+    value: str | None = None
+    """A measured quantity as it is."""
+    magnitude: tuple[str, str] | None = None
+    """The magnitude of a phasor, from its real and imaginary parts."""
+    phase: tuple[str, str] | None = None
+    """The unwrapped phase of a phasor, from its real and imaginary parts."""
+    angle: str | None = None
+    """A measured angle, to be unwrapped."""
+    turn: Positive = 2 * math.pi
+    """A whole turn of that angle: 360 for degrees."""
+    differences: Annotated[int, Field(ge=0, le=4)] = 0
+    """How often it is differenced in time, after the block means: a phase once for frequency, twice for RoCoF."""
+
+    @property
+    def quantities(self) -> tuple[str, ...]:
+        return self.magnitude or self.phase or (self.value or self.angle or "",)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.value, self.magnitude, self.phase, self.angle].count(None) != 3:
+            raise ValueError("give one of value, magnitude, phase and angle")
+        return self
+
+
+class FeaturesSection(Section):
+    """What is scored in place of the raw samples. The data and the ensemble are treated alike."""
+
+    series: dict[str, SeriesSection] = {}
+    """The scored series, under names of your choice; by default each measured quantity."""
+    block: Positive | None = None
+    """Take means over blocks of this duration."""
+    standardise: bool = True
+    """Scale each series by the data's mean and standard deviation."""
+    pool: Positive | None = None
+    """Cut each series into windows of this duration, which share one predicted distribution."""
+    hop: Positive | None = None
+    """The time from the start of one such window to the next; by default they do not overlap."""
+
+
+class SeriesJob(Job):
+    scenarios: Annotated[Count, Field(le=MAX_SCENARIOS)] = 800
+    """The size of the ensemble. A model with no random forcing needs only one, and takes one."""
+    observations: ObservationsSection = ObservationsSection()
+    features: FeaturesSection | None = None
+    """Without it, the default score takes block means that suit the size of the ensemble, and others the samples."""
+    truth: dict[str, Number] = {}
+    """The parameters' true values: to make data from, or to compare the estimate with."""
+    scan: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """How many points between the bounds to try first; by default 16 for each of up to 3 bounded parameters."""
+
+
+class EquationsJob(SeriesJob):
+    model: ModelSection
+    parameters: dict[Name, Number | Free] = {}
+    """A number is known, and a table is fitted."""
+    forcing: dict[Name, ForcingSection] = {}
+    inputs: dict[Name, InputSection] = {}

@@ -1,0 +1,152 @@
+"""The search for a few scalar parameters: a coarse scan, since scores have local minima, then TAO."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parinv.chain import Array
+from parinv.errors import SolveError
+from parinv.job.equations.schema import Free
+from parinv.job.equations.scoring import Total
+from parinv.job.run import Run
+from parinv.optimiser import Fit, Variables
+
+_SCANNED_PARAMETERS, _POINTS_EACH = 3, 16
+_PROBED_PARAMETERS = 10
+_PROFILED_PARAMETERS, _PROFILE_POINTS = 6, 9
+_PROBE = 1e-3
+_ROUNDING = 1e-11
+"""The share of the objective below which a line search can see no gain."""
+
+
+@dataclass(frozen=True)
+class Box:
+    start: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Free]) -> "Box":
+        return cls(*np.array([(entry.first, *entry.limits) for entry in parameters.values()]).reshape(-1, 3).T)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.high - self.low).all())
+
+    def sizes(self, point: Array) -> Array:
+        """A large change in each parameter."""
+        width = self.high - self.low
+        least = np.where(np.isfinite(width), width * 1e-2 * (self.low <= 0), np.abs(self.start))
+        sizes = np.minimum(np.maximum(np.abs(point), least), width)
+        return np.where(sizes > 0, sizes, 1.0)
+
+    def inward(self, point: Array) -> Array:
+        """Those changes, each away from the nearer bound."""
+        return self.sizes(point) * np.where(self.high - point < point - self.low, -1, 1)
+
+    def spread(self, count: int) -> Array:
+        """Evenly scattered points; by ratio along a parameter whose bounds are decades apart."""
+        dimensions = len(self.start)
+        if dimensions == 1:
+            unit = np.linspace(0, 1, count)[:, None]
+        else:
+            from scipy.stats import qmc  # slow to import
+
+            unit = qmc.Halton(dimensions, scramble=False).random(count + 1)[1:]
+        wide = (self.low > 0) & (self.high >= 100 * self.low)
+        by_ratio = self.low * (np.where(wide, self.high, 1.0) / np.where(wide, self.low, 1.0)) ** unit
+        return np.where(wide, by_ratio, self.low + (self.high - self.low) * unit).clip(self.low, self.high)
+
+
+class Search:
+    """Every rank makes one, and all find the same point."""
+
+    def __init__(self, total: Total, box: Box, run: Run) -> None:
+        self.total, self._box, self._run = total, box, run
+        self.scanned = np.empty((0, len(box.start)))
+        self.scan_values = np.empty(0)
+        """Unweighted, and NaN where the model has no solution."""
+        self.failures: list[SolveError] = []
+        """Of the points that were tried and passed over."""
+        self.initial = math.nan
+        """The unweighted objective at the job's start."""
+        self.inert = np.zeros(len(box.start), dtype=bool)
+        """The parameters that the score does not depend on."""
+
+    def scan(self, count: int | None) -> Array:
+        """The best of the start and `count` points between the bounds."""
+        box = self._box
+        if count is None:
+            count = _POINTS_EACH * len(box.start) * (len(box.start) <= _SCANNED_PARAMETERS)
+        self.scanned = np.vstack([box.start, *(box.spread(count) if count and box.is_finite else [])])
+        self.scan_values = self._values(self.scanned, "scan")
+        if np.isnan(self.scan_values).all():
+            raise self.failures[0]
+        self.initial = self.scan_values[0]
+        return self.scanned[np.nanargmin(self.scan_values)]
+
+    def fit(self, start: Array, is_log_density: bool) -> Fit:
+        """Minimise in units of each parameter's curvature, so that the tolerance means the same in every problem."""
+        if not is_log_density:
+            # Such a score has the data's units, or their fourth power: a power of ten brings a row's near 1.
+            mean = abs(np.nanmin(self.scan_values)) / self.total.rows
+            self.total = replace(self.total, weight=10.0 ** -round(math.log10(mean or 1.0)))
+        box, scale = self._box, self._scale(start)
+
+        def point_at(scaled: Array) -> Array:
+            return (start + scale * scaled).clip(box.low, box.high)
+
+        def function(scaled: Array) -> tuple[float, Array]:
+            try:
+                value, gradient = self.total(point_at(scaled))
+            except SolveError as error:
+                self.failures.append(error)
+                raise
+            return value, scale * gradient
+
+        bounded = np.isfinite([box.low, box.high]).any()
+        bounds = ((box.low - start) / scale, (box.high - start) / scale) if bounded else None
+        fit = self._run.minimise(function, Variables(np.zeros(len(start)), bounds))
+        if fit.status == "stalled" and fit.gradient_norms[-1] ** 2 < _ROUNDING * abs(fit.objectives[-1]):
+            fit.status = "converged"
+        return replace(fit, point=point_at(fit.point))
+
+    def profiles(self, best: Array) -> list[tuple[Array, Array]]:
+        """For the first few parameters, values and the unweighted objective there, with the others at `best`."""
+        box, profiles = self._box, []
+        if len(best) == 1 and len(self.scanned) > 2:
+            return [(self.scanned[:, 0], self.scan_values)]
+        for index, size in enumerate(box.sizes(best)[:_PROFILED_PARAMETERS]):
+            points = np.tile(best, (_PROFILE_POINTS, 1))
+            low, high = np.clip([best[index] - size / 4, best[index] + size / 4], box.low[index], box.high[index])
+            points[:, index] = np.linspace(low, high, _PROFILE_POINTS)
+            profiles.append((points[:, index], self._values(points, "profile")))
+        return profiles
+
+    def _values(self, points: Array, stage: str) -> Array:
+        values = np.full(len(points), np.nan)
+        with self._run.progress.task(f"{stage}: {len(points)} point(s)"):
+            for index, point in enumerate(points):
+                try:
+                    values[index] = self.total.value(point) / self.total.weight
+                except SolveError as error:
+                    self.failures.append(error)
+        return values
+
+    def _scale(self, point: Array) -> Array:
+        """1/√curvature, from a difference of gradients for each parameter if they are few, or else one for all."""
+        gradient, inward = self.total(point)[1], self._box.inward(point)
+        signs = np.where(self._run.stream("probe").generator().random(len(point)) < 0.5, -1.0, 1.0)
+        probes = np.eye(len(point)) if len(point) <= _PROBED_PARAMETERS else signs[None]
+        curvature = np.zeros(len(point))
+        for probe in probes:
+            moved = (point + _PROBE * inward * probe).clip(self._box.low, self._box.high)
+            with suppress(SolveError):
+                change = (self.total(moved)[1] - gradient) * inward / _PROBE
+                curvature[probe != 0] = abs(change @ probe) / (probe @ probe)
+        stiffness = np.maximum(curvature, np.abs(gradient * inward))
+        self.inert = stiffness < 1e-9 * self.total.rows
+        return np.abs(inward) / np.sqrt(np.maximum(stiffness, 1.0))

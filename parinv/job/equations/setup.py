@@ -1,0 +1,175 @@
+"""A problem and a job's observations, brought together: records read or made, and the ensembles that go with them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from parinv.chain import Array
+from parinv.dynamics import Draws, Ensemble, Integrator, Kernels, Start
+from parinv.errors import InputError
+from parinv.job.equations.batches import Batches, batches_of
+from parinv.job.equations.problem import Problem
+from parinv.job.equations.schema import ObservationsSection, SeriesJob
+from parinv.job.equations.search import Box
+from parinv.job.run import Run
+from parinv.parallel import blocks_of, on_root, summed, together
+from parinv.randomness import Stream
+from parinv.records import MAX_VALUES, Reading, Records, read_records
+
+_MADE_BATCHES, _MADE_STEPS = 200, 1000
+_JITTER = 0.25
+"""Statistics of a random model need an even grid, and are not hurt by moving a sample this share of an interval."""
+
+
+class Setup:
+    """Every rank makes one."""
+
+    def __init__(self, problem: Problem, job: SeriesJob, run: Run) -> None:
+        self.problem, self.job, self.run = problem, job, run
+        self.box = Box.of(problem.parameters)
+        self.given = on_root(run.layout.world, self._read)
+        """The job's file, or without one the times at which to make records."""
+        with together(run.layout.world):
+            self.quantities = self._quantities()
+            self.noise = self._noise()
+            for name in job.truth.keys() - problem.parameters.keys() - problem.system.constants.keys():
+                raise InputError(f"truth.{name}: there is no such parameter")
+
+    @property
+    def has_data(self) -> bool:
+        return any(name in self.given.columns for name in self.quantities)
+
+    @property
+    def truth(self) -> Array:
+        """The free parameters' true values; for those that have none, their starts."""
+        return np.array([self.job.truth.get(name, entry.first) for name, entry in self.problem.parameters.items()])
+
+    def batches(self, records: Records) -> Batches:
+        with together(self.run.layout.world):
+            return batches_of(self.problem, records, self.quantities, self.job.observations)
+
+    def ensembles(
+        self, batches: Batches, stream: Stream, near: Array, constants: Mapping[str, float] | None = None
+    ) -> list[Ensemble]:
+        """One for each experiment. `near` are parameters like those that will be asked for."""
+        problem = self.problem
+        system = replace(problem.system, outputs=self.quantities, constants=constants or problem.system.constants)
+        draws = Draws(problem.processes, stream, batches.timeline.times)
+        starts = [replace(problem.start, given={**problem.start.given, **e.initial}) for e in batches.experiments]
+        with self.run.timings.phase("compilation"), together(self.run.layout.world):
+            kernels = Kernels(system)
+            series = [batches.experiments[0].known.get(name, [0.0])[0] for name in system.series]
+            typical, _ = starts[0].solve(kernels, near, series)
+            integrator = Integrator(kernels, problem.scheme, typical)
+        # Later searches for the start begin from this solution, and so are short.
+        guesses = dict(zip(system.unknowns, typical.tolist(), strict=False))
+        return [
+            Ensemble(integrator, batches.timeline, Start(start.given, guesses), draws, experiment.known)
+            for start, experiment in zip(starts, batches.experiments, strict=True)
+        ]
+
+    def made_records(self) -> Records:
+        """Records from the truth, at the given times and inputs, with draws that no ensemble shares."""
+        records, layout, stream = self._repeated(), self.run.layout, self.run.stream("truth")
+        with together(layout.world):
+            batches = batches_of(self.problem, records, self.quantities, ObservationsSection())
+        constants = {name: self.job.truth.get(name, value) for name, value in self.problem.system.constants.items()}
+        ensembles = self.ensembles(batches, stream.child("forcing"), self.truth, constants)
+        values, own = np.zeros(batches.observed.shape), layout.share(len(records.labels))
+        with together(layout.world):
+            for experiment, ensemble in zip(batches.experiments, ensembles, strict=True):
+                simulation = replace(ensemble, derivatives="none", noun="made batch").at(self.truth)
+                for block in _runs([batch for batch in experiment.batches if batch in own], ensemble.block_size):
+                    noise = stream.child("noise").normal(block, *values.shape[1:]) if self.noise.any() else 0.0
+                    values[block] = simulation.forward(block) + self.noise * noise
+        values = summed(layout.across, values)
+        measured = {name: values[..., channel] for channel, name in enumerate(self.quantities)}
+        return replace(records, source="the made records", columns={**records.columns, **measured})
+
+    def _read(self) -> Records:
+        problem, section = self.problem, self.job.observations
+        inputs = [name for name in problem.known if name not in problem.schedules]
+        names = [*(section.quantities or problem.system.outputs), *inputs]
+        for key, listed in (("quantities", section.quantities or ()), ("columns", section.columns)):
+            for name in set(listed) - {
+                *problem.system.outputs,
+                *(() if key == "quantities" else (*inputs, "time", "batch")),
+            }:
+                raise InputError(f"observations.{key}: the model has no state, algebraic variable or output '{name}'")
+        if section.file:
+            reading = Reading(names, section.columns, section.time_unit, section.origin)
+            records = read_records(section.file, replace(reading, jitter=_JITTER) if problem.processes else reading)
+        else:
+            records = self._even_times()
+        for name in inputs:
+            if name not in records.columns:
+                cause = f"inputs.{name} has no values: give it a file, or give the observations such a column"
+                raise InputError(problem.undeclared.get(name, cause))
+        return records
+
+    def _even_times(self) -> Records:
+        problem, section = self.problem, self.job.observations
+        interval = section.interval or problem.dt
+        schedules = list(problem.schedules.values())
+        ends = [problem.schedules[name].times[-1] for name in problem.schedules if name not in problem.system.held]
+        duration = section.duration or (section.window[1] if section.window else min(ends, default=0))
+        # A record that is to be cut stands for a system that has long been running, so it skips the warm-up.
+        skipped = round(section.window[0] / interval) if section.window and section.cut and not problem.known else 0
+        samples = (duration or _MADE_STEPS * problem.dt) / interval
+        if not 1 <= samples * (1 + 1e-9) <= MAX_VALUES:
+            raise InputError(
+                f"observations.interval = {interval:g} gives {samples:g} samples; 1 to {MAX_VALUES:,} can be"
+            )
+        times = interval * (skipped + np.arange(math.floor(samples * (1 + 1e-9)) + 1))
+        labels = max((records.labels for records in schedules), key=len, default=("1",))
+        return Records("the made records", times, {}, labels, interval)
+
+    def _repeated(self) -> Records:
+        """The given records, as many times over as batches are to be made."""
+        records, section = self.given, self.job.observations
+        count = len(records.labels)
+        usual = _MADE_BATCHES if self.problem.processes and not (section.cut or self.has_data) and count == 1 else count
+        wanted = section.batches or usual
+        if count not in (1, wanted):
+            raise InputError(f"observations.batches = {wanted}, but {records.source} has {count}")
+        if wanted * len(records.times) * len(self.quantities) > MAX_VALUES:
+            raise InputError(f"observations: the made records would pass the limit of {MAX_VALUES:,} values")
+        if wanted == count:
+            return records
+        return replace(
+            records,
+            columns={name: np.repeat(rows, wanted, axis=0) for name, rows in records.columns.items()},
+            labels=[str(number + 1) for number in range(wanted)],
+            origins=None if records.origins is None else np.repeat(records.origins, wanted),
+        )
+
+    def _quantities(self) -> Sequence[str]:
+        listed = list(dict.fromkeys(self.job.observations.quantities or ()))
+        found = [name for name in self.given.columns if name not in self.problem.known]
+        if not found and self.given.ignored:
+            raise InputError(
+                f"{self.given.source}: none of the columns {', '.join(self.given.ignored[:20])} is a quantity of the "
+                "model; say which holds which in observations.columns"
+            )
+        for name in listed if found else ():
+            if name not in found:
+                raise InputError(
+                    f"{self.given.source}: there is no column '{name}', which observations.quantities lists"
+                )
+        return listed or found or self.problem.measured
+
+    def _noise(self) -> Array:
+        noise = self.job.observations.noise
+        if not isinstance(noise, dict):
+            return np.full(len(self.quantities), noise)
+        for name in noise.keys() - set(self.problem.system.outputs):
+            raise InputError(f"observations.noise.{name}: the model has no such quantity")
+        return np.array([noise.get(name, 0.0) for name in self.quantities])
+
+
+def _runs(numbers: Sequence[int], size: int) -> list[range]:
+    """Ascending numbers as ranges of at most `size`."""
+    pieces = np.split(np.array(numbers, dtype=int), np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return [block for piece in pieces if len(piece) for block in blocks_of(range(piece[0], piece[-1] + 1), size)]

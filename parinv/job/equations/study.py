@@ -1,0 +1,229 @@
+"""The commands, for any problem that fits scalar parameters to time series."""
+
+import resource
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from parinv.chain import Array
+from parinv.dynamics import Ensemble, Start, modes
+from parinv.errors import InputError, SolveError
+from parinv.features import Composed
+from parinv.job.equations import pictures
+from parinv.job.equations.batches import Batches
+from parinv.job.equations.problem import Problem
+from parinv.job.equations.schema import SeriesJob
+from parinv.job.equations.scoring import Scored, Total, build_total, chosen_features
+from parinv.job.equations.search import Search
+from parinv.job.equations.setup import Setup
+from parinv.job.results import Result
+from parinv.job.run import Run
+from parinv.noise import SensorNoise
+from parinv.parallel import on_root, together
+from parinv.records import Records
+from parinv.taylor import taylor_test
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Everything from the parameters to the objective."""
+
+    records: Records
+    batches: Batches
+    ensembles: list[Ensemble]
+    """One for each experiment."""
+    scored: Scored
+    total: Total
+
+
+class SeriesStudy:
+    def __init__(self, problem: Problem, job: SeriesJob, run: Run) -> None:
+        self.problem, self.job, self.run = problem, job, run
+        self.setup = Setup(problem, job, run)
+
+    def chain(self) -> Chain:
+        """On the job's observed values or, if it has none, on records made from its truth."""
+        setup, job = self.setup, self.job
+        records = setup.given if setup.has_data else setup.made_records()
+        batches = setup.batches(records)
+        ensembles = setup.ensembles(batches, self.run.stream("forcing"), setup.box.start)
+        with together(self.run.layout.world):
+            scored = Scored.of(chosen_features(self.problem, job, batches), batches)
+            total = build_total(job, self.run, batches, scored, ensembles, setup.noise)
+        return Chain(records, batches, ensembles, scored, total)
+
+    def invert(self) -> Result:
+        names, job = list(self.problem.parameters), self.job
+        if not names:
+            raise InputError(
+                "no parameter is free; write one as NAME = { start = 1, bounds = [0, 10] } in [parameters]"
+            )
+        if not self.setup.has_data and (unknown := [name for name in names if name not in job.truth]):
+            raise InputError(
+                f"there are no observed values: give observations.file, or truth.{unknown[0]} to make them"
+            )
+        chain = self.chain()
+        search = Search(chain.total, self.setup.box, self.run)
+        fit = search.fit(search.scan(job.scan), job.score.is_log_density)
+        weight, rows = search.total.weight, chain.total.rows
+        # The objective is the mean score of a row, whatever the search scaled it by.
+        factor = (job.score.weight or 1.0) / (weight * rows)
+        result = Result.of_fit(replace(fit, objectives=[factor * value for value in fit.objectives]))
+        result.findings[:0] = self._answer(fit.point, search)
+        result.findings += self._data_findings(chain) + self._start_findings(chain.ensembles[0], fit.point)
+        result.summary |= self._sizes(chain) | {
+            "parameters": dict(zip(names, fit.point, strict=True)),
+            "initial_objective": factor * weight * search.initial,
+            "failed_points": len(search.failures),
+        }
+        if job.truth:
+            result.summary["truth"] = job.truth
+        for index, (points, values) in enumerate(search.profiles(fit.point)):
+            result.arrays |= {
+                f"profiles/{index}/parameter": points,
+                f"profiles/{index}/score": factor * weight * values,
+            }
+        self._add_predictions(result, chain, fit.point)
+        return result
+
+    def simulate(self) -> Result:
+        setup, truth = self.setup, dict(zip(self.problem.parameters, self.setup.truth, strict=True))
+        records = setup.made_records()
+        count, samples = len(records.labels), len(records.times)
+        result = Result({"status": "done", "parameters": truth, "batches": count, "samples": samples})
+        result.tables["observations"] = records.table()
+        result.arrays |= {
+            "series/names": setup.quantities,
+            "series/times": records.times,
+            "series/observed": np.stack([records.columns[name][:20] for name in setup.quantities], axis=2),
+        }
+        result.findings.append(
+            f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])} at {samples:,} times, "
+            f"from t = {records.times[0]:g} to {records.times[-1]:g}."
+        )
+        if unknown := [name for name in truth if name not in self.job.truth]:
+            result.findings.append(f"[truth] does not give {', '.join(unknown)}, so the start was used.")
+        return result
+
+    def check(self) -> Result:
+        setup, system, world = self.setup, self.problem.system, self.run.layout.world
+        result = Result({"status": "done", "states": len(system.states), "algebraic": len(system.algebraic)})
+        result.findings.append(
+            f"The job is valid: {len(system.states)} state(s), {len(system.algebraic)} algebraic variable(s) and "
+            f"{len(system.parameters)} free parameter(s)."
+        )
+        start = setup.box.start
+        if len(start):
+            chain = self.chain()
+            ensemble = chain.ensembles[0]
+            result.summary |= self._sizes(chain)
+            result.findings += self._data_findings(chain)
+            self._check_gradient(result, chain.total)
+        else:
+            [ensemble, *_] = setup.ensembles(setup.batches(setup.given), self.run.stream("forcing"), start)
+        result.findings += self._start_findings(ensemble, start)
+        summary, finding = on_root(world, lambda: self._modes(ensemble))
+        result.summary |= summary
+        result.findings.append(finding)
+        return result
+
+    def _check_gradient(self, result: Result, total: Total) -> None:
+        box, world = self.setup.box, self.run.layout.world
+        direction = box.inward(box.start) * self.run.stream("check").generator().uniform(0.5, 1, len(box.start))
+        test = taylor_test(total, box.start, direction)
+        started = time.perf_counter()
+        total(box.start)
+        seconds = time.perf_counter() - started
+        memory = max(world.allgather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) * 1024
+        result.summary |= {"taylor_order": test.order, "seconds_per_evaluation": seconds, "bytes_per_rank": memory}
+        if not test.passed:
+            result.summary["status"] = "failed"
+        result.findings += [
+            f"The gradient {'passes' if test.passed else 'FAILS'} the Taylor test, with order {test.order:.2f}.",
+            f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 30 to 150.",
+        ]
+
+    def _modes(self, ensemble: Ensemble) -> tuple[dict[str, Any], str]:
+        kernels, parameters = ensemble.integrator.kernels, self.setup.box.start
+        point, _ = ensemble.initial(parameters)
+        place, unknowns = "at the steady state", kernels.system.unknowns
+        try:
+            steady = Start(guesses=dict(zip(unknowns, point.tolist(), strict=False)))
+            point, _ = replace(ensemble, start=steady).initial(parameters)
+            summary: dict[str, Any] = {"steady_state": dict(zip(unknowns, point, strict=False))}
+        except SolveError:
+            place, summary = "at the initial values, since no steady state was found", {}
+        values = modes(kernels, point)
+        summary["modes"] = [[value.real, value.imag] for value in values]
+        least = f"{values[0].real:.4g}" + (f" ± {abs(values[0].imag):.4g}i" if values[0].imag else "")
+        return summary, f"The least damped of the {len(values)} mode(s) {place} is {least}."
+
+    def _answer(self, point: Array, search: Search) -> list[str]:
+        box, findings = self.setup.box, []
+        for index, (name, value) in enumerate(zip(self.problem.parameters, point, strict=True)):
+            finding = f"{name} = {value:.6g}" + (f" (truth {self.job.truth[name]:g})" if name in self.job.truth else "")
+            if search.inert[index]:
+                finding += ", but the score does not depend on it: the data say nothing of it"
+            elif np.isclose(value, [box.low[index], box.high[index]], rtol=1e-9, atol=0).any():
+                finding += ", which is its bound: the best value may lie beyond"
+            findings.append(finding + ".")
+        if search.failures:
+            findings.append(
+                f"{len(search.failures)} trial point(s) were passed over. At the first, {search.failures[0]}."
+            )
+        return findings
+
+    def _sizes(self, chain: Chain) -> dict[str, Any]:
+        return {
+            "batches": len(chain.batches.observed),
+            "scored_rows": chain.total.rows,
+            "scored_outputs": chain.total.objectives[0].score.outputs,
+            "steps": chain.batches.timeline.steps,
+            "features": chain.scored.section and chain.scored.section.model_dump(exclude_none=True),
+        }
+
+    def _data_findings(self, chain: Chain) -> list[str]:
+        records, batches, section = chain.records, chain.batches, chain.scored.section
+        times = batches.timeline.samples
+        findings = [
+            f"Scored {len(batches.observed):,} batch(es) of {', '.join(batches.quantities[:12])} from "
+            f"{records.source}, for t = {times[0]:g} to {times[-1]:g}, in {batches.timeline.steps:,} steps."
+        ]
+        if records.origins is not None and records.origins.any():
+            findings.append(
+                "Time 0 is " + ("observations.origin." if self.job.observations.origin else "each record's first row.")
+            )
+        if records.ignored:
+            findings.append(f"These columns were not used: {', '.join(records.ignored[:30])}.")
+        if batches.observed[..., 0].size < 0.25 * len(records.labels) * len(records.times):
+            findings.append("The window leaves out most of the records; observations.cut = true would use them all.")
+        if section and not (self.job.features or self.problem.features):
+            pooled = f", in pooled windows of {section.pool:g}" if section.pool else ""
+            findings.append(
+                f"The job has no [features], so means over blocks of {section.block:g} were scored{pooled}."
+            )
+        if gaps := np.isnan(Composed(chain.scored.features)(batches.observed)[0]).mean():
+            findings.append(f"Gaps leave out {100 * gaps:.2g}% of the scored values.")
+        return findings
+
+    def _start_findings(self, ensemble: Ensemble, parameters: Array) -> list[str]:
+        """A state that was given no value, not even a guess, may have been forgotten."""
+        states, start = self.problem.system.states, ensemble.start
+        point, _ = ensemble.initial(parameters)
+        resting = [
+            f"{name} = {value:.4g}"
+            for name, value in zip(states, point, strict=False)
+            if name not in start.given and name not in self.problem.start.guesses
+        ]
+        return [f"With no initial value, these start at rest: {', '.join(resting[:12])}."] if resting else []
+
+    def _add_predictions(self, result: Result, chain: Chain, parameters: Array) -> None:
+        def add() -> None:
+            noise = SensorNoise(self.setup.noise, self.run.stream("noise"))
+            predicted = [pictures.members(each, parameters, self.job.scenarios, noise) for each in chain.ensembles]
+            result.arrays |= pictures.comparison(chain.batches, chain.scored, predicted[0])
+            result.tables["predictions"] = pictures.prediction_table(chain.batches, predicted)
+
+        on_root(self.run.layout.world, add)

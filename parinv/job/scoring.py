@@ -7,10 +7,15 @@ from parinv.chain import Array
 from parinv.job.schema import ScoreSection
 
 
-def build_score(section: ScoreSection, observed: Array, noise: ArrayLike, positions: ArrayLike) -> scores.Score:
-    """`noise` goes to the scores that take it exactly. `positions`, in space or time, give weights by distance."""
+def build_score(
+    section: ScoreSection, observed: Array, noise: ArrayLike, positions: ArrayLike, members: int | None = None
+) -> scores.Score:
+    """`noise` goes to the scores that take it exactly. `positions`, in space or time, give weights by distance.
+
+    `members` is the size of an ensemble that holds its noise as draws.
+    """
     if section.kind == "dawid-sebastiani":
-        return scores.DawidSebastiani(observed, noise)
+        return scores.DawidSebastiani(observed, noise, members)
     if section.kind == "least-squares":
         return scores.LeastSquares(observed, noise)
     if section.kind == "energy":

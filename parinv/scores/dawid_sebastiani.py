@@ -21,10 +21,14 @@ class DawidSebastiani(Score):
     """½ rᵀC⁻¹r + ½ log det C, with r the residual from the ensemble mean and C its covariance plus the noise's.
 
     `noise` is a standard deviation, one for each output, or an M × M covariance.
+
+    The inverse of a covariance estimated from Ns members is too large by (Ns − 1)/(Ns − M − 2) on average, so a fit
+    makes the model's spread too large by as much. Where the members hold the noise too, `members` = Ns corrects this.
     """
 
-    def __init__(self, observed: ArrayLike, noise: ArrayLike = 0.0) -> None:
+    def __init__(self, observed: ArrayLike, noise: ArrayLike = 0.0, members: int | None = None) -> None:
         super().__init__(observed)
+        self.members = members
         if self.outputs > MAX_OUTPUTS:
             raise InputError(f"{self.outputs:,} outputs are past the Dawid–Sebastiani score's limit of {MAX_OUTPUTS:,}")
         noise = np.asarray(noise, dtype=float)
@@ -53,9 +57,10 @@ class DawidSebastiani(Score):
             precision, log_determinant = _inverse(covariance[square])
             residuals = pattern.batches - moments.mean[columns]
             weighted = residuals @ precision
-            value += 0.5 * (np.vdot(residuals, weighted) + count * log_determinant)
-            slope.mean[columns] -= weighted.sum(axis=0) / self.batches
-            slope.covariance[square] += (count * precision - weighted.T @ weighted) * (0.5 / self.batches)
+            shrink = (self.members - len(columns) - 2) / (self.members - 1) if self.members else 1.0
+            value += 0.5 * (shrink * np.vdot(residuals, weighted) + count * log_determinant)
+            slope.mean[columns] -= shrink * weighted.sum(axis=0) / self.batches
+            slope.covariance[square] += (count * precision - shrink * weighted.T @ weighted) * (0.5 / self.batches)
         return float(value) / self.batches, slope
 
 

@@ -12,13 +12,17 @@ from parinv.dynamics import Integrator, Kernels, System
 NAMES = [f"x{number}" for number in range(1, 16)]
 
 
+def symbolic_sides(x, p, q):
+    symbolic = SimpleNamespace(array=list, sin=sympy.sin, cos=sympy.cos, exp=sympy.exp, sqrt=sympy.sqrt)
+    with patch.object(three_bus, "np", symbolic):
+        return three_bus.rhs(x, p, q)
+
+
 def system(outputs=NAMES, parameters=("m",)):
     """`damping` and `gain` scale two of its equations, to give it several parameters."""
     x = sympy.symbols(NAMES)
     m, damping, gain, p, q = sympy.symbols("m damping gain P Q")
-    symbolic = SimpleNamespace(array=list, sin=sympy.sin, cos=sympy.cos, exp=sympy.exp, sqrt=sympy.sqrt)
-    with patch.object(three_bus, "np", symbolic):
-        sides = three_bus.rhs(x, p, q)
+    sides = symbolic_sides(x, p, q)
     sides[1] = (sides[1] - damping * (x[1] - three_bus.X0[1])) * 23.64 / m
     sides[6] *= gain
     return System.of_equations(

@@ -19,7 +19,7 @@ from parinv.noise import SensorNoise
 from parinv.objective import Objective
 
 _MEMBERS_PER_OUTPUT = 16
-"""With fewer, the error of the ensemble's covariance starts to bias the default score."""
+"""With fewer, the error of the ensemble's covariance blurs the default score."""
 _POOLED_BLOCKS = 12
 _FEW_BATCHES = 20
 _NUGGET = 1e-5
@@ -140,19 +140,19 @@ def build_total(
     everything = mapped(batches.observed)[0]
     spread, length = features.Standardised.like(everything).std, everything.shape[1]
 
-    # Noise enters exactly where the score can take it so, and otherwise as draws that pass through the features.
-    exact = section.is_log_density and not scored.features
-    level = noise if exact else np.zeros_like(spread)
-    if section.kind == "least-squares":
-        level = np.where(level > 0, level, _NOMINAL_NOISE * spread)
-    else:
-        level = np.hypot(level, _NUGGET * spread)
-    drawn = random and noise.any() and not exact and section.kind != "least-squares"
-    sensors = SensorNoise(noise, run.stream("noise")) if drawn else None
-
     scenarios = job.scenarios if random else 1
     members, outputs = scenarios * len(everything) // len(batches.observed), everything[0].size
-    if section.kind == "dawid-sebastiani" and members <= outputs + 2 and not (exact and noise.all()):
+
+    # Noise is drawn, so that it passes through the features. Only a small ensemble needs it added exactly.
+    least_squares = section.kind == "least-squares"
+    exact = (
+        section.is_log_density and not scored.features and (least_squares or (members < 4 * outputs and noise.all()))
+    )
+    level = noise if exact else np.zeros_like(spread)
+    level = np.where(level > 0, level, (_NOMINAL_NOISE if least_squares else _NUGGET) * spread)
+    drawn = random and noise.any() and not exact and not least_squares
+    sensors = SensorNoise(noise, run.stream("noise")) if drawn else None
+    if section.kind == "dawid-sebastiani" and members <= outputs + 2 and not exact:
         raise InputError(
             f"scenarios = {scenarios} cannot give the covariance of {outputs} outputs; use about "
             f"{_MEMBERS_PER_OUTPUT} for each, or score fewer outputs with features.block or features.pool"
@@ -161,7 +161,7 @@ def build_total(
     for experiment, ensemble in zip(batches.experiments, ensembles, strict=True):
         rows = mapped(batches.observed[experiment.batches])[0].reshape(-1, outputs)
         if not np.isnan(rows).all():
-            score = build_score(section, rows, np.tile(level, length), positions)
+            score = build_score(section, rows, np.tile(level, length), positions, None if exact else members)
             objective = Objective(ensemble, score, scenarios, run.layout, sensors, scored.features)
             objectives.append(replace(objective, weight=score.batches, timings=run.timings))
     if not objectives:

@@ -1,0 +1,153 @@
+"""The three-bus ensemble on one core: parinv against batched NumPy and JAX, its derivatives, and how its cost grows.
+
+./run pip install --target peers jax
+PYTHONPATH=peers ./run python bench/dynamics_speed.py
+"""
+
+import importlib.util
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import numpy as np
+import sympy
+import three_bus
+import three_bus_system
+
+from parinv.dynamics import Draws, Ensemble, Paths, Process, Start, Timeline
+from parinv.parallel import blocks_of
+from parinv.randomness import Stream
+
+PATHS, STEPS, DT, INERTIA = 800, 1000, 0.01, 10.0
+OBSERVED = [10, 13]
+WEIGHTS = three_bus.mass(INERTIA) / DT
+TOLERANCE = 1e-10
+"""On the peers' last Newton update, after which their error is at rounding, as parinv's is."""
+
+
+def fastest(*works, repeats=7):
+    """The least CPU seconds of each. They take turns, so that a busy spell slows all alike."""
+    seconds = np.full((repeats, len(works)), np.inf)
+    for repeat, (index, work) in ((repeat, pair) for repeat in range(repeats) for pair in enumerate(works)):
+        started = time.process_time()
+        work()
+        seconds[repeat, index] = time.process_time() - started
+    return seconds.min(axis=0)
+
+
+def loads(paths, steps):
+    timeline = Timeline.regular(DT, steps)
+    draws = Draws(dict.fromkeys("PQ", Process(0.002**0.5, offset=0.1)), Stream(1), timeline.times)(range(paths))
+    return Paths(timeline, three_bus.X0, [INERTIA], {"P": 1.25 + 0.1 * draws["P"], "Q": 0.5 + 0.05 * draws["Q"]})
+
+
+def numpy_peer():
+    """All paths at once, with the analytic Jacobian's nonzero entries and `linalg.solve`."""
+    x, (p, q) = sympy.symbols(three_bus_system.NAMES), sympy.symbols("P Q")
+    jacobian = sympy.Matrix(three_bus_system.symbolic_sides(x, p, q)).jacobian(x).todok()
+    entries = sympy.lambdify([x, p, q], list(jacobian.values()), cse=True)
+
+    def run(P, Q):
+        state, matrix = np.tile(three_bus.X0[:, None], len(P)), np.zeros((len(P), 15, 15))
+        outputs = []
+        for p, q in zip(P.T[1:], Q.T[1:], strict=True):
+            before = state.copy()
+            for _ in range(25):
+                for (row, column), values in zip(jacobian, entries(state, p, q), strict=True):
+                    matrix[:, row, column] = values
+                residual = WEIGHTS[:, None] * (state - before) - three_bus.rhs(state, p, q)
+                update = np.linalg.solve(np.diag(WEIGHTS) - matrix, residual.T[..., None])[..., 0]
+                state -= update.T
+                if np.abs(update).max() < TOLERANCE:
+                    break
+            outputs.append(state[OBSERVED].T)
+        return np.stack(outputs, axis=1)
+
+    return run
+
+
+def jax_peer():
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+
+    def step(before, load):
+        def residual(state):
+            with patch.object(three_bus, "np", jnp):
+                return WEIGHTS * (state - before) - three_bus.rhs(state, *load)
+
+        def iterate(carried):
+            update = jnp.linalg.solve(jax.jacfwd(residual)(carried[0]), residual(carried[0]))
+            return carried[0] - update, jnp.abs(update).max()
+
+        state, _ = jax.lax.while_loop(lambda carried: carried[1] > TOLERANCE, iterate, (before, 1.0))
+        return state, state[jnp.array(OBSERVED)]
+
+    run = jax.jit(jax.vmap(lambda P, Q: jax.lax.scan(step, three_bus.X0, (P[1:], Q[1:]))[1]))
+    return lambda P, Q: np.asarray(run(P, Q))
+
+
+def compare_with_peers(integrator):
+    paths = loads(PATHS, STEPS)
+    ours = integrator.run(paths).outputs[:, 1:]
+    peers = {"NumPy": numpy_peer()} | ({"JAX": jax_peer()} if importlib.util.find_spec("jax") else {})
+    for name, peer in peers.items():
+        error = np.abs(peer(*paths.series.values()) - ours).max()  # this also compiles JAX's code
+        mine, theirs = fastest(lambda: integrator.run(paths), lambda peer=peer: peer(*paths.series.values()), repeats=2)
+        print(
+            f"{name}: {theirs:.2f} s against parinv's {mine:.3f} s, {theirs / mine:.0f} times; they differ by {error:.0e}"
+        )
+
+
+def time_derivatives(integrator):
+    """As a fit runs them: block by block, from the forward run to the gradient."""
+    paths = loads(PATHS, STEPS)
+
+    def draws(scenarios):
+        return {name: rows[scenarios.start : scenarios.stop] for name, rows in paths.series.items()}
+
+    draws.processes = paths.series
+    start = Start(dict(zip(three_bus_system.NAMES[:7], three_bus.X0, strict=False)))
+    start = replace(start, guesses=dict(zip(three_bus_system.NAMES, three_bus.X0, strict=True)))
+    model = Ensemble(integrator, paths.timeline, start, draws)
+    blocks = blocks_of(range(PATHS), model.block_size)
+    mean = {"P": [1.25], "Q": [0.5]}
+
+    def evaluation(**settings):
+        def evaluate():
+            simulation = replace(model, known=mean, **settings).at(np.array([INERTIA]))
+            outputs = [simulation.forward(block) for block in blocks]
+            for block, values in zip(blocks, outputs, strict=True) if settings != {"derivatives": "none"} else ():
+                simulation.pull_back(block, values)
+
+        return evaluate
+
+    cases = {
+        "value and gradient by the tangent (the default for one or two parameters)": {},
+        "value and gradient by the adjoint": {"derivatives": "adjoint"},
+        "the same with no memory to spare, recomputing": {"derivatives": "adjoint", "memory": 0},
+    }
+    forward, *others = fastest(evaluation(derivatives="none"), *(evaluation(**case) for case in cases.values()))
+    for title, seconds in zip(cases, others, strict=True):
+        print(f"{title}: {seconds:.3f} s, {seconds / forward:.2f} forward runs")
+
+
+def time_growth(integrator):
+    sizes = [loads(PATHS, STEPS), loads(10 * PATHS, STEPS), loads(PATHS, 10 * STEPS)]
+    base, wide, long = fastest(*(lambda paths=paths: integrator.run(paths) for paths in sizes), repeats=3)
+    print(f"ten times the paths: {wide / base:.1f} times the time; ten times the steps: {long / base:.1f}")
+
+
+if __name__ == "__main__":
+    three_bus_integrator = three_bus_system.integrator(outputs=["x11", "x14"])
+    print(f"{PATHS} paths × {STEPS} steps, {three_bus_integrator.kernels.lanes} lanes")
+    parts = {"peers": compare_with_peers, "derivatives": time_derivatives, "growth": time_growth}
+    for part in sys.argv[1:] or parts:
+        parts[part](three_bus_integrator)

@@ -1,0 +1,48 @@
+"""The error of the estimated inertia over many seeds, for the shipped jobs as they stand.
+
+./run python bench/inertia_accuracy.py [CASE...] [--seeds 20]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from parinv.job.load import load_job
+from parinv.job.progress import Progress
+from parinv.job.run import Run
+from parinv.parallel import Layout
+
+JOBS = Path(__file__).parent.parent / "jobs"
+CASES = {
+    f"{name}-{truth}": (JOBS / job, truth, settings)
+    for name, job, settings in [
+        ("default", "inertia.toml", []),
+        ("noisy", "inertia.toml", ["observations.noise=1e-3"]),
+        ("energy", "paper/inertia-energy.toml", []),
+        ("variogram", "paper/inertia-variogram.toml", []),
+    ]
+    for truth in (10, 20)
+}
+
+
+def summary(path, settings):
+    kind, job = load_job(path, settings)
+    return kind.study()(job, Run(job, path, Layout.serial(), Progress(speaks=False), Path(), None)).invert().summary
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, default=20)
+    arguments = parser.parse_args()
+    for case in arguments.cases:
+        path, truth, settings = CASES[case]
+        fits = [summary(path, [*settings, f"truth.m={truth}", f"seed={seed + 1}"]) for seed in range(arguments.seeds)]
+        errors = np.array([fit["parameters"]["m"] - truth for fit in fits])
+        print(
+            f"{case}: RMSE {np.sqrt(np.mean(errors**2)):.3f}, bias {errors.mean():+.3f} ± "
+            f"{errors.std(ddof=1) / np.sqrt(len(errors)):.3f}, worst {np.abs(errors).max():.2f}; "
+            f"{sum(fit['status'] == 'converged' for fit in fits)} of {len(fits)} converged",
+            flush=True,
+        )

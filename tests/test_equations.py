@@ -97,7 +97,7 @@ def test_one_two_and_three_ranks_agree():
             [str(ROOT / "jobs/paper/inertia-energy.toml"), *SMALL[:3]],
             [str(ROOT / "jobs/paper/inertia-variogram.toml"), *SMALL[:3]],
             [str(PREDATORS), "scenarios=200"],
-            [str(PREDATORS), "scenarios=2"],
+            [str(PREDATORS), "scenarios=2", "score.kind=energy"],
         ]
     )
     one, two, three = (python(ROOT / "tests/equations_ranks.py", cases, ranks=ranks) for ranks in (1, 2, 3))
@@ -163,8 +163,8 @@ def test_a_held_input_from_its_own_file_and_a_fitted_initial_value(job):
     level = 2 * np.exp(-0.4 * times) + 1.5 / 0.4 * (1 - np.exp(-0.4 * (times - 2.337).clip(0)))
     path = job(TANK, records={"time": times, "level": level}, switch={"time": [0, 2.337], "on": [0, 1]})
     settings = ["inputs.pump={file='switch.csv', column='on', hold=true}", "model.initial.level=full"]
-    estimate = fitted(path, *settings, "parameters.full={start=1}")
-    assert estimate == pytest.approx({"gain": 1.5, "leak": 0.4, "full": 2}, rel=1e-4)
+    estimate = fitted(path, *settings, "parameters.full={start=1}", "optimiser.tolerance=1e-6")
+    assert estimate == pytest.approx({"gain": 1.5, "leak": 0.4, "full": 2}, rel=1e-6)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])

@@ -11,7 +11,6 @@ from scipy.sparse.linalg import splu
 
 from parinv.chain import Array
 from parinv.dynamics.kernels import compiled, packaged, record
-from parinv.errors import InputError
 
 WRITTEN_OUT = 1000
 """Up to this many operations the elimination is written out as straight code, and past it driven by tables."""
@@ -104,15 +103,8 @@ def _pivots(pattern: NDArray[np.int32], reliable: Array, size: int, states: int)
     allowed = np.where(rows < states, rows == columns, columns >= states)
     # Whole numbers, because rounding can make the matching cycle.
     costs = np.round(100 * (1000 - np.log(np.clip(reliable[allowed], 1e-300, 1e300))))
-    try:
-        _, partner = min_weight_full_bipartite_matching(
-            sparse.csr_array((costs, (rows[allowed], columns[allowed])), shape=(size, size))
-        )
-    except ValueError:
-        raise InputError(
-            "the constraints do not determine the algebraic variables (the index is above 1): "
-            "each must contain an algebraic variable of its own. Differentiate those that do not"
-        ) from None
+    choices = sparse.csr_array((costs, (rows[allowed], columns[allowed])), shape=(size, size))
+    _, partner = min_weight_full_bipartite_matching(choices)
     matched = sparse.csc_array((np.ones(len(rows)), (rows, np.argsort(partner)[columns])), shape=(size, size))
     dominant = matched + size * sparse.eye_array(size, format="csc")
     position = splu(dominant, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}).perm_c

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from parinv.chain import Array
 from parinv.dynamics.codegen import Code
 from parinv.dynamics.system import System
+from parinv.errors import InputError
 from parinv.native import load_library
 
 _FLAGS = ("-O2", "-fno-signed-zeros", "-fno-tree-loop-distribute-patterns")
@@ -38,6 +40,13 @@ class Kernels:
         self.constants, self.fixed = np.array(code.constants), np.array(code.fixed, dtype=float)
         self.row_starts = np.searchsorted(self.pattern[:, 0], np.arange(len(system.unknowns) + 1)).astype(np.int32)
         self.columns = np.ascontiguousarray(self.pattern[:, 1])
+        states = len(system.states)
+        partners = maximum_bipartite_matching(self.matrix(np.ones(len(self.pattern)))[states:, states:], "column")
+        for row in np.flatnonzero(partners < 0)[:1]:
+            raise InputError(
+                f"the constraint '{system.algebraic[row]}' has no algebraic variable left to determine, so the index "
+                "is above 1; put its time derivative in its place"
+            )
 
     def linearised(self, point: Array) -> Linearised:
         size = len(self.system.unknowns)

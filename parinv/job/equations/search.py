@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parinv.chain import Array
 from parinv.errors import SolveError
@@ -18,6 +19,10 @@ _SCANNED_PARAMETERS, _POINTS_EACH = 3, 16
 _PROBED_PARAMETERS = 10
 _PROFILED_PARAMETERS, _PROFILE_POINTS = 6, 9
 _PROBE = 1e-3
+_APPROACHES, _NEAR = 3, 10.0
+"""So many fits may be spent on coming within so many standard errors of the minimum."""
+_APPROACH_SLOPE = 10.0
+"""TAO's first step is then a fifth of the parameters' sizes."""
 _ROUNDING = 1e-11
 """The share of the objective below which a line search can see no gain."""
 
@@ -46,6 +51,9 @@ class Box:
     def inward(self, point: Array) -> Array:
         """Those changes, each away from the nearer bound."""
         return self.sizes(point) * np.where(self.high - point < point - self.low, -1, 1)
+
+    def at_bound(self, point: Array) -> NDArray[np.bool_]:
+        return np.minimum(point - self.low, self.high - point) <= 1e-9 * self.sizes(point)
 
     def spread(self, count: int) -> Array:
         """Evenly scattered points; by ratio along a parameter whose bounds are decades apart."""
@@ -94,7 +102,24 @@ class Search:
             # Such a score has the data's units, or their fourth power: a power of ten brings a row's near 1.
             mean = abs(np.nanmin(self.scan_values)) / self.total.rows
             self.total = replace(self.total, weight=10.0 ** -round(math.log10(mean or 1.0)))
-        box, scale = self._box, self._scale(start)
+        fits: list[Fit] = []
+        point, (gradient, scale) = start, self._gradient_and_scale(start)
+        # Far from the minimum, curvature means little and may be negative: approach in units of the parameters' sizes.
+        while len(fits) < _APPROACHES and np.linalg.norm(gradient * scale) > _NEAR:
+            sizes = self._box.sizes(point)
+            factor = _APPROACH_SLOPE / float(np.linalg.norm(gradient * sizes))
+            fits.append(self._minimise(point, sizes, factor, f"approach {len(fits) + 1}"))
+            point = fits[-1].point
+            if fits[-1].status not in ("converged", "stalled"):
+                return _joined(fits)
+            gradient, scale = self._gradient_and_scale(point)
+        fit = self._minimise(point, scale, 1.0, "fit")
+        if fit.status == "stalled" and fit.gradient_norms[-1] ** 2 < _ROUNDING * abs(fit.objectives[-1]):
+            fit.status = "converged"
+        return _joined([*fits, fit])
+
+    def _minimise(self, start: Array, scale: Array, factor: float, stage: str) -> Fit:
+        box = self._box
 
         def point_at(scaled: Array) -> Array:
             return (start + scale * scaled).clip(box.low, box.high)
@@ -105,14 +130,13 @@ class Search:
             except SolveError as error:
                 self.failures.append(error)
                 raise
-            return value, scale * gradient
+            return factor * value, factor * scale * gradient
 
         bounded = np.isfinite([box.low, box.high]).any()
         bounds = ((box.low - start) / scale, (box.high - start) / scale) if bounded else None
-        fit = self._run.minimise(function, Variables(np.zeros(len(start)), bounds))
-        if fit.status == "stalled" and fit.gradient_norms[-1] ** 2 < _ROUNDING * abs(fit.objectives[-1]):
-            fit.status = "converged"
-        return replace(fit, point=point_at(fit.point))
+        fit = self._run.minimise(function, Variables(np.zeros(len(start)), bounds), stage)
+        objectives, norms = (np.divide(values, factor).tolist() for values in (fit.objectives, fit.gradient_norms))
+        return replace(fit, point=point_at(fit.point), objectives=objectives, gradient_norms=norms)
 
     def profiles(self, best: Array) -> list[tuple[Array, Array]]:
         """For the first few parameters, values and the unweighted objective there, with the others at `best`."""
@@ -136,8 +160,8 @@ class Search:
                     self.failures.append(error)
         return values
 
-    def _scale(self, point: Array) -> Array:
-        """1/√curvature, from a difference of gradients for each parameter if they are few, or else one for all."""
+    def _gradient_and_scale(self, point: Array) -> tuple[Array, Array]:
+        """The gradient that the bounds leave, and 1/√curvature: for each parameter if they are few, or one for all."""
         gradient, inward = self.total(point)[1], self._box.inward(point)
         signs = np.where(self._run.stream("probe").generator().random(len(point)) < 0.5, -1.0, 1.0)
         probes = np.eye(len(point)) if len(point) <= _PROBED_PARAMETERS else signs[None]
@@ -149,4 +173,16 @@ class Search:
                 curvature[probe != 0] = abs(change @ probe) / (probe @ probe)
         stiffness = np.maximum(curvature, np.abs(gradient * inward))
         self.inert = stiffness < 1e-9 * self.total.rows
-        return np.abs(inward) / np.sqrt(np.maximum(stiffness, 1.0))
+        blocked = self._box.at_bound(point) & (gradient * inward > 0)
+        return np.where(blocked, 0.0, gradient), np.abs(inward) / np.sqrt(np.maximum(stiffness, 1.0))
+
+
+def _joined(fits: list[Fit]) -> Fit:
+    """Fits that each began where the last ended, as one."""
+    *earlier, last = fits
+    return replace(
+        last,
+        objectives=[value for fit in earlier for value in fit.objectives[:-1]] + last.objectives,
+        gradient_norms=[norm for fit in earlier for norm in fit.gradient_norms[:-1]] + last.gradient_norms,
+        seconds=[seconds for fit in fits for seconds in fit.seconds],
+    )

@@ -166,9 +166,11 @@ class SeriesStudy:
             finding = f"{name} = {value:.6g}" + (f" (truth {self.job.truth[name]:g})" if name in self.job.truth else "")
             if search.inert[index]:
                 finding += ", but the score does not depend on it: the data say nothing of it"
-            elif np.isclose(value, [box.low[index], box.high[index]], rtol=1e-9, atol=0).any():
+            elif box.at_bound(point)[index]:
                 finding += ", which is its bound: the best value may lie beyond"
             findings.append(finding + ".")
+        if np.nanargmin(search.scan_values):
+            findings.append(f"The fit began at the best of {len(search.scanned)} points scanned between the bounds.")
         if search.failures:
             findings.append(
                 f"{len(search.failures)} trial point(s) were passed over. At the first, {search.failures[0]}."

@@ -94,7 +94,7 @@ def _place(error: ErrorDetails, document: Any) -> list[str | int]:
         if (isinstance(document, dict) and key in document) or (isinstance(document, list) and isinstance(key, int)):
             keys.append(key)
             document = document[key] if isinstance(document, dict) or key < len(document) else None  # type: ignore[operator, index]
-    return [*keys, error["loc"][-1]] if error["type"] == "missing" else keys
+    return [*keys, error["loc"][-1]] if error["type"] == "missing" and isinstance(error["loc"][-1], str) else keys
 
 
 def _known_keys(annotation: Any, keys: Sequence[str | int]) -> list[str]:

@@ -9,10 +9,12 @@ import os
 import sys
 import time
 from dataclasses import replace
+from functools import reduce
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import numpy as np
@@ -34,7 +36,7 @@ TOLERANCE = 1e-10
 def fastest(*works, repeats=7):
     """The least CPU seconds of each. They take turns, so that a busy spell slows all alike."""
     seconds = np.full((repeats, len(works)), np.inf)
-    for repeat, (index, work) in ((repeat, pair) for repeat in range(repeats) for pair in enumerate(works)):
+    for repeat, (index, work) in product(range(repeats), enumerate(works)):
         started = time.process_time()
         work()
         seconds[repeat, index] = time.process_time() - started
@@ -47,11 +49,16 @@ def loads(paths, steps):
     return Paths(timeline, three_bus.X0, [INERTIA], {"P": 1.25 + 0.1 * draws["P"], "Q": 0.5 + 0.05 * draws["Q"]})
 
 
-def numpy_peer():
-    """All paths at once, with the analytic Jacobian's nonzero entries and `linalg.solve`."""
+def analytic_jacobian(module):
+    """The places of its nonzero entries, and a function that gives them."""
     x, (p, q) = sympy.symbols(three_bus_system.NAMES), sympy.symbols("P Q")
     jacobian = sympy.Matrix(three_bus_system.symbolic_sides(x, p, q)).jacobian(x).todok()
-    entries = sympy.lambdify([x, p, q], list(jacobian.values()), cse=True)
+    return list(jacobian), sympy.lambdify([x, p, q], list(jacobian.values()), module, cse=True)
+
+
+def numpy_peer():
+    """All paths at once, with the analytic Jacobian and `linalg.solve`."""
+    jacobian, entries = analytic_jacobian("numpy")
 
     def run(P, Q):
         state, matrix = np.tile(three_bus.X0[:, None], len(P)), np.zeros((len(P), 15, 15))
@@ -72,25 +79,50 @@ def numpy_peer():
     return run
 
 
+def eliminated(matrix, right):
+    """Sparse Gaussian elimination in a fixed order, which JAX traces into straight code."""
+    pivots = [(i, i) for i in (5, 4, 6, 3, 2, 1, 0, 7, 8)] + [(11, 14), (14, 11), (10, 13), (13, 10), (9, 12), (12, 9)]
+    rows = [{column: value for (r, column), value in matrix.items() if r == row} for row in range(15)]
+    for done, (row, column) in enumerate(pivots):
+        for other, _ in pivots[done + 1 :]:
+            if column in rows[other]:
+                factor = rows[other].pop(column) / rows[row][column]
+                right[other] -= factor * right[row]
+                rows[other] |= {c: rows[other].get(c, 0) - factor * v for c, v in rows[row].items() if c != column}
+    solution = {}
+    for row, column in reversed(pivots):
+        solution[column] = (right[row] - sum(v * solution[c] for c, v in rows[row].items() if c != column)) / rows[row][
+            column
+        ]
+    return [solution[column] for column in range(15)]
+
+
 def jax_peer():
+    """jit, vmap and scan. With `jnp.linalg.solve` it is several times slower than with the elimination above."""
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
+    places, entries = analytic_jacobian("jax")
+    listed = SimpleNamespace(array=list, sin=jnp.sin, cos=jnp.cos, exp=jnp.exp, sqrt=jnp.sqrt)
 
     def step(before, load):
-        def residual(state):
-            with patch.object(three_bus, "np", jnp):
-                return WEIGHTS * (state - before) - three_bus.rhs(state, *load)
-
         def iterate(carried):
-            update = jnp.linalg.solve(jax.jacfwd(residual)(carried[0]), residual(carried[0]))
-            return carried[0] - update, jnp.abs(update).max()
+            state, _ = carried
+            with patch.object(three_bus, "np", listed):
+                right = [
+                    f - w * (x - b)
+                    for f, w, x, b in zip(three_bus.rhs(state, *load), WEIGHTS, state, before, strict=True)
+                ]
+            matrix = dict(zip(places, entries(state, *load), strict=True))
+            matrix |= {(i, i): matrix.get((i, i), 0) - WEIGHTS[i] for i in range(7)}
+            update = eliminated(matrix, right)
+            return [x - dx for x, dx in zip(state, update, strict=True)], reduce(jnp.maximum, map(abs, update))
 
         state, _ = jax.lax.while_loop(lambda carried: carried[1] > TOLERANCE, iterate, (before, 1.0))
-        return state, state[jnp.array(OBSERVED)]
+        return state, jnp.stack([state[index] for index in OBSERVED])
 
-    run = jax.jit(jax.vmap(lambda P, Q: jax.lax.scan(step, three_bus.X0, (P[1:], Q[1:]))[1]))
+    run = jax.jit(jax.vmap(lambda P, Q: jax.lax.scan(step, list(three_bus.X0), (P[1:], Q[1:]))[1]))
     return lambda P, Q: np.asarray(run(P, Q))
 
 
@@ -101,9 +133,7 @@ def compare_with_peers(integrator):
     for name, peer in peers.items():
         error = np.abs(peer(*paths.series.values()) - ours).max()  # this also compiles JAX's code
         mine, theirs = fastest(lambda: integrator.run(paths), lambda peer=peer: peer(*paths.series.values()), repeats=2)
-        print(
-            f"{name}: {theirs:.2f} s against parinv's {mine:.3f} s, {theirs / mine:.0f} times; they differ by {error:.0e}"
-        )
+        print(f"{name}: {theirs:.2f} s, parinv: {mine:.3f} s, ratio {theirs / mine:.0f}; they differ by {error:.0e}")
 
 
 def time_derivatives(integrator):
@@ -146,6 +176,7 @@ def time_growth(integrator):
 
 
 if __name__ == "__main__":
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     three_bus_integrator = three_bus_system.integrator(outputs=["x11", "x14"])
     print(f"{PATHS} paths × {STEPS} steps, {three_bus_integrator.kernels.lanes} lanes")
     parts = {"peers": compare_with_peers, "derivatives": time_derivatives, "growth": time_growth}

@@ -95,6 +95,8 @@ def modes(kernels: Kernels, point: Array) -> NDArray[np.complex128]:
 
 def _value_and_slopes(name: str, expression: Expression, system: System, parameters: Array) -> tuple[float, Array]:
     expression = sympy.sympify(expression, strict=True)
+    if expression.is_Number:
+        return float(expression), np.zeros(len(parameters))
     numbers = {**system.constants, **dict(zip(system.parameters, parameters.tolist(), strict=True))}
     real = {symbol: sympy.Symbol(symbol.name, real=True) for symbol in expression.free_symbols}
     expression, values = expression.xreplace(real), {symbol: numbers[symbol.name] for symbol in real.values()}

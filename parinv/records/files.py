@@ -18,6 +18,8 @@ from parinv.tables import NoHeader, Table, read_table
 
 _TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date", "t")
 _SMALL_UNIT = re.compile(r"[(\[]\s*(ms|us|µs|ns|msec|(?:milli|micro|nano)seconds?)\s*[)\]]$", re.IGNORECASE)
+_SPREADSHEET_DAYS = (32_874, 54_789)
+"""The years 1990 to 2050."""
 _EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
 """Counts since 1970 above each size are nanoseconds, microseconds and milliseconds."""
 
@@ -51,7 +53,7 @@ def _table_rows(path: Path, reading: Reading) -> Rows:
     try:
         table = read_table(path, [list(titles.values()), time_titles], hint)
     except NoHeader:  # the times of a data frame's index have no name, and a file may give times alone
-        table = read_table(path, [[*titles.values(), *time_titles]], hint)
+        table = read_table(path, [[*titles.values(), time_titles[0]]], hint)
 
     # Exact names come first, so that a column T is not also taken for t.
     positions = {name: table.position(title) for name, title in reading.columns.items()}
@@ -84,7 +86,13 @@ def _stamps(table: Table, column: int, reading: Reading) -> tuple[NDArray[Any], 
         return _dates(cells, lambda row: table.place(row, column)), 1e-9 * (reading.time_unit or 1.0)
     if cells[0].isdigit() and cells.str.fullmatch(r"\d{1,18}|[1-8]\d{18}").all():
         return cells.to_numpy(dtype=object).astype(np.int64), reading.time_unit
-    return table.numbers(column), reading.time_unit
+    numbers = table.numbers(column)
+    if reading.time_unit is None and _SPREADSHEET_DAYS[0] < numbers.min() < _SPREADSHEET_DAYS[1]:
+        raise InputError(
+            f"{table.place(0, column)}: {cells[0]} may be a spreadsheet's count of days; "
+            "give observations.time_unit, 86400 to turn days into seconds or 1 to take the times as they are"
+        )
+    return numbers, reading.time_unit
 
 
 def _dates(cells: pd.Series, place: Callable[[int], str]) -> NDArray[np.int64]:

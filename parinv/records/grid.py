@@ -94,7 +94,7 @@ def _starts(times: Array, batch: NDArray[np.intp], epoch: float, origin: float |
         return np.full(len(firsts), origin - epoch)
     length = float((lasts - firsts).max())
     near_zero = 0 <= firsts.min() + epoch <= (10 * length or np.inf)
-    running_on = length > 0 and firsts.max() >= lasts[lasts > firsts].min() and (np.diff(np.sort(firsts)) > 0).all()
+    running_on = len(firsts) > 1 and (lasts > firsts).all() and (np.sort(firsts)[1:] >= np.sort(lasts)[:-1]).all()
     return np.full(len(firsts), -epoch) if near_zero and not running_on else firsts
 
 

@@ -36,9 +36,11 @@ def _profiles(stored: Stored) -> Figure:
         scores = np.append(stored[f"profiles/{index}/score"], stored.summary["objective"])
         order = np.argsort(points)
         axes.plot(points[order], scores[order], ".-", color=FITTED)
-        axes.plot(points[-1], scores[-1], "o", color=FITTED, label=f"estimate {points[-1]:.4g}")
+        axes.plot(points[-1], scores[-1], "o", color=FITTED)
+        title = f"estimate {points[-1]:.4g}"
         if name in truth:
-            axes.axvline(truth[name], color=TRUE, linestyle="--", linewidth=1, label=f"truth {truth[name]:.4g}")
+            axes.axvline(truth[name], color=TRUE, linestyle="--", linewidth=1)
+            title += f", truth {truth[name]:.4g} (dashed)"
         # One far point can be so much worse than the rest that it would flatten them.
         least, usual = np.nanmin(scores), np.nanquantile(scores, 0.75)
         if np.nanmax(scores) - least > 4 * (usual - least) > 0:
@@ -46,8 +48,7 @@ def _profiles(stored: Stored) -> Figure:
         if points.min() > 0 and points.max() >= 100 * points.min():
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(xlabel=name, ylabel="mean score")
-        axes.legend()
+        axes.set(xlabel=name, ylabel="mean score", title=title)
     for axes in grid.flat[len(names) :]:
         axes.set_visible(False)
     return figure

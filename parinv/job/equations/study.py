@@ -206,7 +206,7 @@ class SeriesStudy:
             findings.append(
                 f"The job has no [features], so means over blocks of {section.block:g} were scored{pooled}."
             )
-        if gaps := np.isnan(Composed(chain.scored.features)(batches.observed)[0]).mean():
+        if batches.interval and (gaps := np.isnan(Composed(chain.scored.features)(batches.observed)[0]).mean()):
             findings.append(f"Gaps leave out {100 * gaps:.2g}% of the scored values.")
         return findings
 

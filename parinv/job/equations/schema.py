@@ -172,7 +172,7 @@ class FeaturesSection(Section):
     pool: Positive | None = None
     """Cut each series into windows of this duration, which share one predicted distribution."""
     hop: Positive | None = None
-    """The time from the start of one such window to the next; by default they do not overlap."""
+    """The time from the start of one such window to the next; by default a quarter of a window."""
 
 
 class SeriesJob(Job):

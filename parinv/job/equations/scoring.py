@@ -21,6 +21,8 @@ from parinv.objective import Objective
 _MEMBERS_PER_OUTPUT = 16
 """With fewer, the error of the ensemble's covariance blurs the default score."""
 _POOLED_BLOCKS = 12
+_OVERLAP = 4
+"""Windows that overlap lose less of what lies across their ends."""
 _FEW_BATCHES = 20
 _NUGGET = 1e-5
 """Noise, relative to a series' spread, that keeps the covariance regular where an output is the same in all paths."""
@@ -61,7 +63,7 @@ class Scored:
                 raise InputError(
                     f"features.pool = {section.pool:g}: the series last only {len(times) * size * interval:g}"
                 )
-            rows.append(features.Pooled(length, _count(section.hop or section.pool, size * interval)))
+            rows.append(features.Pooled(length, _count(section.hop or section.pool / _OVERLAP, size * interval)))
         return cls(section, list(entries), times, [series], rows)
 
     @property

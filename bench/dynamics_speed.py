@@ -23,6 +23,7 @@ import three_bus
 import three_bus_system
 
 from parinv.dynamics import Draws, Ensemble, Paths, Process, Start, Timeline
+from parinv.memory import reuse_freed_blocks
 from parinv.parallel import blocks_of
 from parinv.randomness import Stream
 
@@ -97,8 +98,8 @@ def eliminated(matrix, right):
     return [solution[column] for column in range(15)]
 
 
-def jax_peer():
-    """jit, vmap and scan. With `jnp.linalg.solve` it is several times slower than with the elimination above."""
+def jax_peer(sparse):
+    """jit, vmap and scan: with `linalg.solve` or, if `sparse`, with parinv's own method written out by hand."""
     import jax
     import jax.numpy as jnp
 
@@ -106,34 +107,43 @@ def jax_peer():
     places, entries = analytic_jacobian("jax")
     listed = SimpleNamespace(array=list, sin=jnp.sin, cos=jnp.cos, exp=jnp.exp, sqrt=jnp.sqrt)
 
+    def solved(matrix, right):
+        if sparse:
+            return eliminated(matrix, right)
+        dense = jnp.zeros((15, 15)).at[tuple(np.transpose(list(matrix)))].set(jnp.array(list(matrix.values())))
+        return list(jnp.linalg.solve(dense, jnp.array(right)))
+
     def step(before, load):
         def iterate(carried):
             state, _ = carried
             with patch.object(three_bus, "np", listed):
-                right = [
-                    f - w * (x - b)
-                    for f, w, x, b in zip(three_bus.rhs(state, *load), WEIGHTS, state, before, strict=True)
-                ]
+                sides = three_bus.rhs(state, *load)
             matrix = dict(zip(places, entries(state, *load), strict=True))
             matrix |= {(i, i): matrix.get((i, i), 0) - WEIGHTS[i] for i in range(7)}
-            update = eliminated(matrix, right)
+            update = solved(matrix, [sides[i] - WEIGHTS[i] * (state[i] - before[i]) for i in range(15)])
             return [x - dx for x, dx in zip(state, update, strict=True)], reduce(jnp.maximum, map(abs, update))
 
         state, _ = jax.lax.while_loop(lambda carried: carried[1] > TOLERANCE, iterate, (before, 1.0))
         return state, jnp.stack([state[index] for index in OBSERVED])
 
     run = jax.jit(jax.vmap(lambda P, Q: jax.lax.scan(step, list(three_bus.X0), (P[1:], Q[1:]))[1]))
-    return lambda P, Q: np.asarray(run(P, Q))
+    compiled = run.lower(*np.zeros((2, PATHS, STEPS + 1))).compile()
+    return lambda P, Q: np.asarray(compiled(P, Q))
 
 
 def compare_with_peers(integrator):
     paths = loads(PATHS, STEPS)
     ours = integrator.run(paths).outputs[:, 1:]
-    peers = {"NumPy": numpy_peer()} | ({"JAX": jax_peer()} if importlib.util.find_spec("jax") else {})
-    for name, peer in peers.items():
-        error = np.abs(peer(*paths.series.values()) - ours).max()  # this also compiles JAX's code
-        mine, theirs = fastest(lambda: integrator.run(paths), lambda peer=peer: peer(*paths.series.values()), repeats=2)
-        print(f"{name}: {theirs:.2f} s, parinv: {mine:.3f} s, ratio {theirs / mine:.0f}; they differ by {error:.0e}")
+    peers = {"NumPy, linalg.solve": (numpy_peer(), 1)}
+    if importlib.util.find_spec("jax"):
+        peers |= {"JAX, linalg.solve": (jax_peer(False), 1), "JAX, sparse elimination": (jax_peer(True), 5)}
+    for name, (peer, repeats) in peers.items():
+
+        def checked(peer=peer):
+            assert np.abs(peer(*paths.series.values()) - ours).max() < 1e-10
+
+        [theirs], [mine] = fastest(checked, repeats=repeats), fastest(lambda: integrator.run(paths), repeats=5)
+        print(f"{name}: {theirs:.2f} s, parinv: {mine:.3f} s, ratio {theirs / mine:.1f}")
 
 
 def time_derivatives(integrator):
@@ -177,6 +187,7 @@ def time_growth(integrator):
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    reuse_freed_blocks()  # as every fit does
     three_bus_integrator = three_bus_system.integrator(outputs=["x11", "x14"])
     print(f"{PATHS} paths × {STEPS} steps, {three_bus_integrator.kernels.lanes} lanes")
     parts = {"peers": compare_with_peers, "derivatives": time_derivatives, "growth": time_growth}

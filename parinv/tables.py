@@ -31,7 +31,7 @@ class NoHeader(InputError):
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     """The whole of a text file, or a message that says why not."""
-    _check_size(path, max_bytes)
+    check_size(path, max_bytes)
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -143,7 +143,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     safe.rename(columns=inert).to_csv(path, index=False, lineterminator="\n")
 
 
-def _check_size(path: Path, max_bytes: int) -> None:
+def check_size(path: Path, max_bytes: int) -> None:
     if not path.is_file():
         raise InputError(f"{path}: {'this is not a file' if path.exists() else 'there is no such file'}")
     if path.stat().st_size > max_bytes:
@@ -153,7 +153,7 @@ def _check_size(path: Path, max_bytes: int) -> None:
 def _readings(path: Path) -> Iterator[tuple[str | None, Callable[[], Iterator[list[str]]]]]:
     """Each way to read the file as rows: by each separator, or from each sheet of a workbook."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        _check_size(path, MAX_BYTES // 16)
+        check_size(path, MAX_BYTES // 16)
         try:
             sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
         except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:

@@ -1,6 +1,7 @@
 """One command on one job, from its file to its results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,7 @@ from mpi4py import MPI
 
 from parinv.errors import InputError, SolveError
 from parinv.job.folder import Folder, default_folder
-from parinv.job.kinds import Kind
+from parinv.job.kinds import Kind, Study
 from parinv.job.load import load_job
 from parinv.job.progress import Progress
 from parinv.job.results import Result, store
@@ -32,6 +33,19 @@ class Request:
 
 def execute(request: Request, world: MPI.Intracomm, progress: Progress) -> Result:
     """Every rank of `world` calls it."""
+    with opened(request, world, progress) as (study, run):
+        result = {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
+        store(result, run, request.command)
+        for finding in result.findings:
+            progress.say(finding)
+        on_root(world, lambda: _draw(run.out))
+        progress.say(f"The results are in {run.out}")
+        return result
+
+
+@contextmanager
+def opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Iterator[tuple[Study, Run]]:
+    """The job's study, set up, with its output folder held."""
     with together(world):
         kind, job = load_job(request.job_file, request.settings)
     layout = _layout(request, kind, job, world)
@@ -40,26 +54,15 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress) -> Resul
         folder = Folder(out, request.overwrite) if world.rank == 0 else None
     try:
         run = Run(job, request.job_file, layout, progress, out, folder)
-        result = _carry_out(request, kind, run)
-        store(result, run, request.command)
-        for finding in result.findings:
-            progress.say(finding)
-        on_root(world, lambda: _draw(out))
-        progress.say(f"The results are in {out}")
-        return result
-    finally:
-        if folder:
-            folder.close()
-
-
-def _carry_out(request: Request, kind: Kind, run: Run) -> Result:
-    try:
-        with run.progress.task(f"setting up {request.job_file} on {run.layout} ranks (groups × mesh ranks)"):
-            study = kind.study()(run.job, run)
-        return {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
+        with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
+            study = kind.study()(job, run)
+        yield study, run
     except (InputError, SolveError) as error:
         # A message that starts with a file names its place already; the others are about keys of the job.
         raise error if str(error).startswith("/") else type(error)(f"{request.job_file}: {error}") from None
+    finally:
+        if folder:
+            folder.close()
 
 
 def _layout(request: Request, kind: Kind, job: Job, world: MPI.Intracomm) -> Layout:

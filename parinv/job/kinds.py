@@ -38,7 +38,7 @@ class Kind:
 
 
 KINDS = {
-    "darcy": Kind("parinv.job.darcy.schema:DarcyJob", "parinv.job.darcy.study:DarcyStudy", divides_mesh=True),
+    "darcy": Kind("parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", divides_mesh=True),
     "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
 }
 

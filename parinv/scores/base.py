@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.chain import Array
+from parinv.chain import Array, Moments
 from parinv.errors import InputError
 from parinv.parallel import summed
 
@@ -73,3 +73,14 @@ class Score(ABC):
     def total(self, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
         """The sum of all members."""
         return summed(comm, sum((block.sum(axis=0) for block in blocks), np.zeros(self.outputs)))
+
+
+def moments_of(blocks: Sequence[Array], outputs: int, comm: MPI.Comm) -> Moments:
+    """Of an ensemble whose blocks are spread over `comm`. One member alone has no spread."""
+    count = comm.allreduce(sum(map(len, blocks)))
+    mean = summed(comm, sum((block.sum(axis=0) for block in blocks), np.zeros(outputs))) / count
+    scatter = np.zeros((outputs, outputs))
+    for block in blocks:
+        centred = block - mean
+        scatter += centred.T @ centred
+    return Moments(mean, summed(comm, scatter) / max(count - 1, 1))

@@ -9,8 +9,7 @@ from scipy.linalg import lapack
 
 from parinv.chain import Array, Moments
 from parinv.errors import InputError, SolveError
-from parinv.parallel import summed
-from parinv.scores.base import Evaluation, Score
+from parinv.scores.base import Evaluation, Score, moments_of
 
 MAX_OUTPUTS = 20_000
 _SMALLEST_PIVOT = 1e-14
@@ -37,15 +36,10 @@ class DawidSebastiani(Score):
 
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         count = self.count(blocks, comm)
-        mean = self.total(blocks, comm) / count
-        scatter = np.zeros((self.outputs, self.outputs))
-        for block in blocks:
-            centred = block - mean
-            scatter += centred.T @ centred
-        freedom = max(count - 1, 1)
-        value, slope = self.of_moments(Moments(mean, summed(comm, scatter) / freedom))
-        spread = slope.covariance * (2 / freedom)
-        return value, ((block - mean) @ spread + slope.mean / count for block in blocks)
+        moments = moments_of(blocks, self.outputs, comm)
+        value, slope = self.of_moments(moments)
+        spread = slope.covariance * (2 / max(count - 1, 1))
+        return value, ((block - moments.mean) @ spread + slope.mean / count for block in blocks)
 
     def of_moments(self, moments: Moments) -> tuple[float, Moments]:
         """The value, and its derivatives in the ensemble's mean and unbiased covariance."""

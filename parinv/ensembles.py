@@ -1,0 +1,41 @@
+"""Running a model outside a fit: its members, their moments, and predictions given what was observed."""
+
+import numpy as np
+from scipy.linalg import pinvh
+
+from parinv.chain import Array, Model, Moments, MomentSimulation
+from parinv.parallel import Layout, blocks_of, together
+from parinv.scores.base import moments_of
+
+
+def own_members(model: Model, parameters: Array, count: int, layout: Layout) -> list[Array]:
+    """This group's blocks of an ensemble of `count` scenarios."""
+    with together(layout.world):
+        simulation = model.at(parameters)
+    with together(layout.world):
+        return [simulation.forward(block) for block in blocks_of(layout.share(count), model.block_size)]
+
+
+def all_members(model: Model, parameters: Array, count: int, layout: Layout) -> Array:
+    """A small ensemble, whole, on every rank."""
+    shares = layout.across.allgather(own_members(model, parameters, count, layout))
+    return np.concatenate([block for share in shares for block in share])
+
+
+def ensemble_moments(model: Model, parameters: Array, count: int, layout: Layout) -> Moments:
+    if isinstance(model, MomentSimulation):
+        with together(layout.world):
+            model.at(parameters)
+        return model.moments(count)
+    blocks = own_members(model, parameters, count, layout)
+    outputs = max(layout.across.allreduce([block.shape[1] for block in blocks]))
+    return moments_of(blocks, outputs, layout.across)
+
+
+def conditioned(moments: Moments, observed: Array, noise: float) -> tuple[Array, Array]:
+    """The mean and variance of every output, given those of one batch that are not NaN, read with this noise."""
+    known = ~np.isnan(observed)
+    cross = moments.covariance[:, known]
+    gain = cross @ pinvh(cross[known] + noise**2 * np.eye(known.sum()))
+    variance = np.diag(moments.covariance) - np.einsum("ij,ij->i", gain, cross)
+    return moments.mean + gain @ (observed - moments.mean)[known], variance.clip(0)

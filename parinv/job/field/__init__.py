@@ -1,0 +1,1 @@
+"""Jobs that recover a field from wells."""

@@ -1,0 +1,160 @@
+"""From a job to the pieces of a field problem: mesh, equation, forcing, wells, prior and truth."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from parinv.chain import Array
+from parinv.errors import InputError
+from parinv.job.field.profiles import profile, read_samples, show
+from parinv.job.field.schema import Box, DarcyJob, DarcyModel, Spatial
+from parinv.job.field.wells import Wells, read_wells
+from parinv.job.run import Run
+from parinv.parallel import together
+from parinv.pde import geometry
+from parinv.pde.algebra import Method
+from parinv.pde.darcy import darcy
+from parinv.pde.domain import Domain, Profile
+from parinv.pde.equation import Equation, Forms
+from parinv.pde.forcing import Forcing
+from parinv.pde.linear import LinearSystem
+from parinv.pde.paths import PATHS, LinearPath, cheapest_path
+from parinv.pde.prior import FieldPrior, Smoothing
+from parinv.pde.sensors import Sensors, inside
+
+MAX_MEASURED = 2000
+_DEFAULT_SENSORS = 300
+
+
+class FieldProblem:
+    """Building it reads and checks every input, and solves nothing."""
+
+    def __init__(self, job: DarcyJob, run: Run) -> None:
+        self.job, self.run = job, run
+        self.domain = Domain(lambda: _geometry(job.model), run.layout.within)
+        self.wells = self._wells()
+        self.new_wells = self._new_wells()
+        self.smoothing = self._smoothing()
+        self.measured = self._measured()
+        self.informed = [self._per_axis(point, "prior.informed") for point in job.prior.informed]
+        self.stated_mean = None if job.prior.mean is None else self._field(job.prior.mean, "prior.mean")
+        self.stated_truth = None
+        if job.truth and str(job.truth.field).lower() != "prior":
+            self.stated_truth = self._field(job.truth.field, "truth.field")
+        if self.informed and not job.truth:
+            raise InputError("prior.informed looks at [truth]; for real measurements, give prior.measured")
+        self.forms = Forms(self.domain, self._equation(job.model), self._forcing())
+        self.sensors = Sensors(self.domain, self.forms.space, self.wells.points)
+        self.method: Method = "direct" if job.solver.method == "auto" else job.solver.method
+        self.system = LinearSystem(self.forms, self.method, run.timings)
+
+    def model(self, purpose: str, scenarios: int, sensors: Sensors | None = None) -> LinearPath:
+        """The model for an ensemble of this size, with the draws kept for `purpose`."""
+        sensors = sensors or self.sensors
+        name = self.job.solver.path
+        if name == "auto":
+            name = cheapest_path(scenarios, self.forms.forcing.modes, len(sensors))
+        return PATHS[name](self.system, sensors, self.run.stream(purpose), self.run.layout)
+
+    def prior_and_truth(self, mean: Array) -> tuple[FieldPrior, Array | None]:
+        """A true field is drawn from the prior as it is before being informed of that field."""
+
+        def build(anchors: list[tuple[Array, Array]]) -> FieldPrior:
+            prior = FieldPrior(self.domain, mean, self.smoothing, anchors, self.method)
+            if self.measured:
+                points, values = self.measured
+                prior.condition(Sensors(self.domain, self.domain.space, points), values, self.job.prior.measured_error)
+            return prior
+
+        prior, truth = build([]), self.stated_truth
+        if self.job.truth and truth is None:
+            truth = prior.draw(self.run.stream("true field"))
+        if self.informed and truth is not None:
+            prior = build([(point, truth) for point in self.informed])
+        return prior, truth
+
+    def _field(self, source: Spatial, where: str) -> Array:
+        with together(self.domain.comm):
+            return profile(source, self.domain.dimension, where)(self.domain.points)
+
+    def _equation(self, model: DarcyModel) -> Equation:
+        named: dict[int, str] = {}
+
+        def by_tag(given: Mapping[str, Spatial], key: str) -> dict[int, Profile]:
+            profiles = {}
+            for name, source in given.items():
+                where = f"model.{key}.{name}"
+                tag = self.domain.boundary(name, where)
+                if named.setdefault(tag, where) != where:
+                    raise InputError(f"{where}: that boundary is given as {named[tag]} already")
+                profiles[tag] = profile(source, self.domain.dimension, where)
+            return profiles
+
+        return darcy(self.domain, by_tag(model.head, "head"), by_tag(model.inflow, "inflow"), model.degree)
+
+    def _forcing(self) -> Forcing:
+        given = self.job.forcing
+        length = self._per_axis(given.length or self.domain.size.max() / 5, "forcing.length")
+        mean = None if given.mean == 0 else profile(given.mean, self.domain.dimension, "forcing.mean")
+        return Forcing(self.domain, given.std, length.tolist(), given.kernel, given.smoothness, given.nugget, mean)
+
+    def _smoothing(self) -> Smoothing:
+        given, size = self.job.prior, self.domain.size
+        theta = np.eye(len(size)) if given.theta is None else np.array(given.theta)
+        if len(theta) != len(size):
+            raise InputError(f"prior.theta: the mesh has {len(size)} dimensions")
+        if given.gamma and given.delta:
+            return Smoothing(given.gamma, given.delta, theta)
+        ranges = self._per_axis(given.range or [size[:2].max() / 2] * 2 + list(size[2:] / 2), "prior.range")
+        return Smoothing.matern(given.std or 1.0, ranges.tolist(), theta)
+
+    def _per_axis(self, given: ArrayLike, where: str) -> Array:
+        if np.ndim(given) and np.shape(given) != (self.domain.dimension,):
+            raise InputError(f"{where}: the mesh has {self.domain.dimension} dimensions, so give that many numbers")
+        return np.full(self.domain.dimension, given, dtype=float)
+
+    def _measured(self) -> tuple[Array, Array] | None:
+        source = self.job.prior.measured
+        if not source:
+            return None
+        points, values = read_samples(source, self.domain.dimension)
+        if len(points) > MAX_MEASURED:
+            raise InputError(
+                f"{source.file}: past the limit of {MAX_MEASURED:,} measurements; give a map as prior.mean"
+            )
+        self._require_inside(replace(Wells.at(points), places=[str(source.file)] * len(points)), "measurement")
+        return points, values
+
+    def _wells(self) -> Wells:
+        given, domain = self.job.observations, self.domain
+        if given.file:
+            return self._require_inside(read_wells(given.file, given.columns, domain.dimension))
+        count = given.sensors or _DEFAULT_SENSORS
+        generator, points = self.run.stream("sensors").generator(), np.empty((0, domain.dimension))
+        for _ in range(20):
+            trials = domain.lower + domain.size * generator.uniform(0.1, 0.9, (2 * count + 100, domain.dimension))
+            points = np.vstack([points, trials[inside(domain, trials)]])
+            if len(points) >= count:
+                return Wells.at(points[:count])
+        raise InputError("observations.sensors: the mesh fills too little of its bounding box; give wells in a file")
+
+    def _new_wells(self) -> Wells | None:
+        path, columns = self.job.predictions.file, self.job.observations.columns
+        return path and self._require_inside(read_wells(path, columns, self.domain.dimension, with_readings=False))
+
+    def _require_inside(self, wells: Wells, noun: str = "well") -> Wells:
+        outside = np.flatnonzero(~inside(self.domain, wells.points))
+        if len(outside):
+            first, others = outside[0], f" (and so are {len(outside) - 1} more)" * (len(outside) > 1)
+            raise InputError(
+                f"{wells.places[first]}: {noun} {wells.names[first]} at {show(wells.points[first])} is outside the "
+                f"mesh{others}, which spans {show(self.domain.lower)} to {show(self.domain.upper)}"
+            )
+        return wells
+
+
+def _geometry(model: DarcyModel) -> geometry.Geometry:
+    mesh = model.mesh
+    return geometry.box(mesh.cells, mesh.lower, mesh.upper) if isinstance(mesh, Box) else geometry.read_gmsh(mesh)

@@ -1,0 +1,180 @@
+"""The schema of a job that recovers a field."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from parinv.job.schema import Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
+
+MAX_WELLS = 20_000
+MAX_SURVEYS = 100_000
+FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc")
+
+Point = Annotated[list[Number], Field(min_length=2, max_length=3)]
+Lengths = Positive | Annotated[list[Positive], Field(min_length=2, max_length=3)]
+
+
+class FieldFile(Section):
+    file: File
+    """A table with the columns x, y[, z] and a value, or an ESRI ASCII grid (.asc)."""
+    column: str | None = None
+    """The column of values, if the table has several."""
+    log: bool | None = None
+    """Take the logarithm of the values; by default, if their column is called k, permeability or the like."""
+
+
+def _recognise_file(value: Any) -> Any:
+    return {"file": value} if isinstance(value, str) and value.lower().endswith(FIELD_SUFFIXES) else value
+
+
+Spatial = Annotated[Number | str | FieldFile, BeforeValidator(_recognise_file)]
+"""A number, a formula in x, y and z, or a file."""
+
+
+class Box(Section):
+    cells: Annotated[list[Count], Field(min_length=2, max_length=3)]
+    """Along each axis."""
+    lower: Point | None = Field(None, alias="from")
+    """The lowest corner; by default the origin."""
+    upper: Point | None = Field(None, alias="to")
+    """The opposite corner; by default 1 on each axis."""
+
+    @model_validator(mode="after")
+    def _has_volume(self) -> Self:
+        lower, upper = self.lower or [0.0] * len(self.cells), self.upper or [1.0] * len(self.cells)
+        if not len(lower) == len(upper) == len(self.cells):
+            raise ValueError("cells, from and to must have the same length")
+        if any(low >= high for low, high in zip(lower, upper, strict=True)):
+            raise ValueError("to must be greater than from on each axis")
+        return self
+
+
+class DarcyModel(Section):
+    kind: Annotated[Literal["darcy"], LowerCase]
+    mesh: Box | File = Box(cells=[64, 64])
+    """A Gmsh file, or a box."""
+    head: dict[str, Spatial] = {}
+    """The head on boundaries, by name or tag. At least one is needed."""
+    inflow: dict[str, Spatial] = {}
+    """exp(m) ∇u·n on boundaries. Those with neither head nor inflow are closed."""
+    degree: Literal[1, 2, 3] = 2
+    """Of the elements for the head. The field is linear on each element."""
+
+    @model_validator(mode="after")
+    def _is_anchored(self) -> Self:
+        if not self.head:
+            raise ValueError("give the head on at least one boundary, as in head = { top = 1.0 }")
+        return self
+
+
+class ForcingSection(Section):
+    mean: Spatial = 0.0
+    """The mean recharge."""
+    std: NonNegative = 0.0
+    """Its standard deviation at a point."""
+    length: Lengths | None = None
+    """The correlation length, or one for each axis; by default a fifth of the mesh's longest side."""
+    kernel: Annotated[Literal["squared-exponential", "exponential", "matern"], LowerCase] = "squared-exponential"
+    """How correlation falls with distance."""
+    smoothness: Annotated[Number, Field(ge=0.1, le=100)] = 1.5
+    """ν of the Matérn kernel."""
+    nugget: NonNegative = 0.0
+    """The variance of independent patches, each 1/64 of the mesh's extent along every axis."""
+
+
+class PriorSection(Section):
+    mean: Spatial | None = None
+    """Of ln k. By default the mean of `measured`, 0 in a dimensionless problem, and else derived from the wells."""
+    std: Positive | None = None
+    """Of ln k; by default 1."""
+    range: Lengths | None = None
+    """Where correlation has fallen to 0.14, or one for each axis; by default half the mesh's extent."""
+    gamma: Positive | None = None
+    """With `delta`, in place of `std` and `range`: the covariance is (−γ ∇·Θ∇ + δ)⁻²."""
+    delta: Positive | None = None
+    """See `gamma`."""
+    theta: list[Point] | None = None
+    """The anisotropy Θ, a symmetric positive definite matrix; by default the identity."""
+    measured: Annotated[FieldFile | None, BeforeValidator(_recognise_file)] = None
+    """A table of permeabilities measured at points, on which the prior is conditioned."""
+    measured_error: Positive = 0.1
+    """The standard deviation of their error, in ln k."""
+    informed: Annotated[list[Point], Field(max_length=1000)] = []
+    """Points near which the paper's informed prior is shown the true field."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.gamma is None) != (self.delta is None):
+            raise ValueError("gamma and delta go together")
+        if self.gamma and (self.std or self.range):
+            raise ValueError("give either std and range, or gamma and delta")
+        if self.theta is not None:
+            square = self.theta and all(len(row) == len(self.theta) for row in self.theta)
+            theta = np.array(self.theta if square else [[0.0]])
+            if (theta != theta.T).any() or np.linalg.eigvalsh(theta).min() <= 0:
+                raise ValueError("theta must be a symmetric positive definite matrix")
+        return self
+
+
+class WellColumns(Section):
+    name: str | None = None
+    """The column of the wells' names."""
+    x: str = "x"
+    """The column of x."""
+    y: str = "y"
+    """The column of y."""
+    z: str = "z"
+    """The column of z, for a mesh in three dimensions."""
+    head: str | list[str] | None = None
+    """The column of each survey; by default all that follow the coordinates."""
+
+
+class WellsSection(Section):
+    file: File | None = None
+    """A table of wells: [name,] x, y[, z], then one column for each survey. A blank is an absent sensor."""
+    columns: WellColumns = WellColumns()
+    """Other names for its columns."""
+    sensors: Annotated[Count, Field(le=MAX_WELLS)] | None = None
+    """Without a file, this many wells at random in the middle 80% of each axis; by default 300."""
+    surveys: Annotated[Count, Field(le=MAX_SURVEYS)] = 1
+    """How many surveys to make from `[truth]`, each under its own forcing."""
+    noise: NonNegative = 0.0
+    """The standard deviation of a reading's error."""
+    noise_floor: NonNegative | None = None
+    """The least noise that the default score assumes; by default 2% of the readings' span, or the forcing's effect."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.file and self.sensors:
+            raise ValueError("give either file or sensors")
+        return self
+
+
+class TruthSection(Section):
+    field: Spatial
+    """The true ln k, or "prior" for a draw from the prior."""
+
+
+class PredictionsSection(Section):
+    file: File | None = None
+    """A table of further wells at which to predict, with the columns of the observed ones."""
+    scenarios: Annotated[Count, Field(ge=2, le=1_000_000)] | None = None
+    """Fresh scenarios for predictions; by default 2,000 where they need no solves of their own."""
+
+
+class SolverSection(Section):
+    path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity"], LowerCase] = "auto"
+    """What the solves are for. All paths are exact, and "auto" takes the cheapest."""
+    method: Annotated[Literal["auto", "direct", "multigrid"], LowerCase] = "auto"
+    """The linear solver; "auto" takes the direct one if its factor fits in memory."""
+
+
+class DarcyJob(Job):
+    model: DarcyModel
+    forcing: ForcingSection = ForcingSection()
+    prior: PriorSection = PriorSection()
+    observations: WellsSection = WellsSection()
+    truth: TruthSection | None = None
+    predictions: PredictionsSection = PredictionsSection()
+    solver: SolverSection = SolverSection()

@@ -1,0 +1,84 @@
+"""Tables of wells."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from parinv.chain import Array
+from parinv.errors import InputError
+from parinv.job.field.profiles import LABELS
+from parinv.job.field.schema import MAX_SURVEYS, MAX_WELLS, WellColumns
+from parinv.tables import Table, read_table
+
+_NO_DATA = (-9999.0, -999.0, -99999.0)
+
+
+@dataclass(frozen=True)
+class Wells:
+    names: list[str]
+    places: list[str]
+    """Where each was given, for messages."""
+    points: Array
+    surveys: list[str]
+    readings: Array
+    """(surveys, wells), with NaN for an absent sensor."""
+
+    @classmethod
+    def at(cls, points: Array) -> "Wells":
+        names = [str(number) for number in range(1, len(points) + 1)]
+        return cls(names, names, points, [], np.empty((0, len(points))))
+
+    def joined(self, unread: "Wells") -> "Wells":
+        """These wells, followed by others that have no readings."""
+        blanks = np.full((len(self.surveys), len(unread.points)), np.nan)
+        points, readings = np.vstack([self.points, unread.points]), np.hstack([self.readings, blanks])
+        return Wells(self.names + unread.names, self.places + unread.places, points, self.surveys, readings)
+
+
+def read_wells(path: Path, columns: WellColumns, dimension: int, with_readings: bool = True) -> Wells:
+    axes = [columns.x, columns.y, columns.z][:dimension]
+    table = read_table(path, axes, hint='Other names go in the job, as in observations.columns = { x = "easting" }')
+    if len(table) > MAX_WELLS or len(table.names) > MAX_SURVEYS:
+        raise InputError(f"{path}: this is past the limit of {MAX_WELLS:,} wells and {MAX_SURVEYS:,} surveys")
+    coordinates = [table.position(axis) for axis in axes]
+    labels = [table.position(columns.name)] if columns.name else []
+    labels += [position for position in map(table.find, LABELS) if position is not None]
+    surveys = _survey_columns(table, columns, coordinates, labels) if with_readings else []
+    labels += [position for position in range(min(coordinates)) if position not in surveys]
+    names = table.text(labels[0]) if labels else [""] * len(table)
+    try:
+        readings = np.array([table.numbers(survey, blanks=True) for survey in surveys]).reshape(-1, len(table))
+    except InputError as error:
+        hint = "" if columns.head else " (if that column is no survey, name the surveys in observations.columns.head)"
+        raise InputError(f"{error}{hint}") from None
+    for survey, row in np.argwhere(np.isin(readings, _NO_DATA))[:1].tolist():
+        raise InputError(
+            f"{table.place(row, surveys[survey])}: {readings[survey, row]:g} looks like a code for 'no reading'; "
+            "leave the cell blank"
+        )
+    filled = ~np.isnan(readings).all(axis=1)
+    return Wells(
+        names=[name or str(row + 1) for row, name in enumerate(names)],
+        places=[table.place(row) for row in range(len(table))],
+        points=np.column_stack([table.numbers(position) for position in coordinates]),
+        surveys=[table.names[survey] for survey, kept in zip(surveys, filled, strict=True) if kept],
+        readings=readings[filled],
+    )
+
+
+def _survey_columns(table: Table, columns: WellColumns, coordinates: list[int], labels: list[int]) -> list[int]:
+    if columns.head is not None:
+        return [table.position(name) for name in ([columns.head] if isinstance(columns.head, str) else columns.head)]
+    # Beside a mesh in two dimensions, z is the elevation of the screen or of the ground.
+    taken = [*coordinates, *labels, table.find(columns.z)]
+    others = [position for position in range(len(table.names)) if position not in taken]
+    heads = [position for position in others if table.names[position].lower().startswith("head")]
+    surveys = [position for position in others if position > min(coordinates) or position in heads]
+    if heads and surveys != heads:
+        doubtful = table.names[next(position for position in surveys if position not in heads)]
+        raise InputError(
+            f"{table.path}: the column '{doubtful}' may or may not be a survey; name the surveys in the job, "
+            f'as in observations.columns.head = ["{table.names[heads[0]]}"]'
+        )
+    return surveys

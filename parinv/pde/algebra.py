@@ -1,0 +1,109 @@
+"""PETSc matrices and solvers applied to blocks, without copies."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from petsc4py import PETSc
+
+from parinv.chain import Array
+from parinv.errors import SolveError
+from parinv.optimiser import petsc_options
+
+Method = Literal["direct", "multigrid"]
+
+
+def multiply(matrix: PETSc.Mat, block: Array, transpose: bool = False) -> Array:
+    """The matrix, or its transpose, times each row of the block."""
+    inputs, outputs = matrix.createVecs()[:: -1 if transpose else 1]
+    product = np.empty((len(block), outputs.getLocalSize()))
+    apply = matrix.multTranspose if transpose else matrix.mult
+    for row, result in zip(block, product, strict=True):
+        inputs.array_w[:] = row
+        apply(inputs, outputs)
+        result[:] = outputs.array_r
+    inputs.destroy()
+    outputs.destroy()
+    return product
+
+
+class BlockSolver:
+    """Solves with a matrix for many right-hand sides. It is factored on first use, and again after it has changed.
+
+    PETSc options under `prefix` override its choices.
+    """
+
+    def __init__(self, matrix: PETSc.Mat, prefix: str, method: Method = "direct", definite: bool = True) -> None:
+        self._matrix, self._definite = matrix, definite
+        self._defaults = {prefix + name: value for name, value in _options(matrix, method, definite).items()}
+        self._ksp = PETSc.KSP().create(matrix.comm)
+        self._ksp.setOptionsPrefix(prefix)
+        self._ksp.setOperators(matrix)
+        if definite:
+            matrix.setOption(PETSc.Mat.Option.SPD, True)
+            matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
+        with petsc_options(self._defaults, {}):
+            self._ksp.setFromOptions()
+        self._first = True
+
+    def factor(self) -> None:
+        with petsc_options(self._defaults if self._first else {}, {}):
+            self._ksp.setUp()
+        self._first = False
+        if self._ksp.getPC().getFailedReason():
+            self._ksp.getPC().setFailedReason(0)
+            raise SolveError("the PDE's matrix is singular for this field")
+
+    def solve(self, block: Array) -> Array:
+        return self._apply(self._ksp.matSolve, block)
+
+    def solve_transposed(self, block: Array) -> Array:
+        return self._apply(self._ksp.matSolve if self._definite else self._ksp.matSolveTranspose, block)
+
+    def _apply(self, solve: Callable[[PETSc.Mat, PETSc.Mat], None], block: Array) -> Array:
+        if self._first:
+            self.factor()
+        solution = np.empty(block.shape)
+        if not len(block):
+            return solution
+        size, comm = (self._matrix.getSizes()[0], (None, len(block))), self._matrix.comm
+        sides = [PETSc.Mat().createDense(size, array=a.T, comm=comm) for a in (np.ascontiguousarray(block), solution)]
+        solve(*sides)
+        for side in sides:
+            side.destroy()
+        if self._ksp.getConvergedReason() < 0:
+            raise SolveError("the PDE's linear solver did not converge for this field")
+        return solution
+
+
+def factor_bytes(unknowns: int, dimension: int) -> float:
+    """About the memory of a Cholesky factor under nested dissection, fitted to quadratic elements on boxes."""
+    return 8 * (4.0 * unknowns * math.log2(unknowns + 1) if dimension == 2 else 12.0 * unknowns ** (4 / 3))
+
+
+def _options(matrix: PETSc.Mat, method: Method, definite: bool) -> Mapping[str, Any]:
+    if method == "multigrid":
+        return {
+            "ksp_type": "cg" if definite else "gmres",
+            "ksp_rtol": 1e-12,
+            "ksp_max_it": 500,
+            "pc_type": "hypre",
+            # hypre's classical defaults make dense coarse levels in three dimensions.
+            "pc_hypre_boomeramg_coarsen_type": "HMIS",
+            "pc_hypre_boomeramg_interp_type": "ext+i",
+            "pc_hypre_boomeramg_P_max": 4,
+            "pc_hypre_boomeramg_strong_threshold": 0.4,
+        }
+    # CHOLMOD is the quickest for blocks, but it is serial and not in every PETSc.
+    cholmod = definite and matrix.comm.size == 1 and PETSc.Sys.hasExternalPackage("cholmod")
+    return {
+        "ksp_type": "preonly",
+        "pc_type": "cholesky" if definite else "lu",
+        "pc_factor_mat_solver_type": "cholmod" if cholmod else "mumps",
+        # Try nested dissection as well as minimum degree, and merge small supernodes: solves outweigh set-up.
+        "mat_cholmod_nmethods": 3,
+        "mat_cholmod_nrelax": "12,32,64",
+        "mat_cholmod_zrelax": "0.8,0.3,0.1",
+        "mat_mumps_icntl_27": 64,
+    }

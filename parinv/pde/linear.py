@@ -1,0 +1,85 @@
+"""An equation that is linear, with one operator for all scenarios: A(m) u = b(m) + L ξ."""
+
+import firedrake as fd
+import numpy as np
+import ufl
+from mpi4py import MPI
+
+from parinv.chain import Array
+from parinv.errors import SolveError
+from parinv.pde.algebra import BlockSolver, Method, multiply
+from parinv.pde.contraction import Contraction
+from parinv.pde.equation import Forms, derivative
+from parinv.timing import Timings
+
+
+class LinearSystem:
+    """The operator at the field last given to `set_field`, and the gradient collected since.
+
+    A scenario's state is the mean state, for the mean forcing, plus a response to the random part.
+    """
+
+    def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
+        self.forms, self.timings = forms, timings or Timings()
+        self.size = forms.space.dof_dset.size * forms.space.block_size
+        free = np.ones((forms.space.dof_dset.total_size, forms.space.block_size), dtype=bool)
+        self._boundary_values = fd.Function(forms.space)
+        for condition in forms.conditions:
+            condition.apply(self._boundary_values)
+            free[condition.nodes] = False
+        self._fixed = np.flatnonzero(~free.ravel()[: self.size])
+
+        self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
+        self._assemble_residual = forms.assembler(forms.residual)
+        self._solver = BlockSolver(self._assemble_matrix().petscmat, "pde_", method)
+        self._load_matrix = forms.assembler(-derivative(forms.residual, forms.random), mat_type="aij")().petscmat
+        self._contraction = Contraction(forms)
+        lagrangian = ufl.action(forms.residual, forms.adjoint) + self._contraction.form
+        self._assemble_gradient = forms.assembler(-derivative(lagrangian, forms.field))
+
+    def largest_boundary_value(self) -> float:
+        own = np.abs(self._boundary_values.dat.data_ro).max(initial=0.0)
+        return self.forms.domain.comm.allreduce(float(own), op=MPI.MAX)
+
+    def set_field(self, field: Array) -> Array:
+        """Assemble and factor. Returns the mean state, as a block of one."""
+        forms = self.forms
+        with self.timings.phase("assembly"):
+            forms.field.dat.data_wo[:] = field
+            forms.state.dat.data_wo[:] = self._boundary_values.dat.data_ro
+            if not np.isfinite(self._assemble_matrix().petscmat.norm()):
+                raise SolveError("the field makes the PDE's matrix overflow")
+            residual = self._assemble_residual().dat.data_ro.reshape(1, -1)
+            self._contraction.clear()
+        with self.timings.phase("factorisation"):
+            self._solver.factor()
+        state = forms.state.dat.data.reshape(1, -1)
+        state += self.solve(-residual)
+        return state.copy()
+
+    def loads(self, coefficients: Array) -> Array:
+        """The block L Φᵀz, for a row z of the forcing's coefficients each."""
+        with self.timings.phase("loads"):
+            return multiply(self._load_matrix, self.forms.forcing.fields(coefficients))
+
+    def project(self, adjoints: Array) -> Array:
+        """The transpose of `loads`."""
+        with self.timings.phase("loads"):
+            return self.forms.forcing.project(multiply(self._load_matrix, adjoints, transpose=True))
+
+    def solve(self, loads: Array, transposed: bool = False) -> Array:
+        """The responses, which vanish where the state is fixed. The loads there are set to zero."""
+        with self.timings.phase("solves"):
+            loads[:, self._fixed] = 0.0
+            return self._solver.solve_transposed(loads) if transposed else self._solver.solve(loads)
+
+    def collect(self, responses: Array, adjoints: Array) -> None:
+        with self.timings.phase("contraction"):
+            self._contraction.add(responses, adjoints)
+
+    def gradient(self, mean_adjoint: Array) -> Array:
+        """−Σ pᵀ ∂F/∂m over the pairs collected, and over the mean state with its adjoint."""
+        with self.timings.phase("contraction"):
+            self.forms.adjoint.dat.data_wo.reshape(-1)[:] = mean_adjoint
+            self._contraction.publish()
+            return self._assemble_gradient().dat.data_ro.copy()

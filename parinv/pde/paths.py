@@ -1,0 +1,227 @@
+"""Three exact ways to get a linear equation's ensemble and gradient from one factorisation.
+
+| path        | pairs of solves | suits                              |
+|-------------|-----------------|------------------------------------|
+| scenarios   | Ns              | a small ensemble                   |
+| modes       | K               | a forcing of low rank K            |
+| reciprocity | M               | few sensors                        |
+
+The last two find G, the K × M response of the sensors to the modes. The ensemble is then mean + Z G.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Literal, Self
+
+import numpy as np
+
+from parinv.chain import Array, Moments
+from parinv.parallel import Layout, blocks_of, summed, together
+from parinv.pde.linear import LinearSystem
+from parinv.pde.sensors import Sensors
+from parinv.randomness import Stream
+
+PathName = Literal["scenarios", "modes", "reciprocity"]
+
+KEPT_BYTES = 2**29
+"""How much a rank keeps of each kind of block: draws, loads and solutions. The rest is computed again."""
+_BLOCK_BYTES = 2**26
+_COLUMNS = 64
+
+
+class Store:
+    """Blocks kept up to a budget. `scale` turns a block's rows into bytes alike on all ranks of a mesh."""
+
+    def __init__(self, scale: int) -> None:
+        self._room = KEPT_BYTES // max(scale, 1)
+        self._blocks: dict[range, Array] = {}
+
+    def get(self, rows: range, compute: Callable[[range], Array]) -> Array:
+        block = self._blocks.get(rows)
+        if block is None:
+            block = compute(rows)
+            if len(rows) <= self._room:
+                self._blocks[rows] = block
+                self._room -= len(rows)
+        return block
+
+
+class LinearPath(ABC):
+    """A model, and also its simulation at the field last given to `at`."""
+
+    name: PathName
+    block_size: int
+
+    def __init__(self, system: LinearSystem, sensors: Sensors, stream: Stream, layout: Layout) -> None:
+        self.system, self.sensors, self.stream, self.layout = system, sensors, stream, layout
+        self.modes = system.forms.forcing.modes
+        self._row_bytes = 8 * system.forms.space.dim() // layout.within.size
+        self._columns = self.block_size = min(max(_BLOCK_BYTES // self._row_bytes, 8), _COLUMNS)
+        self._loads = Store(self._row_bytes)
+
+    def at(self, parameters: Array) -> Self:
+        self._solutions = Store(self._row_bytes)
+        with together(self.layout.across):
+            self._mean = self.sensors.read(self.system.set_field(parameters))[0]
+        return self
+
+    @abstractmethod
+    def forward(self, scenarios: range) -> Array: ...
+
+    @abstractmethod
+    def pull_back(self, scenarios: range, cotangent: Array) -> None: ...
+
+    @abstractmethod
+    def gradient(self) -> Array: ...
+
+    def _draw(self, scenarios: range) -> Array:
+        return self.stream.normal(scenarios, self.modes)
+
+    def _responses(self, rows: range, coefficients: Callable[[range], Array]) -> Array:
+        def solve(rows: range) -> Array:
+            return self.system.solve(self._loads.get(rows, lambda rows: self.system.loads(coefficients(rows))))
+
+        return self._solutions.get(rows, solve)
+
+    def _adjoints(self, cotangent: Array) -> Array:
+        return self.system.solve(self.sensors.spread(cotangent), transposed=True)
+
+
+class ScenarioPath(LinearPath):
+    """A forward and an adjoint solve for each scenario."""
+
+    name = "scenarios"
+
+    def at(self, parameters: Array) -> Self:
+        self._mean_adjoint = np.zeros(self.system.size)
+        return super().at(parameters)
+
+    def forward(self, scenarios: range) -> Array:
+        return self._mean + self.sensors.read(self._responses(scenarios, self._draw))
+
+    def pull_back(self, scenarios: range, cotangent: Array) -> None:
+        adjoints = self._adjoints(cotangent)
+        self.system.collect(self._responses(scenarios, self._draw), adjoints)
+        self._mean_adjoint += adjoints.sum(axis=0)
+
+    def gradient(self) -> Array:
+        return self.system.gradient(self._mean_adjoint)
+
+
+class ResponsePath(LinearPath):
+    """The groups divide the solves that give G, and no scenario needs one."""
+
+    def __init__(self, system: LinearSystem, sensors: Sensors, stream: Stream, layout: Layout) -> None:
+        super().__init__(system, sensors, stream, layout)
+        self.block_size = max(2**20 // max(self.modes, len(sensors)), 1)
+        self._draws = Store(8 * self.modes)
+        self._draw_moments: dict[int, Moments] = {}
+
+    def at(self, parameters: Array) -> Self:
+        super().at(parameters)
+        response = np.zeros((self.modes, len(self.sensors)))
+        with together(self.layout.across):
+            self._fill_own_part(response)
+        with self.system.timings.phase("reduction"):
+            self.response = summed(self.layout.across, response)
+        self._mean_cotangent, self._response_cotangent = np.zeros(len(self.sensors)), np.zeros_like(response)
+        return self
+
+    def forward(self, scenarios: range) -> Array:
+        outputs = self._draws.get(scenarios, self._draw) @ self.response
+        outputs += self._mean
+        return outputs
+
+    def pull_back(self, scenarios: range, cotangent: Array) -> None:
+        self._mean_cotangent += cotangent.sum(axis=0)
+        self._response_cotangent += self._draws.get(scenarios, self._draw).T @ cotangent
+
+    def moments(self, count: int) -> Moments:
+        draws = self._moments_of_draws(count)
+        self._weighted_response = draws.covariance @ self.response
+        return Moments(self._mean + draws.mean @ self.response, self.response.T @ self._weighted_response)
+
+    def pull_back_moments(self, count: int, cotangent: Moments) -> None:
+        if self.layout.across.rank == 0:  # the groups' cotangents are added up later
+            self._mean_cotangent += cotangent.mean
+            self._response_cotangent += np.outer(self._moments_of_draws(count).mean, cotangent.mean)
+            self._response_cotangent += 2 * self._weighted_response @ cotangent.covariance
+
+    def gradient(self) -> Array:
+        with self.system.timings.phase("reduction"):
+            cotangent = summed(self.layout.across, self._response_cotangent)
+        with together(self.layout.across):
+            self._collect_own_part(cotangent)
+            mean_adjoint = self._adjoints(self._mean_cotangent[None])[0]
+        return self.system.gradient(mean_adjoint)
+
+    @abstractmethod
+    def _fill_own_part(self, response: Array) -> None: ...
+
+    @abstractmethod
+    def _collect_own_part(self, cotangent: Array) -> None: ...
+
+    def _own_blocks(self, count: int) -> list[range]:
+        return blocks_of(self.layout.share(count), self._columns)
+
+    def _moments_of_draws(self, count: int) -> Moments:
+        """These never change, so a score of moments costs the same for any number of scenarios."""
+        if count not in self._draw_moments:
+            total, scatter = np.zeros(self.modes), np.zeros((self.modes, self.modes))
+            for draws in map(self._draw, blocks_of(self.layout.share(count), self.block_size)):
+                total += draws.sum(axis=0)
+                scatter += draws.T @ draws
+            mean = summed(self.layout.across, total) / count
+            scatter = summed(self.layout.across, scatter) - count * np.outer(mean, mean)
+            self._draw_moments[count] = Moments(mean, scatter / max(count - 1, 1))
+        return self._draw_moments[count]
+
+
+class ModePath(ResponsePath):
+    """A forward and an adjoint solve for each mode of the forcing."""
+
+    name = "modes"
+
+    def _fill_own_part(self, response: Array) -> None:
+        for modes in self._own_blocks(self.modes):
+            response[modes] = self.sensors.read(self._responses(modes, self._unit_coefficients))
+
+    def _collect_own_part(self, cotangent: Array) -> None:
+        for modes in self._own_blocks(self.modes):
+            self.system.collect(self._responses(modes, self._unit_coefficients), self._adjoints(cotangent[modes]))
+
+    def _unit_coefficients(self, modes: range) -> Array:
+        return np.eye(len(modes), self.modes, modes.start)
+
+
+class ReciprocityPath(ResponsePath):
+    """An adjoint solve for each sensor gives its response to every load; the gradient takes a forward solve more."""
+
+    name = "reciprocity"
+
+    def _fill_own_part(self, response: Array) -> None:
+        for sensors in self._own_blocks(len(self.sensors)):
+            response[:, sensors] = self.system.project(self._influences(sensors)).T
+
+    def _collect_own_part(self, cotangent: Array) -> None:
+        for sensors in self._own_blocks(len(self.sensors)):
+            responses = self.system.solve(self.system.loads(cotangent[:, sensors].T))
+            self.system.collect(responses, self._influences(sensors))
+
+    def _influences(self, sensors: range) -> Array:
+        return self._solutions.get(
+            sensors, lambda rows: self._adjoints(np.eye(len(rows), len(self.sensors), rows.start))
+        )
+
+
+PATHS: dict[PathName, type[LinearPath]] = {path.name: path for path in (ScenarioPath, ModePath, ReciprocityPath)}
+
+
+def solve_counts(scenarios: int, modes: int, sensors: int) -> dict[PathName, int]:
+    return {"modes": modes, "scenarios": scenarios, "reciprocity": sensors}
+
+
+def cheapest_path(scenarios: int, modes: int, sensors: int) -> PathName:
+    counts = solve_counts(scenarios, modes, sensors)
+    # Reciprocity also multiplies by the modes in each evaluation, where the others keep their loads.
+    return min(counts, key=lambda name: counts[name] * (1 + (name == "reciprocity") * (0.2 + modes / 2000)))

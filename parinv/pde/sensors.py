@@ -1,0 +1,60 @@
+"""Reading a function at points, in the order in which the points were given."""
+
+import firedrake as fd
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from parinv.chain import Array
+from parinv.errors import InputError
+from parinv.parallel import summed
+from parinv.pde.domain import Domain
+
+_TOLERANCE = 1e-4
+"""How far outside, in cell widths, a point may be: enough for rounded coordinates on a boundary."""
+
+
+class Sensors:
+    """The linear map B from a function in `space` to its values at `points`, which must be `inside` the mesh."""
+
+    def __init__(self, domain: Domain, space: fd.FunctionSpace, points: Array) -> None:
+        self.points, self._comm = points, domain.comm
+        located, numbers = _locate(domain, points)
+        order = np.concatenate(domain.comm.allgather(numbers))
+        if len(order) < len(points):
+            raise InputError(f"the point {points[np.setdiff1d(range(len(points)), order)[0]]} is outside the mesh")
+        matrix = fd.assemble(fd.interpolate(fd.TrialFunction(space), located), mat_type="aij").petscmat
+        starts, columns, weights = matrix.transpose().getValuesCSR()
+        transposed = csr_array((weights, order[columns], starts), shape=(len(starts) - 1, len(points)))
+        self._size = transposed.shape[0]
+        self._nodes = np.flatnonzero(np.diff(starts))
+        self._weights = transposed[self._nodes]
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def read(self, block: Array) -> Array:
+        """(functions, points), on every rank of the mesh."""
+        return summed(self._comm, block[:, self._nodes] @ self._weights)
+
+    def spread(self, weights: Array) -> Array:
+        """The transpose of `read`: a block of point loads."""
+        block = np.zeros((len(weights), self._size))
+        block[:, self._nodes] = weights @ self._weights.T
+        return block
+
+
+def inside(domain: Domain, points: Array) -> NDArray[np.bool_]:
+    """Which points lie in the mesh or on its boundary."""
+    found = np.zeros(len(points), dtype=bool)
+    found[np.concatenate(domain.comm.allgather(_locate(domain, points)[1]))] = True
+    return found
+
+
+def _locate(domain: Domain, points: Array) -> tuple[fd.FunctionSpace, NDArray[np.intp]]:
+    """A space with a node at each point that is in the mesh, and which points this rank's nodes are."""
+    cloud = fd.VertexOnlyMesh(domain.mesh, points, tolerance=_TOLERANCE, missing_points_behaviour="ignore")
+    given = fd.Function(fd.FunctionSpace(cloud.input_ordering, "DG", 0))
+    given.dat.data_wo[:] = np.arange(len(given.dat.data_ro))
+    space = fd.FunctionSpace(cloud, "DG", 0)
+    return space, np.rint(fd.Function(space).interpolate(given).dat.data_ro).astype(np.intp)

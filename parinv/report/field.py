@@ -1,0 +1,97 @@
+"""Maps of a field with its wells."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.tri import Triangulation
+
+from parinv.chain import Array
+from parinv.report.style import FITTED, OBSERVED, new_figure
+from parinv.stored import Stored
+
+_TITLES = {"truth": "True ln k", "estimate": "Estimated ln k", "prior_mean": "Prior mean"}
+
+
+def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
+    if "mesh/points" not in stored:
+        return
+    yield "field", _maps(stored)
+    if "tables/predictions" in stored:
+        yield "wells", _wells(stored)
+
+
+def _maps(stored: Stored) -> Figure:
+    fields = {title: stored[f"field/{name}"] for name, title in _TITLES.items() if f"field/{name}" in stored}
+    points, cells, wells = stored["mesh/points"], stored["mesh/cells"], stored["wells/points"]
+    views = [_Plan(points, cells)] if points.shape[1] == 2 else [_Section(points, cells, axis) for axis in (2, 1)]
+    shown = "" if points.shape[1] == 2 else ", on two planes through the middle of the mesh, with all wells projected"
+    height = np.clip(3.2 * np.ptp(points[:, 1]) / np.ptp(points[:, 0]), 1.6, 5.0)
+    figure, grid = new_figure(f"The field and the wells{shown}.", len(views), len(fields), (3.6, height))
+    low, high = min(map(np.min, fields.values())), max(map(np.max, fields.values()))
+    for view, row in zip(views, grid, strict=True):
+        for axes, (title, values) in zip(row, fields.items(), strict=True):
+            colours = view.draw(axes, values, vmin=low, vmax=high)
+            size = np.clip(1500 / len(wells), 1, 18)
+            axes.scatter(*wells[:, view.axes].T, s=size, c="white", edgecolors=OBSERVED, linewidths=0.4)
+            axes.set_title(title)
+    figure.colorbar(colours, ax=grid, shrink=0.85, label="ln k")
+    return figure
+
+
+class _Plan:
+    """Values on triangles."""
+
+    axes = (0, 1)
+
+    def __init__(self, points: Array, cells: Any) -> None:
+        self._triangles = Triangulation(*points.T, cells)
+
+    def draw(self, axes: Any, values: Array, **style: Any) -> Any:
+        colours = axes.tripcolor(self._triangles, values, shading="gouraud", **style)
+        width, height = np.ptp(self._triangles.x), np.ptp(self._triangles.y)
+        axes.set(xlabel="xyz"[self.axes[0]], ylabel="xyz"[self.axes[1]], xmargin=0, ymargin=0)
+        axes.set_box_aspect(np.clip(height / width, 0.25, 4))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        return colours
+
+
+class _Section(_Plan):
+    """Where a plane across `normal` cuts the tetrahedra."""
+
+    def __init__(self, points: Array, cells: Any, normal: int) -> None:
+        self.axes = (0, 3 - normal)
+        # A little off the middle, where a regular mesh has a layer of vertices.
+        heights = points[:, normal] - points[:, normal].min() - 0.5001 * np.ptp(points[:, normal])
+        below = (heights[cells] < 0).sum(axis=1)
+        cells, below = cells[below % 4 > 0], below[below % 4 > 0]
+        cells = np.take_along_axis(cells, np.argsort(heights[cells], axis=1), axis=1)
+        cuts = [
+            (1, [0, 0, 0], [1, 2, 3]),
+            (3, [0, 1, 2], [3, 3, 3]),
+            (2, [0, 0, 1], [2, 3, 3]),
+            (2, [0, 1, 1], [2, 3, 2]),
+        ]
+        self._low = np.concatenate([cells[below == count][:, low].ravel() for count, low, _ in cuts])
+        self._high = np.concatenate([cells[below == count][:, high].ravel() for count, _, high in cuts])
+        self._share = heights[self._low] / (heights[self._low] - heights[self._high])
+        corners = np.column_stack([self._on_plane(points[:, axis]) for axis in self.axes])
+        super().__init__(corners, np.arange(len(corners)).reshape(-1, 3))
+
+    def draw(self, axes: Any, values: Array, **style: Any) -> Any:
+        return super().draw(axes, self._on_plane(values), **style)
+
+    def _on_plane(self, values: Array) -> Array:
+        return values[self._low] + self._share * (values[self._high] - values[self._low])
+
+
+def _wells(stored: Stored) -> Figure:
+    table = stored.table("predictions").dropna(subset="observed").head(3000)
+    figure, [[axes]] = new_figure("Each reading against the fitted ensemble's mean, with two standard deviations.")
+    spread = 2 * np.hypot(table["ensemble_std"], stored.summary["assumed_noise"])
+    axes.errorbar(table["ensemble_mean"], table["observed"], spread, fmt=".", color=FITTED, ecolor="#0072b230", ms=4)
+    axes.axline((table["observed"].mean(),) * 2, slope=1, color=OBSERVED, linewidth=0.8)
+    axes.set(xlabel="ensemble mean", ylabel="observed", title="Readings at the wells")
+    return figure

@@ -1,5 +1,6 @@
 """Minimisation by PETSc TAO's limited-memory BFGS with an Armijo search."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ Function = Callable[[Array], tuple[float, Array]]
 Status = Literal["running", "converged", "stopped", "iteration limit", "stalled"]
 
 _FIRST_STEP = 1.0
+_STEP_GROWTH = 4.0
 _DEFAULT_OPTIONS = {
     "tao_ls_type": "armijo",
     "tao_ls_max_funcs": 80,
@@ -91,7 +93,7 @@ def minimise(
 
     def record(tao: PETSc.TAO) -> None:
         iteration, value, gradient_norm, *_ = tao.getSolutionStatus()
-        fit.point = tao.getSolution().array_r.copy()
+        evaluate.accept(tao.getSolution().array_r)
         fit.objectives[resumed_at + iteration :] = [value + evaluate.offset]
         fit.gradient_norms[resumed_at + iteration :] = [gradient_norm]
         if monitor(fit):
@@ -150,15 +152,14 @@ class _Evaluator:
 
     def __init__(self, function: Function, comm: MPI.Comm, fit: Fit) -> None:
         self._function, self._comm, self._fit = function, comm, fit
-        self._point = fit.point.copy()
+        self._point, self._reach = fit.point.copy(), _FIRST_STEP
         self._value, self._gradient = self._timed(self._point)
         # TAO sizes its first step by the objective's value, whose zero is arbitrary and may depend on the units.
         self.offset = self._value - 1.0
 
     def __call__(self, tao: PETSc.TAO, point: PETSc.Vec, gradient: PETSc.Vec) -> float:
-        # The first trial is the whole gradient, which may lead anywhere: make the search shorten it, at no cost.
-        step = point.array_r - self._fit.point
-        if tao.getIterationNumber() == 0 and self._comm.allreduce(float(step @ step)) > _FIRST_STEP**2:
+        # A trial far beyond the steps so far may lead anywhere: make the search shorten it, at no cost.
+        if self._distance(point.array_r) > self._reach:
             gradient.zeroEntries()
             return np.inf
         if self._comm.allreduce(not np.array_equal(point.array_r, self._point)):
@@ -169,6 +170,13 @@ class _Evaluator:
                 self._value, self._gradient = np.inf, np.zeros_like(self._point)
         gradient.array_w[:] = self._gradient
         return self._value - self.offset
+
+    def accept(self, point: Array) -> None:
+        self._reach = max(self._reach, _STEP_GROWTH * self._distance(point))
+        self._fit.point = point.copy()
+
+    def _distance(self, point: Array) -> float:
+        return math.sqrt(self._comm.allreduce(float(np.sum((point - self._fit.point) ** 2))))
 
     def _timed(self, point: Array) -> tuple[float, Array]:
         started = time.perf_counter()

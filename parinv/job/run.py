@@ -30,7 +30,7 @@ class Run:
         assert self.folder, "only the first rank writes"
         return self.folder.destination(name)
 
-    def minimise(self, function: Function, variables: Variables, stage: str = "fit") -> Fit:
+    def minimise(self, function: Function, variables: Variables, stage: str = "fit", looseness: float = 1.0) -> Fit:
         """Minimise with the job's optimiser settings. All ranks call it; `stage` tells a study's fits apart."""
 
         def monitor(fit: Fit) -> bool:
@@ -45,7 +45,7 @@ class Run:
             return minimise(
                 function,
                 variables,
-                tolerance=settings.tolerance,
+                tolerance=settings.tolerance * looseness,
                 max_iterations=settings.max_iterations,
                 options=settings.petsc,
                 monitor=monitor,

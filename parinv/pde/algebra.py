@@ -13,6 +13,9 @@ from parinv.optimiser import petsc_options
 
 Method = Literal["direct", "multigrid"]
 
+_ZERO_PIVOT = (71, 81)
+"""PETSc's error codes."""
+
 
 def multiply(matrix: PETSc.Mat, block: Array, transpose: bool = False) -> Array:
     """The matrix, or its transpose, times each row of the block."""
@@ -48,12 +51,18 @@ class BlockSolver:
         self._first = True
 
     def factor(self) -> None:
-        with petsc_options(self._defaults if self._first else {}, {}):
-            self._ksp.setUp()
-        self._first = False
-        if self._ksp.getPC().getFailedReason():
-            self._ksp.getPC().setFailedReason(0)
-            raise SolveError("the PDE's matrix is singular for this field")
+        try:
+            with petsc_options(self._defaults if self._first else {}, {}):
+                self._ksp.setUp()
+        except PETSc.Error as error:
+            if error.ierr not in _ZERO_PIVOT:
+                raise
+        else:
+            self._first = False
+            if not self._ksp.getPC().getFailedReason():
+                return
+        self._ksp.getPC().setFailedReason(0)
+        raise SolveError("the PDE's matrix is singular for this field")
 
     def solve(self, block: Array) -> Array:
         return self._apply(self._ksp.matSolve, block)
@@ -105,5 +114,6 @@ def _options(matrix: PETSc.Mat, method: Method, definite: bool) -> Mapping[str, 
         "mat_cholmod_nmethods": 3,
         "mat_cholmod_nrelax": "12,32,64",
         "mat_cholmod_zrelax": "0.8,0.3,0.1",
+        "mat_cholmod_print": 0,
         "mat_mumps_icntl_27": 64,
     }

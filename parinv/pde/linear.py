@@ -1,5 +1,8 @@
 """An equation that is linear, with one operator for all scenarios: A(m) u = b(m) + L ξ."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import firedrake as fd
 import numpy as np
 import ufl
@@ -72,6 +75,15 @@ class LinearSystem:
         with self.timings.phase("solves"):
             loads[:, self._fixed] = 0.0
             return self._solver.solve_transposed(loads) if transposed else self._solver.solve(loads)
+
+    def sensitivities(self, adjoints: Array) -> Array:
+        """For each adjoint p, the gradient −pᵀ ∂F/∂m at the mean state."""
+        with self.timings.phase("contraction"):
+            return -multiply(self._assemble_field_matrix().petscmat, adjoints, transpose=True)
+
+    @cached_property
+    def _assemble_field_matrix(self) -> Callable[[], fd.MatrixBase]:
+        return self.forms.assembler(derivative(self.forms.residual, self.forms.field), mat_type="aij")
 
     def collect(self, responses: Array, adjoints: Array) -> None:
         with self.timings.phase("contraction"):

@@ -74,6 +74,21 @@ class LinearPath(ABC):
     @abstractmethod
     def gradient(self) -> Array: ...
 
+    def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
+        """The gradient of each sensor's reading under the mean forcing, with `transform` applied to blocks of them."""
+        rows = np.zeros((len(self.sensors), len(parameters)))
+        with together(self.layout.across):
+            self.system.set_field(parameters)
+            for sensors in self._own_blocks(len(self.sensors)):
+                rows[sensors] = transform(self.system.sensitivities(self._influences(sensors)))
+        return summed(self.layout.across, rows)
+
+    def _own_blocks(self, count: int) -> list[range]:
+        return blocks_of(self.layout.share(count), self._columns)
+
+    def _influences(self, sensors: range) -> Array:
+        return self._adjoints(np.eye(len(sensors), len(self.sensors), sensors.start))
+
     def _draw(self, scenarios: range) -> Array:
         return self.stream.normal(scenarios, self.modes)
 
@@ -161,9 +176,6 @@ class ResponsePath(LinearPath):
     @abstractmethod
     def _collect_own_part(self, cotangent: Array) -> None: ...
 
-    def _own_blocks(self, count: int) -> list[range]:
-        return blocks_of(self.layout.share(count), self._columns)
-
     def _moments_of_draws(self, count: int) -> Moments:
         """These never change, so a score of moments costs the same for any number of scenarios."""
         if count not in self._draw_moments:
@@ -201,17 +213,12 @@ class ReciprocityPath(ResponsePath):
 
     def _fill_own_part(self, response: Array) -> None:
         for sensors in self._own_blocks(len(self.sensors)):
-            response[:, sensors] = self.system.project(self._influences(sensors)).T
+            response[:, sensors] = self.system.project(self._solutions.get(sensors, self._influences)).T
 
     def _collect_own_part(self, cotangent: Array) -> None:
         for sensors in self._own_blocks(len(self.sensors)):
             responses = self.system.solve(self.system.loads(cotangent[:, sensors].T))
-            self.system.collect(responses, self._influences(sensors))
-
-    def _influences(self, sensors: range) -> Array:
-        return self._solutions.get(
-            sensors, lambda rows: self._adjoints(np.eye(len(rows), len(self.sensors), rows.start))
-        )
+            self.system.collect(responses, self._solutions.get(sensors, self._influences))
 
 
 PATHS: dict[PathName, type[LinearPath]] = {path.name: path for path in (ScenarioPath, ModePath, ReciprocityPath)}

@@ -1,19 +1,44 @@
 """The default score: the negative log-density of a Gaussian with the ensemble's mean and covariance."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import lapack
 
 from parinv.chain import Array, Moments
 from parinv.errors import InputError, SolveError
-from parinv.scores.base import Evaluation, Score, moments_of
+from parinv.scores.base import Evaluation, Pattern, Score, moments_of
 
 MAX_OUTPUTS = 20_000
 _SMALLEST_PIVOT = 1e-14
 """An output is taken as fixed by the others if they leave less than this share of its variance."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """All that the score needs of the batches that have the same sensors."""
+
+    columns: NDArray[np.intp]
+    count: int
+    mean: Array
+    deviations: Array
+    """Rows whose outer products add up to the scatter about the mean."""
+
+    @classmethod
+    def of(cls, pattern: Pattern) -> "_Sample":
+        mean = pattern.batches.mean(axis=0)
+        deviations = pattern.batches - mean
+        if len(deviations) > len(mean):
+            deviations = np.linalg.qr(deviations, mode="r")
+        return cls(pattern.columns, len(pattern.batches), mean, deviations)
+
+    def square(self, outputs: int) -> Any:
+        return np.s_[:, :] if len(self.columns) == outputs else np.ix_(self.columns, self.columns)
 
 
 class DawidSebastiani(Score):
@@ -32,7 +57,7 @@ class DawidSebastiani(Score):
             raise InputError(f"{self.outputs:,} outputs are past the Dawid–Sebastiani score's limit of {MAX_OUTPUTS:,}")
         noise = np.asarray(noise, dtype=float)
         self.noise_covariance = noise if noise.ndim == 2 else np.diag(np.broadcast_to(noise**2, self.outputs))
-        self._patterns = self.patterns()
+        self._samples = [_Sample.of(pattern) for pattern in self.patterns()]
 
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         count = self.count(blocks, comm)
@@ -45,17 +70,34 @@ class DawidSebastiani(Score):
         """The value, and its derivatives in the ensemble's mean and unbiased covariance."""
         covariance = moments.covariance + self.noise_covariance
         value, slope = 0.0, Moments(np.zeros_like(moments.mean), np.zeros_like(covariance))
-        for pattern in self._patterns:
-            columns, count = pattern.columns, len(pattern.batches)
-            square = np.s_[:, :] if len(columns) == self.outputs else np.ix_(columns, columns)
+        for sample in self._samples:
+            square, count = sample.square(self.outputs), sample.count
             precision, log_determinant = _inverse(covariance[square])
-            residuals = pattern.batches - moments.mean[columns]
+            residuals = np.vstack([count**0.5 * (sample.mean - moments.mean[sample.columns]), sample.deviations])
             weighted = residuals @ precision
-            shrink = (self.members - len(columns) - 2) / (self.members - 1) if self.members else 1.0
+            shrink = (self.members - len(sample.columns) - 2) / (self.members - 1) if self.members else 1.0
             value += 0.5 * (shrink * np.vdot(residuals, weighted) + count * log_determinant)
-            slope.mean[columns] -= shrink * weighted.sum(axis=0) / self.batches
+            slope.mean[sample.columns] -= shrink * count**0.5 * weighted[0] / self.batches
             slope.covariance[square] += (count * precision - shrink * weighted.T @ weighted) * (0.5 / self.batches)
         return float(value) / self.batches, slope
+
+    def information(self, moments: Moments) -> Array:
+        """The score's second derivative in the ensemble's mean."""
+        covariance = moments.covariance + self.noise_covariance
+        information = np.zeros_like(covariance)
+        for sample in self._samples:
+            square = sample.square(self.outputs)
+            information[square] += _inverse(covariance[square])[0] * (sample.count / self.batches)
+        return information
+
+    def with_uncertain_mean(self, errors: Array) -> Self:
+        """The score's expectation if the ensemble's mean is off by a standard normal multiple of each row."""
+        score = copy.copy(self)
+        score._samples = [
+            replace(sample, deviations=np.vstack([sample.deviations, sample.count**0.5 * errors[:, sample.columns]]))
+            for sample in self._samples
+        ]
+        return score
 
 
 def _inverse(covariance: Array) -> tuple[Array, float]:

@@ -19,10 +19,11 @@ from parinv.job.field.wells import Wells
 from parinv.job.results import Result
 from parinv.job.run import Run
 from parinv.job.scoring import build_score
+from parinv.level import LevelAverage, LevelPosterior
 from parinv.memory import peak_bytes
 from parinv.noise import SensorNoise
 from parinv.objective import Objective
-from parinv.optimiser import Variables
+from parinv.optimiser import Fit, Function, Variables
 from parinv.pde.paths import solve_counts
 from parinv.pde.sensors import Sensors
 from parinv.scores import DawidSebastiani
@@ -30,6 +31,7 @@ from parinv.taylor import taylor_test
 
 _FLOOR = 0.02
 """The least noise that the default score assumes, as a share of the readings' span."""
+_LEVEL_LOOSENESS = 200
 _FRESH_SCENARIOS = 2000
 _TYPICAL_EVALUATIONS = 50
 
@@ -50,8 +52,10 @@ class FieldStudy:
         self.run.progress.say(self._description())
         start = np.zeros(len(self.prior.mean))
         fit = self.run.minimise(objective, Variables(start, comm=self.domain.comm, keys=self.domain.keys))
-        estimate = self.prior.parameters(fit.point)
+        levels, refits = self._average_levels(objective, fit)
+        estimate = self.prior.parameters(levels.mean if levels else fit.point)
         result = Result.of_fit(fit)
+        result.summary["level_iterations"] = [refit.iterations for refit in refits]
         result.summary |= {"parameters": {}, "path": self.model.name, "assumed_noise": self.assumed_noise}
         if self.truth is not None:
             rmse, before = (self._distance(field, self.truth) for field in (estimate, self.prior.mean))
@@ -138,6 +142,23 @@ class FieldStudy:
             if floor > given.noise:
                 self.notes.append(f"The score assumes a noise of {floor:.3g}, its floor (observations.noise_floor).")
         return max(given.noise, floor)
+
+    def _average_levels(self, objective: Objective, mode: Fit) -> tuple[LevelPosterior | None, list[Fit]]:
+        refits: list[Fit] = []
+        if not (isinstance(objective.score, DawidSebastiani) and self.model.modes and mode.status == "converged"):
+            return None, refits
+
+        def minimise(function: Function, number: int) -> Fit:
+            variables = Variables(0 * mode.point, comm=self.domain.comm, keys=self.domain.keys)
+            refits.append(self.run.minimise(function, variables, f"level {number + 1}", looseness=_LEVEL_LOOSENESS))
+            return refits[-1]
+
+        def jacobian(point: Array) -> Array:
+            return self.model.jacobian(self.prior.parameters(point), self.prior.whiten_gradients)
+
+        axis = self.prior.pull_back(self.domain.volumes)
+        axis /= math.sqrt(self.domain.comm.allreduce(float(axis @ axis)))
+        return LevelAverage(objective, objective.score, jacobian, axis, minimise).around(mode.point), refits
 
     def _made_wells(self) -> Wells:
         given = self.job.observations

@@ -105,7 +105,9 @@ class LevelAverage:
     def _fitted(self, start: Array, nearby: _Level, number: int) -> _Level:
         """The best field at the level of `start`, scored on average over its uncertainty, which is like `nearby`'s."""
         deviations = 1 / np.sqrt(1 + nearby.curvatures)
-        objective = replace(self.objective, score=self.score.with_uncertain_mean(deviations[:, None] * nearby.responses))
+        objective = replace(
+            self.objective, score=self.score.with_uncertain_mean(deviations[:, None] * nearby.responses)
+        )
 
         def scaled(step: Array) -> Array:
             """A symmetric square root of that uncertainty: in its metric a fit takes a few iterations."""
@@ -149,7 +151,9 @@ class LevelAverage:
             return levels[0].point + (position - levels[0].position) * self.axis
         index = int(np.clip(np.searchsorted([level.position for level in levels], position), 1, len(levels) - 1))
         below, above = levels[index - 1 : index + 1]
-        guess = below.point + (position - below.position) / (above.position - below.position) * (above.point - below.point)
+        guess = below.point + (position - below.position) / (above.position - below.position) * (
+            above.point - below.point
+        )
         return guess + (position - self._along(guess)) * self.axis
 
 

@@ -43,3 +43,11 @@ def taylor_order(function, point, direction, step=1e-2):
     steps = step / 2.0 ** np.arange(4)
     remainders = [abs(function(point + h * direction)[0] - value - h * slope) for h in steps]
     return np.polyfit(np.log(steps), np.log(remainders), 1)[0]
+
+
+def parinv(*arguments, ranks=1, cwd=None):
+    return launch(sys.executable, "-m", "parinv", *arguments, ranks=ranks, cwd=cwd)
+
+
+def summary(folder):
+    return json.loads((Path(folder) / "summary.json").read_text())

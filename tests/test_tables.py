@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from parinv import tables
+from parinv.errors import InputError
+from parinv.tables import read_table, write_table
+
+CLEAN = "name,x,head\nA 1,1.5,-2.25\nB,1200.125,\n"
+
+
+def read(folder, text):
+    (folder / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    table = read_table(folder / "t.csv", ["x", "head"])
+    return table.text("name"), table.numbers("x").tolist(), np.nan_to_num(table.numbers("head", blanks=True)).tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace(",", " , "),
+        'name,x,head\nA 1,"1,5","-2,25"\nB,"1.200,125",NA\n',
+        'name,x,head\nA 1,1.5,−2.25\nB,"1,200.125",#N/A\n',
+        'name  x  head\n"A 1"  1.5  -2.25\nB  1200.125  nan\n',
+        "Wells, spring 2026\n\nNAME,X (m),Head [m],\n,,,\nA 1,1.5,-2.25,\n\nB,1200.125\n# checked\n",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text):
+    assert read(tmp_path, text) == (["A 1", "B"], [1.5, 1200.125], [-2.25, 0])
+
+
+def test_a_workbook(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="About")
+        pd.DataFrame({"x": [0.1, 2], "head": [None, 1e-9]}).to_excel(book, startrow=2, startcol=1, index=False)
+    table = read_table(tmp_path / "t.xlsx", ["x"])
+    assert table.numbers("x").tolist() == [0.1, 2]
+    assert table.numbers("head", blanks=True) == pytest.approx([np.nan, 1e-9], nan_ok=True)
+    assert table.place(1).endswith("line 5")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('name,x,head\nA,"1,234",2\n', "line 2, column 'x'.*decimals or thousands"),
+        ("name;x;head\nA;1.234;2,5\n", "line 2, column 'x'.*decimals or thousands"),
+        ("name,x,head\nA,1,5,2,5\n", "line 2: 5 cells under 3"),
+        ("name,x,head\nA,1,inf\n", "'inf' is not a number"),
+        ("name,x,x,head\nA,1,2,3\n", "columns 2 and 3"),
+        ("name,x,head\n", "no rows"),
+        ("", "empty"),
+        ("name,x,head\nJosé,1,2\n".encode("latin-1"), "line 2: this is not UTF-8"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_file_past_the_limit_is_not_read(tmp_path):
+    with (tmp_path / "t.csv").open("w") as file:
+        file.truncate(tables.MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit"):
+        read_table(tmp_path / "t.csv", ["x"])
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
+def test_numbers_read_back_exactly(tmp_path_factory, values):
+    path = tmp_path_factory.mktemp("table") / "t.csv"
+    write_table(path, pd.DataFrame({"x": values, "=name": "@risky"}))
+    table = read_table(path, ["x"])
+    assert table.numbers("x").tolist() == values
+    assert table.text("'=name")[0] == "'@risky"

@@ -31,11 +31,9 @@ def main():
         rmse, before, iterations = (
             np.array([run[key] for run in runs]) for key in ("rmse", "prior_rmse", "iterations")
         )
-        print(
-            f"{title}: mean RMSE {rmse.mean():.3f} against {before.mean():.3f}, ratio {rmse.mean() / before.mean():.2f}; "
-            f"{iterations.min()}-{iterations.max()} iterations; {sum(run['status'] == 'converged' for run in runs)} converged",
-            flush=True,
-        )
+        converged = sum(run["status"] == "converged" for run in runs)
+        print(f"{title}: mean RMSE {rmse.mean():.3f} of {before.mean():.3f}, ratio {rmse.mean() / before.mean():.2f}")
+        print(f"    {converged} converged, in {iterations.min()} to {iterations.max()} iterations", flush=True)
     for title in ("informed prior", "standard prior"):
         counts = [fitted(cells, 1, CASES[title])["iterations"] for cells in (16, 32, 64)]
         print(f"{title}: iterations on 16², 32² and 64² cells: {counts}")

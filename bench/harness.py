@@ -25,7 +25,7 @@ def study_of(job, *settings, world=MPI.COMM_SELF, groups=None):
 
 
 def median_seconds(*works, repeats=5, world=MPI.COMM_SELF):
-    """The median wall time of each work. They take turns, so that all meet the same load; the first turn is a warm-up."""
+    """The median wall time of each work. They take turns, to meet the same load; the first turn is a warm-up."""
     times = [[] for _ in works]
     for _ in range(repeats + 1):
         for work, taken in zip(works, times, strict=True):

@@ -2,10 +2,19 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from parinv.job.stopping import Stop
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    from parinv.job.execute import Request
+    from parinv.job.progress import Progress
 
 app = typer.Typer(
     help="Fit models driven by randomness to data. Start it with mpiexec or srun to use several ranks.",
@@ -16,48 +25,117 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file (TOML).", show_default=False)]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder; by default a new one in results/.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder; by default one in results/.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the job; repeatable.")
 ]
 Groups = Annotated[int | None, typer.Option(metavar="N", help="Scenario groups; the ranks of a group share a mesh.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in the output folder.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue from the output folder's checkpoint, if it has one.")]
 
 
 @app.command()
 def invert(
-    job: JobFile, out: Out = None, settings: Settings = None, groups: Groups = None, overwrite: Overwrite = False
+    context: typer.Context,
+    job: JobFile,
+    out: Out = None,
+    settings: Settings = None,
+    groups: Groups = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
 ) -> None:
     """Fit the job's parameters to its observations, or to data made from its [truth]."""
-    _execute("invert", job, out, settings or (), groups, overwrite)
+    _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite, resume)
 
 
 @app.command()
 def simulate(
-    job: JobFile, out: Out = None, settings: Settings = None, groups: Groups = None, overwrite: Overwrite = False
+    context: typer.Context,
+    job: JobFile,
+    out: Out = None,
+    settings: Settings = None,
+    groups: Groups = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make observations.csv from the job's [truth]."""
-    _execute("simulate", job, out, settings or (), groups, overwrite)
+    _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite)
 
 
 @app.command()
 def check(
-    job: JobFile, out: Out = None, settings: Settings = None, groups: Groups = None, overwrite: Overwrite = False
+    context: typer.Context,
+    job: JobFile,
+    out: Out = None,
+    settings: Settings = None,
+    groups: Groups = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Validate the job, test its gradient, and estimate time and memory."""
-    _execute("check", job, out, settings or (), groups, overwrite)
+    _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite)
 
 
-def _execute(*arguments: Any) -> None:
+@app.command()
+def sweep(
+    context: typer.Context,
+    job: JobFile,
+    out: Out = None,
+    settings: Settings = None,
+    groups: Groups = None,
+    resume: Annotated[bool, typer.Option("--resume", help="A sweep always continues where it left off.")] = False,
+    case: Annotated[int | None, typer.Option(metavar="N", help="Run only this case.")] = None,
+) -> None:
+    """Fit each case of the job's [sweep] that has no result yet, and gather all in sweep.csv."""
+
+    def work(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
+        from parinv.job.sweep import sweep
+
+        return sweep(request, world, progress, case)
+
+    _on_all_ranks(work, context, job, out, settings or (), groups)
+
+
+@app.command()
+def submit(
+    context: typer.Context,
+    job: JobFile,
+    out: Out = None,
+    settings: Settings = None,
+    groups: Groups = None,
+    resume: Resume = False,
+    array: Annotated[bool, typer.Option("--array", help="Run a sweep as a Slurm array, a case to a task.")] = False,
+    only_print: Annotated[bool, typer.Option("--print", "--dry-run", help="Only print the script.")] = False,
+) -> None:
+    """Write a Slurm script from the job's [resources], and submit it."""
+
+    def work(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
+        from parinv.job import slurm
+
+        if world.rank == 0:
+            script, folder = slurm.batch_script(request, array)
+            progress.say(script.rstrip() if only_print else slurm.submit(script, folder))
+        return 0
+
+    _on_all_ranks(work, context, job, out, settings or (), groups, False, resume)
+
+
+def _execute(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
+    from parinv.job.execute import execute
+
+    return execute(request, world, progress).exit_status
+
+
+def _on_all_ranks(work: Callable[["Request", "MPI.Intracomm", "Progress"], int], context: Any, *options: Any) -> None:
+    stop = Stop()
+    stop.listen()
+
     from mpi4py import MPI
 
-    from parinv.job.execute import Request, execute
+    from parinv.job.execute import Request
     from parinv.job.failure import guarded
     from parinv.job.progress import Progress
 
-    world = MPI.COMM_WORLD
-    progress = Progress(speaks=world.rank == 0)
-    raise typer.Exit(guarded(lambda: execute(Request(*arguments), world, progress).exit_status, world))
+    request, world = Request(context.info_name, *options, stop=stop), MPI.COMM_WORLD  # type: ignore[misc]
+    raise typer.Exit(guarded(lambda: work(request, world, Progress(speaks=world.rank == 0)), world))
 
 
 def main() -> None:

@@ -15,3 +15,7 @@ class InputError(ParinvError, ValueError):
 
 class SolveError(ParinvError):
     """The model or the score has no value at these parameters. A line search backs off from it."""
+
+
+class Stopped(Exception):
+    """A signal or the wall-time limit ended the run early, and its checkpoint is written."""

@@ -1,8 +1,8 @@
 """The posterior mean of a field, with its overall level integrated out.
 
 Heads say little about the level: it shows only in the size of the forcing's effect. The best-fitting field absorbs the
-one forcing that the wells saw, so it finds that effect too small and the level too high. The cure is to weigh each level
-by the evidence for it, with the rest of the field integrated out by Laplace's method. The linearisation changes
+one forcing that the wells saw, so it finds that effect too small and the level too high. The cure is to weigh each
+level by the evidence for it, with the rest of the field integrated out by Laplace's method. The linearisation changes
 enough from level to level that the field has to be fitted anew at each.
 """
 
@@ -72,20 +72,20 @@ class LevelAverage:
     """Of the mean outputs in the whitened point: (outputs, this rank's variables)."""
     axis: Array
     """The unit vector along which the level rises."""
-    minimise: Callable[[Function, int], Fit]
-    """Minimises a function from zero, for the level of that number."""
+    minimise: Callable[[Function, float], Fit]
+    """Minimises a function from zero, for the level at that position."""
 
     def around(self, mode: Array) -> LevelPosterior:
         levels = [self._linearised(mode)]
         first_gap = min(1.5 * self._width(levels[0]), _WIDEST_GAP / 1.5)
-        levels = [self._fitted(levels[0].point, levels[0], 0)]
-        for number in range(1, MAX_LEVELS):
+        levels = [self._fitted(levels[0].point, levels[0])]
+        for _ in range(1, MAX_LEVELS):
             position = _next_position(levels, first_gap)
             if position is None:
                 break
             nearest = min(levels, key=lambda level: abs(level.position - position))
             try:
-                level = self._fitted(self._guess(levels, position), nearest, number)
+                level = self._fitted(self._guess(levels, position), nearest)
             except SolveError:
                 level = replace(nearest, position=position, cost=nearest.cost + 4 * _NEGLIGIBLE)
             levels = sorted([*levels, level], key=lambda level: level.position)
@@ -102,7 +102,7 @@ class LevelAverage:
     def _along(self, vectors: Array) -> Array:
         return summed(self._comm, np.atleast_2d(vectors) @ self.axis)
 
-    def _fitted(self, start: Array, nearby: _Level, number: int) -> _Level:
+    def _fitted(self, start: Array, nearby: _Level) -> _Level:
         """The best field at the level of `start`, scored on average over its uncertainty, which is like `nearby`'s."""
         deviations = 1 / np.sqrt(1 + nearby.curvatures)
         objective = replace(
@@ -118,7 +118,7 @@ class LevelAverage:
             value, gradient = objective(start + scaled(step))
             return value, scaled(gradient)
 
-        return self._linearised(start + scaled(self.minimise(function, number).point))
+        return self._linearised(start + scaled(self.minimise(function, self._along(start)[0]).point))
 
     def _linearised(self, point: Array) -> _Level:
         objective = self.objective

@@ -1,7 +1,12 @@
-"""This process's memory: how much it has used, and how it is allocated."""
+"""This process's memory: how much it has used and may use, and how it is allocated."""
 
 import ctypes
+import os
 import resource
+from contextlib import suppress
+from pathlib import Path
+
+from mpi4py import MPI
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -15,3 +20,17 @@ def reuse_freed_blocks() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**25)
         mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
+def bytes_per_rank(world: MPI.Intracomm) -> float:
+    """The least that a rank can count on: its share of its node, of Slurm's grant, or of its container."""
+    node = world.Split_type(MPI.COMM_TYPE_SHARED)
+    ranks = node.Get_size()
+    node.Free()
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / ranks]
+    cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
+    for variable, share in (("SLURM_MEM_PER_NODE", 1 / ranks), ("SLURM_MEM_PER_CPU", cores)):
+        limits.append(int(os.environ.get(variable, 0)) * 2**20 * share or limits[0])
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) / ranks)
+    return world.allreduce(min(limits), op=MPI.MIN)

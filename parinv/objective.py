@@ -65,7 +65,7 @@ class Objective:
         with phase("reduction"):
             layout.across.Bcast(gradient)
             value = layout.world.bcast(value)
-            if not layout.within.allreduce(np.isfinite(value) and np.isfinite(gradient).all()) == layout.within.size:
+            if not np.isfinite(value + layout.within.allreduce(float(gradient.sum()))):
                 raise SolveError("the score or its gradient is not finite")
         return value, gradient
 

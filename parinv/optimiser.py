@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import NDArray
 from petsc4py import PETSc
 
 from parinv.chain import Array
@@ -39,8 +38,8 @@ class Variables:
     bounds: tuple[Array, Array] | None = None
     comm: MPI.Comm = field(default_factory=lambda: MPI.COMM_SELF)
     """The ranks that they are divided over."""
-    keys: NDArray[np.uint64] | None = None
-    """For divided variables, a name for each that is the same on every layout."""
+    divided: bool = False
+    """Whether they are values at the vertices of a mesh, of which a rank may hold a part."""
 
 
 @dataclass

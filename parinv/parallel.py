@@ -31,6 +31,9 @@ class Layout:
         if groups < 1 or world.size % groups:
             choices = ", ".join(str(count) for count in divisors(world.size))
             raise InputError(f"--groups {groups}: {world.size} rank(s) cannot form that many groups; choose {choices}")
+        if groups in (1, world.size):  # no new communicators, to which Firedrake would tie new caches
+            alone = MPI.COMM_SELF
+            return cls(world, alone, world) if groups == 1 else cls(world, world, alone)
         group, member = divmod(world.rank, world.size // groups)
         return cls(world, MPI.Intracomm(world.Split(member, group)), MPI.Intracomm(world.Split(group, member)))
 

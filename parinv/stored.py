@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -50,13 +51,13 @@ class Stored:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         with open_versioned(self.path) as file:
-            return _values(file[name])
+            return values_of(file[name])
 
     def table(self, name: str) -> pd.DataFrame:
         with open_versioned(self.path) as file:
             group = file["tables"][name]
-            return pd.DataFrame({title: _values(group[str(i)]) for i, title in enumerate(_values(group["columns"]))})
+            return pd.DataFrame({title: values_of(group[str(i)]) for i, title in enumerate(values_of(group["columns"]))})
 
 
-def _values(dataset: h5py.Dataset) -> NDArray[Any]:
-    return (dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[()]
+def values_of(dataset: h5py.Dataset) -> NDArray[Any]:
+    return np.asarray((dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[()])

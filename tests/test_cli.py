@@ -65,11 +65,9 @@ def test_nothing_is_replaced_unasked(tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    first = Folder(tmp_path, may_replace=True)
-    with pytest.raises(InputError, match="another run"):
-        Folder(tmp_path, may_replace=True)
-    first.close()
-    Folder(tmp_path, may_replace=True).close()
+    with Folder(tmp_path / "out"), pytest.raises(InputError, match="another run"):
+        run("simulate", tmp_path, *TWIN)
+    assert run("simulate", tmp_path, *TWIN).exit_status == 0
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

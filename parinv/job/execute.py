@@ -1,46 +1,71 @@
 """One command on one job, from its file to its results."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from mpi4py import MPI
 
-from parinv.errors import InputError, SolveError
-from parinv.job.folder import Folder, default_folder
+from parinv.errors import InputError, SolveError, Stopped
+from parinv.job.checkpoint import Checkpoint
+from parinv.job.fingerprint import fingerprint
+from parinv.job.folder import Folder, default_folder, require_room
 from parinv.job.kinds import Kind, Study
 from parinv.job.load import load_job
 from parinv.job.progress import Progress
 from parinv.job.results import Result, store
 from parinv.job.run import Run
 from parinv.job.schema import Job
-from parinv.parallel import Layout, divisors, on_root, together
+from parinv.job.stopping import Stop
+from parinv.parallel import Layout, on_root, together
+from parinv.stored import CHECKPOINT
 
 
 @dataclass(frozen=True)
 class Request:
     """What was asked for on the command line."""
 
-    command: Literal["invert", "simulate", "check"]
+    command: Literal["invert", "simulate", "check", "sweep"]
     job_file: Path
     out: Path | None = None
     settings: Sequence[str] = ()
     groups: int | None = None
     overwrite: bool = False
+    resume: bool = False
+    stop: Stop = field(default_factory=Stop)
 
 
-def execute(request: Request, world: MPI.Intracomm, progress: Progress) -> Result:
+def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: bool = True) -> Result:
     """Every rank of `world` calls it."""
     with opened(request, world, progress) as (study, run):
-        result = {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
-        store(result, run, request.command)
-        for finding in result.findings:
-            progress.say(finding)
-        on_root(world, lambda: _draw(run.out))
-        progress.say(f"The results are in {run.out}")
+        out, checkpoint = run.checkpoint.path.parent, run.checkpoint
+        try:
+            run.pause()
+            result = {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
+        except Stopped:
+            result = Result.of_fit(run.last_fit) if run.last_fit else Result({})
+            result.findings.clear()
+        if request.command == "invert":
+            checkpoint.save()
+        if run.stopped_by:
+            result.summary |= {"status": "stopped", "stopped_by": run.stopped_by}
+            advice = " Give --resume to continue." * (request.command == "invert")
+            result.findings.insert(0, f"The run was stopped by {run.stopped_by}.{advice}")
+        result.summary |= {"layout": str(run.layout), "timings": run.timings.seconds}
+        job = run.job.model_dump(mode="json", by_alias=True)
+        store(result, request.command, job, out, run.layout, checkpoint.others_files)
+        conclude(result, out, world, progress, report and not run.stopped_by)
         return result
+
+
+def conclude(result: Result, out: Path, world: MPI.Intracomm, progress: Progress, report: bool) -> None:
+    for finding in result.findings:
+        progress.say(finding)
+    if report:
+        on_root(world, lambda: _draw(out))
+    progress.say(f"The results are in {out}")
 
 
 @contextmanager
@@ -48,32 +73,47 @@ def opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Iterat
     """The job's study, set up, with its output folder held."""
     with together(world):
         kind, job = load_job(request.job_file, request.settings)
+    request.stop.limit(job.resources.seconds)
+    reuse = request.overwrite or request.resume
+    out = request.out or on_root(world, lambda: default_folder(request.job_file, request.command, reuse))
     layout = _layout(request, kind, job, world)
-    out = request.out or on_root(world, lambda: default_folder(request.job_file, request.command, request.overwrite))
-    with together(world):
-        folder = Folder(out, request.overwrite) if world.rank == 0 else None
-    try:
-        run = Run(job, request.job_file, layout, progress, out, folder)
-        with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
-            study = kind.study()(job, run)
-        yield study, run
-    except (InputError, SolveError) as error:
-        # A message that starts with a file names its place already; the others are about keys of the job.
-        raise error if str(error).startswith("/") else type(error)(f"{request.job_file}: {error}") from None
-    finally:
-        if folder:
-            folder.close()
+    with ExitStack() as held:
+        checkpoint = _claim(request, job, out, layout, held)
+        try:
+            run = Run(job, request.job_file, layout, progress, checkpoint, request.stop)
+            with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
+                study = kind.study()(job, run)
+            yield study, run
+        except (InputError, SolveError) as error:
+            # A message that starts with a file names its place already; the others are about keys of the job.
+            raise error if str(error).startswith("/") else type(error)(f"{request.job_file}: {error}") from None
+
+
+def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStack) -> Checkpoint:
+    def look() -> tuple[dict[str, str], list[str], bool]:
+        held.enter_context(Folder(out))
+        require_room(out, request.overwrite, request.resume)
+        others_files = [] if request.overwrite else [entry.name for entry in out.iterdir()]
+        return fingerprint(job), others_files, (out / CHECKPOINT).exists()
+
+    if request.resume and request.overwrite:
+        raise InputError("give either --resume or --overwrite")
+    digests, others_files, resumable = on_root(layout.world, look)
+    checkpoint = Checkpoint(out / CHECKPOINT, layout, digests, others_files)
+    if request.resume and resumable:
+        checkpoint.load()
+    return checkpoint
 
 
 def _layout(request: Request, kind: Kind, job: Job, world: MPI.Intracomm) -> Layout:
-    if not kind.divides_mesh:
-        if request.groups not in (None, world.size):
-            raise InputError(f"--groups {request.groups}: this model has no mesh to share, so each rank is a group")
+    groups = job.resources.groups if request.groups is None else request.groups
+    if not kind.groups_name:
+        if groups not in (None, world.size):
+            raise InputError(f"--groups {groups}: this model has no mesh to share, so each rank is a group")
         return Layout.split(world)
-    if request.groups and request.groups > job.scenarios:
-        raise InputError(f"--groups {request.groups}: there are only {job.scenarios} scenarios to share among them")
-    most = max(count for count in divisors(world.size) if count <= job.scenarios)
-    return Layout.split(world, most if request.groups is None else request.groups)
+    if groups and groups > job.scenarios:
+        raise InputError(f"--groups {groups}: there are only {job.scenarios} scenarios to share among them")
+    return Layout.split(world, kind.default_groups(job, world) if groups is None else groups)
 
 
 def _draw(out: Path) -> None:

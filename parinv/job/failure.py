@@ -1,35 +1,74 @@
 """Ending every rank, with one message, when any of them fails."""
 
+import os
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from mpi4py import MPI
 
-from parinv.errors import ParinvError
+from parinv.errors import InputError, ParinvError
 
 PATIENCE = 2.0
 """Seconds that a failed rank waits to learn whether all have failed."""
 
 
-def guarded(work: Callable[[], int], world: MPI.Intracomm) -> int:
-    """The exit status of `work`. If it fails on some ranks only, the others may be waiting for them: abort."""
-    failures = world.Dup()
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    status: int
+
+
+def attempt(work: Callable[[], int], comm: MPI.Intracomm) -> int | Failure:
+    """The exit status of `work`, or its failure if all ranks fail. If only some do, the others may be waiting: abort."""
+    failures = comm.Dup()
     try:
-        return work()
-    except Exception as error:
-        explained = isinstance(error, ParinvError)
-        status = error.exit_status if isinstance(error, ParinvError) else 1
-        message = f"parinv: {error}" if explained else traceback.format_exc().rstrip()
+        status = work()
+    except ParinvError as error:
+        failure = Failure(f"parinv: {error}", error.exit_status)
+    except Exception:
+        failure = Failure(traceback.format_exc().rstrip(), 1)
+    else:
+        failures.Free()
+        return status
     # Higher ranks wait longer, so that the lowest failed rank is the one to speak.
-    deadline = time.monotonic() + PATIENCE + 0.5 * world.rank.bit_length()
+    deadline = time.monotonic() + PATIENCE + 0.5 * comm.rank.bit_length()
     all_failed = failures.Ibarrier()
     while not all_failed.Test():
         if time.monotonic() > deadline:
-            print(f"{message}\nparinv: rank {world.rank} failed; ending the others", file=sys.stderr, flush=True)
-            world.Abort(status)
+            print(f"{failure.message}\n(on rank {comm.rank}; ending the others)", file=sys.stderr, flush=True)
+            comm.Abort(failure.status)
         time.sleep(0.005)
-    if world.rank == 0:
-        print(message, file=sys.stderr, flush=True)
-    return failures.bcast(status)
+    failure = failures.bcast(failure)
+    failures.Free()
+    return failure
+
+
+def guarded(work: Callable[[], int], world: MPI.Intracomm) -> int:
+    """The exit status of the whole program."""
+    tasks, task = _launched_as()
+    if world.size == 1 < tasks:
+        outcome: int | Failure = Failure(_SEPARATE_WORLDS.format(tasks=tasks), InputError.exit_status)
+    else:
+        outcome, task = attempt(work, world), world.rank
+    if not isinstance(outcome, Failure):
+        return outcome
+    if task == 0:
+        print(outcome.message, file=sys.stderr, flush=True)
+    return outcome.status
+
+
+_SEPARATE_WORLDS = (
+    "parinv: {tasks} tasks were started, but each is an MPI world of its own and would repeat the whole job. "
+    "Give srun the plug-in that suits this MPI (as in --mpi=pmix; see srun --mpi=list), or use this MPI's own mpiexec"
+)
+
+
+def _launched_as() -> tuple[int, int]:
+    """How many tasks the launcher says that it started, and which one this is."""
+    for size, rank in (("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), ("PMI_SIZE", "PMI_RANK")):
+        if size in os.environ:
+            return int(os.environ[size]), int(os.environ.get(rank, 0))
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)), int(os.environ.get("SLURM_PROCID", 0))

@@ -6,6 +6,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pandas as pd
 from mpi4py import MPI
 from numpy.typing import NDArray
 
@@ -38,8 +39,9 @@ def write_hdf5(
 
 def put(group: h5py.Group, name: str, values: Any) -> None:
     array = np.asarray(values)
-    is_text = array.dtype.kind in "OU"
-    group.create_dataset(name, data=array.astype(str).astype(h5py.string_dtype()) if is_text else array)
+    if array.dtype.kind in "OU":
+        array = np.where(pd.isna(array), "", array).astype(str).astype(h5py.string_dtype())
+    group.create_dataset(name, data=array)
 
 
 def _pieces(divided: Mapping[str, NDArray[Any]], comm: MPI.Comm) -> Iterator[tuple[str, int, int, NDArray[Any]]]:

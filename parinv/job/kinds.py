@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from parinv.job.schema import Job
 
 if TYPE_CHECKING:
+    from mpi4py import MPI
+
     from parinv.job.results import Result
     from parinv.job.run import Run
 
@@ -28,7 +30,8 @@ class Kind:
 
     schema_name: str
     study_name: str
-    divides_mesh: bool = False
+    groups_name: str | None = None
+    """What chooses the number of groups, for a kind whose ranks can share a mesh."""
 
     def schema(self) -> type[Job]:
         return resolve_name(self.schema_name)
@@ -36,9 +39,12 @@ class Kind:
     def study(self) -> Callable[[Any, "Run"], Study]:
         return resolve_name(self.study_name)
 
+    def default_groups(self, job: Job, world: "MPI.Intracomm") -> int:
+        return resolve_name(self.groups_name)(job, world) if self.groups_name else world.size
+
 
 KINDS = {
-    "darcy": Kind("parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", divides_mesh=True),
+    "darcy": Kind("parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"),
     "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
 }
 

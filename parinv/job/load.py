@@ -1,35 +1,70 @@
 """From a job file and --set options to a validated job."""
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from parinv.errors import InputError
 from parinv.job.kinds import KINDS, Kind, kind_name
-from parinv.job.schema import Job
+from parinv.job.schema import Job, SweepJob
 from parinv.tables import read_text
 
 MAX_BYTES = 2**24
 
+Schema = TypeVar("Schema", bound=BaseModel)
+
 
 def load_job(path: Path, settings: Sequence[str] = ()) -> tuple[Kind, Job]:
     """`settings` are dotted.key=VALUE, where VALUE is TOML or a bare string."""
-    document = read_document(path)
-    typed = [apply_setting(document, setting) for setting in settings]
+    document = read_settings(path, settings)
     kind = KINDS.get(kind_name(document))
     if kind is None:
-        raise InputError(f"{path}: model.kind must be one of {', '.join(KINDS)}")
-    context = {"folder": path.parent, "typed": {Path(text) for value in typed for text in _strings(value)}}
+        sweep_only = "; this file holds a sweep, for parinv sweep" * ("sweep" in document and "model" not in document)
+        raise InputError(f"{path}: model.kind must be one of {', '.join(KINDS)}{sweep_only}")
+    return kind, _validated(kind.schema(), document, path, settings)
+
+
+def load_sweep(path: Path, settings: Sequence[str] = ()) -> SweepJob:
+    document = read_settings(path, settings)
+    own = {key: document[key] for key in SweepJob.model_fields if key in document}
+    job = _validated(SweepJob, own, path, settings)
+    if job.sweep.job and (ignored := read_document(path).keys() - own.keys()):
+        raise InputError(f"{path}: beside sweep.job, {min(ignored)} would be ignored; move it into sweep.cases")
+    return job
+
+
+def read_settings(path: Path, settings: Sequence[str]) -> dict[str, Any]:
+    """The job's tables with the settings applied, not yet validated."""
+    document = read_document(path)
+    for setting in settings:
+        apply_setting(document, setting)
+    return document
+
+
+def as_setting(key: str, value: Any) -> str:
+    def toml(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{toml(name)} = {toml(item)}" for name, item in value.items()) + "}"
+        if isinstance(value, list):
+            return "[" + ", ".join(map(toml, value)) + "]"
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
+
+    return f"{key}={toml(value)}"
+
+
+def _validated(schema: type[Schema], document: dict[str, Any], path: Path, settings: Sequence[str]) -> Schema:
+    typed = {Path(text) for setting in settings for text in _strings(apply_setting({}, setting))}
     try:
-        return kind, kind.schema().model_validate(document, context=context)
+        return schema.model_validate(document, context={"folder": path.parent, "typed": typed})
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error.errors(), document, kind.schema())}") from None
+        raise InputError(f"{path}: {_explain(error.errors(), document, schema)}") from None
 
 
 def read_document(path: Path) -> dict[str, Any]:

@@ -24,9 +24,10 @@ class Progress:
             print(line, flush=True)
 
     @contextmanager
-    def task(self, title: str) -> Iterator[None]:
+    def task(self, title: str, announce: bool = True) -> Iterator[None]:
         if not (self._speaks and _on_terminal()) or self._status:
-            self.update(title)
+            if announce:
+                self.update(title)
             yield
             return
         with Console().status(Text(title)) as self._status:

@@ -16,10 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 
 import parinv
 from parinv.atomic import replacing
+from parinv.job.folder import free_name
 from parinv.job.hdf5 import put, write_hdf5
-from parinv.job.run import Run
 from parinv.optimiser import Fit
-from parinv.parallel import on_root
+from parinv.parallel import Layout, on_root
 from parinv.stored import RESULT, SUMMARY
 from parinv.tables import write_table
 
@@ -62,15 +62,13 @@ class Result:
         return {"converged": 0, "done": 0, "failed": 1}.get(self.summary["status"], 3)
 
 
-def store(result: Result, run: Run, command: str) -> None:
-    """Write the result's files, each atomically and summary.json last."""
-    summary = _plain(
-        result.summary | {"layout": str(run.layout), "timings": run.timings.seconds, "findings": result.findings}
-    )
+def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: Layout, taken: list[str]) -> None:
+    """Write the result's files, each atomically and summary.json last, leaving the files `taken` alone."""
+    summary = _plain(result.summary | {"findings": result.findings})
 
     def fill(file: h5py.File) -> None:
         file.attrs["command"] = command
-        file["job"] = run.job.model_dump_json(by_alias=True)
+        file["job"] = json.dumps(job)
         file["summary"] = json.dumps(summary)
         file["versions"] = json.dumps(versions())
         for name, values in result.arrays.items():
@@ -84,14 +82,14 @@ def store(result: Result, run: Run, command: str) -> None:
 
     def write_files() -> None:
         for name, table in result.tables.items():
-            with replacing(run.destination(f"{name}.csv")) as path:
+            with replacing(out / free_name(f"{name}.csv", taken)) as path:
                 write_table(path, table)
         for name, text in (result.texts | {SUMMARY: json.dumps(summary, indent=2) + "\n"}).items():
-            with replacing(run.destination(name)) as path:
+            with replacing(out / free_name(name, taken)) as path:
                 path.write_text(text, encoding="utf-8", newline="")
 
-    write_hdf5(run.out / RESULT, run.layout, fill, result.divided)
-    on_root(run.layout.world, write_files)
+    write_hdf5(out / RESULT, layout, fill, result.divided)
+    on_root(layout.world, write_files)
 
 
 def versions() -> dict[str, str]:

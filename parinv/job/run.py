@@ -1,11 +1,17 @@
-"""What a study is lent while it runs."""
+"""What a study is lent while it runs. Work that goes through `minimise` or `remember` survives a stop or a kill."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from parinv.job.folder import Folder
+import numpy as np
+from numpy.typing import ArrayLike
+
+from parinv.errors import Stopped
+from parinv.job.checkpoint import Arrays, Checkpoint, Stage
 from parinv.job.progress import Progress
 from parinv.job.schema import Job
+from parinv.job.stopping import Stop
 from parinv.optimiser import Fit, Function, Variables, minimise
 from parinv.parallel import Layout
 from parinv.randomness import Stream
@@ -14,39 +20,80 @@ from parinv.timing import Timings
 
 @dataclass
 class Run:
+    """All ranks call each method. A `stage` names one piece of a study's work, alike on every layout."""
+
     job: Job
     job_file: Path
     layout: Layout
     progress: Progress
-    out: Path
-    folder: Folder | None
-    """On the first rank."""
+    checkpoint: Checkpoint
+    stop: Stop
     timings: Timings = field(default_factory=Timings)
+    stopped_by: str = ""
+    last_fit: Fit | None = None
 
     def stream(self, purpose: str) -> Stream:
         return Stream(self.job.seed).child(purpose)
 
-    def destination(self, name: str) -> Path:
-        assert self.folder, "only the first rank writes"
-        return self.folder.destination(name)
+    def should_stop(self) -> bool:
+        self.stopped_by = self.stopped_by or max(self.layout.world.allgather(self.stop.requested()))
+        return bool(self.stopped_by)
+
+    def pause(self) -> None:
+        """A place where the run may end, by `Stopped`. Long work calls it every few seconds."""
+        if self.should_stop():
+            raise Stopped
+
+    def remember(self, stage: str, compute: Callable[[], Mapping[str, ArrayLike]]) -> Arrays:
+        """What `compute` gives, which must be the same on all ranks; or what it gave before the run was resumed."""
+        if earlier := self.checkpoint.get(stage):
+            return earlier.arrays
+        self.pause()
+        arrays = {name: np.asarray(values) for name, values in compute().items()}
+        self.checkpoint.put(stage, Stage(arrays))
+        self.checkpoint.save(only_if_due=True)
+        return arrays
 
     def minimise(self, function: Function, variables: Variables, stage: str = "fit", looseness: float = 1.0) -> Fit:
-        """Minimise with the job's optimiser settings. All ranks call it; `stage` tells a study's fits apart."""
+        """With the job's optimiser settings. If it is stopped, it returns its best point with that status."""
+        settings, stored = self.job.optimiser, self.checkpoint.get(stage)
+        earlier = _fit_of(stored) if stored else None
+        if earlier and (earlier.status in ("converged", "stalled") or earlier.iterations >= settings.max_iterations):
+            earlier.status = "iteration limit" if earlier.status in ("running", "stopped") else earlier.status
+            self.last_fit = earlier
+            return earlier
+
+        def keep(fit: Fit) -> None:
+            self.checkpoint.put(stage, _stage_of(fit, divided=variables.divided))
+            self.checkpoint.save(only_if_due=True)
 
         def monitor(fit: Fit) -> bool:
             self.progress.update(
                 f"{stage}: iteration {fit.iterations}, objective {fit.objectives[-1]:.8g}, "
                 f"gradient {fit.gradient_norms[-1]:.2e}"
             )
-            return False
+            keep(fit)
+            return self.should_stop()
 
-        settings = self.job.optimiser
-        with self.progress.task(stage):
-            return minimise(
+        with self.progress.task(stage, announce=False):
+            self.last_fit = minimise(
                 function,
                 variables,
                 tolerance=settings.tolerance * looseness,
                 max_iterations=settings.max_iterations,
                 options=settings.petsc,
                 monitor=monitor,
+                earlier=earlier,
             )
+        keep(self.last_fit)
+        return self.last_fit
+
+
+def _stage_of(fit: Fit, divided: bool) -> Stage:
+    arrays = {name: np.array(value) for name, value in vars(fit).items()}
+    return Stage(arrays, {"point": arrays.pop("point")} if divided else {})
+
+
+def _fit_of(stage: Stage) -> Fit:
+    arrays = stage.arrays | stage.divided
+    return Fit(**{name: values.copy() if name == "point" else values.tolist() for name, values in arrays.items()})

@@ -83,6 +83,74 @@ class OptimiserSection(Section):
     """PETSc options, such as `{ tao_monitor = true }`."""
 
 
+SlurmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.,+@-]+$")]
+
+
+class ResourcesSection(Section):
+    ranks: Count = 1
+    """The MPI ranks that `parinv submit` asks for."""
+    nodes: Count | None = None
+    """The nodes that it asks for; by default Slurm decides."""
+    groups: Count | None = None
+    """Scenario groups, as by `--groups`."""
+    wall_time: Positive | Annotated[str, Field(pattern=r"^(\d{1,3}-)?\d{1,4}:\d\d:\d\d$")] | None = None
+    """Seconds, or "[days-]hours:minutes:seconds". Any run saves and stops before it; `submit` asks for an hour."""
+    warning: Annotated[Count, Field(le=65535)] | None = None
+    """Seconds before Slurm's limit at which it sends SIGUSR1; by default a tenth of the limit, at most 300."""
+    requeues: Annotated[int, Field(ge=0)] = 10
+    """How often a submitted job that runs out of time puts itself back in the queue."""
+    memory_per_rank: Annotated[str, Field(pattern=r"^\d+[KMGT]?$")] | None = None
+    """As in "4G"."""
+    partition: SlurmName | None = None
+    """Slurm's partition."""
+    account: SlurmName | None = None
+    """Slurm's account."""
+    qos: SlurmName | None = None
+    """Slurm's quality of service."""
+    mpi: SlurmName | None = None
+    """srun's `--mpi` plug-in, such as "pmix"; by default the site's."""
+
+    @property
+    def seconds(self) -> float | None:
+        if not isinstance(self.wall_time, str):
+            return self.wall_time
+        parts = reversed(self.wall_time.replace("-", ":").split(":"))
+        return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+
+
+class SweepPlot(Section):
+    x: str
+    """A column of sweep.csv."""
+    y: list[str]
+    """Columns, a panel each. Cases that share an x and a line are averaged."""
+    lines: list[str] = []
+    """Columns whose values tell the lines apart."""
+    rows: str | None = None
+    """A column whose values get a row of panels each."""
+
+
+class SweepSection(Section):
+    job: File | None = None
+    """The job to vary; by default this file."""
+    cases: list[dict[str, Any]] = []
+    """A list of cases, each a table of the keys that it changes, and optionally a `label`."""
+    product: dict[str, Any] = {}
+    """A list of values for each of some keys. Every case runs with every combination."""
+    seeds: Annotated[Count, Field(le=100_000)] | list[int] | None = None
+    """Seeds to combine with those, or how many."""
+    ranks_per_case: Count = 1
+    """The size of the teams among which the ranks are divided."""
+    plot: SweepPlot | None = None
+    """What the report draws; by default the answer against the first key."""
+
+
+class SweepJob(Section):
+    """The part of a job that the sweep itself reads."""
+
+    sweep: SweepSection
+    resources: ResourcesSection = ResourcesSection()
+
+
 class Job(Section):
     seed: Annotated[int, Field(ge=0)] = 1
     """Keys every random draw."""
@@ -90,3 +158,5 @@ class Job(Section):
     """The size of the ensemble."""
     score: ScoreSection = ScoreSection()
     optimiser: OptimiserSection = OptimiserSection()
+    resources: ResourcesSection = ResourcesSection()
+    sweep: SweepSection | None = None

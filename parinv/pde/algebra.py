@@ -1,6 +1,5 @@
 """PETSc matrices and solvers applied to blocks, without copies."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -84,11 +83,6 @@ class BlockSolver:
         if self._ksp.getConvergedReason() < 0:
             raise SolveError("the PDE's linear solver did not converge for this field")
         return solution
-
-
-def factor_bytes(unknowns: int, dimension: int) -> float:
-    """About the memory of a Cholesky factor under nested dissection, fitted to quadratic elements on boxes."""
-    return 8 * (4.0 * unknowns * math.log2(unknowns + 1) if dimension == 2 else 12.0 * unknowns ** (4 / 3))
 
 
 def _options(matrix: PETSc.Mat, method: Method, definite: bool) -> Mapping[str, Any]:

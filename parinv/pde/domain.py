@@ -13,7 +13,7 @@ from petsc4py import PETSc
 
 from parinv.chain import Array
 from parinv.errors import InputError
-from parinv.parallel import on_root, together
+from parinv.parallel import together
 from parinv.pde.geometry import Geometry, Indices
 from parinv.randomness import scramble
 
@@ -108,7 +108,9 @@ class Domain:
 def _distributed(whole: Geometry | None, dimension: int, comm: MPI.Comm) -> fd.MeshGeometry:
     plex = plex_from_cell_list(dimension, whole and whole.cells, whole and whole.vertices, comm)
     plex.createLabel("Face Sets")
-    on_root(comm, lambda: whole and _label_facets(plex, whole))
+    with together(comm):
+        if whole:
+            _label_facets(plex, whole)
     # A sum over groups adds like to like only if all groups divide the mesh in the same way.
     parts = whole.partition(comm.size) if whole else [np.empty(0, dtype=int)] * comm.size
     shell = np.array([len(part) for part in parts], PETSc.IntType), np.concatenate(parts).astype(PETSc.IntType)
@@ -120,7 +122,7 @@ def _label_facets(plex: PETSc.DMPlex, whole: Geometry) -> None:
     label = plex.getLabel("Face Sets")
     for tag, facets in whole.facets.items():
         for vertices in facets:
-            joined = plex.getFullJoin((vertices + first_vertex).tolist()) if vertices.min() >= 0 else ()
+            joined = plex.getFullJoin((vertices + first_vertex).tolist()) if vertices.min() >= 0 else []
             if len(joined) != 1:
                 raise InputError(f"model.mesh: boundary {tag} leaves the elements' sides; embed it in the domain")
             label.setValue(joined[0], tag)

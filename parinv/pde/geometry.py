@@ -61,7 +61,7 @@ def box(cells: Sequence[int], lower: Sequence[float] | None = None, upper: Seque
     vertices = start + size * np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, dimension)
     numbers = np.arange(len(vertices)).reshape([count + 1 for count in cells])
     sides = itertools.product(range(dimension), (0, -1))
-    facets = {tag: _simplices(numbers.take(end, axis)) for tag, (axis, end) in enumerate(sides, 1)}
+    facets = {tag: _simplices(np.moveaxis(numbers, axis, 0)[end]) for tag, (axis, end) in enumerate(sides, 1)}
     names = ["left", "right", *(["front", "back"] if dimension == 3 else []), "bottom", "top"]
     return Geometry(vertices, _simplices(numbers), facets, dict(zip(names, facets, strict=True)))
 

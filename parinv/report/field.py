@@ -47,7 +47,7 @@ class _Plan:
     axes = (0, 1)
 
     def __init__(self, points: Array, cells: Any) -> None:
-        self._triangles = Triangulation(*points.T, cells)
+        self._triangles = Triangulation(points[:, 0], points[:, 1], cells)
 
     def draw(self, axes: Any, values: Array, **style: Any) -> Any:
         colours = axes.tripcolor(self._triangles, values, shading="gouraud", **style)

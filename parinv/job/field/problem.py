@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 
 from parinv.chain import Array
 from parinv.errors import InputError
+from parinv.job.field.plan import Size
 from parinv.job.field.profiles import profile, read_samples, show
 from parinv.job.field.schema import Box, DarcyJob, DarcyModel, Spatial
 from parinv.job.field.wells import Wells, read_wells
 from parinv.job.run import Run
+from parinv.memory import bytes_per_rank
 from parinv.parallel import together
 from parinv.pde import geometry
 from parinv.pde.algebra import Method
@@ -47,7 +49,9 @@ class FieldProblem:
             raise InputError("prior.informed looks at [truth]; for real measurements, give prior.measured")
         self.forms = Forms(self.domain, self._equation(job.model), self._forcing())
         self.sensors = Sensors(self.domain, self.forms.space, self.wells.points)
-        self.method: Method = "direct" if job.solver.method == "auto" else job.solver.method
+        self.size = Size(self.domain.dimension, self.forms.space.dim())
+        roomy = self.size.fits(run.layout.within.size, direct=True, available=bytes_per_rank(run.layout.world))
+        self.method: Method = job.solver.method if job.solver.method != "auto" else "direct" if roomy else "multigrid"
         self.system = LinearSystem(self.forms, self.method, run.timings)
 
     def model(self, purpose: str, scenarios: int, sensors: Sensors | None = None) -> LinearPath:
@@ -142,7 +146,9 @@ class FieldProblem:
 
     def _new_wells(self) -> Wells | None:
         path, columns = self.job.predictions.file, self.job.observations.columns
-        return path and self._require_inside(read_wells(path, columns, self.domain.dimension, with_readings=False))
+        if not path:
+            return None
+        return self._require_inside(read_wells(path, columns, self.domain.dimension, with_readings=False))
 
     def _require_inside(self, wells: Wells, noun: str = "well") -> Wells:
         outside = np.flatnonzero(~inside(self.domain, wells.points))

@@ -41,6 +41,7 @@ class FieldStudy:
         self.job, self.run, self.layout = job, run, run.layout
         self.problem = FieldProblem(job, run)
         self.domain = self.problem.domain
+        run.checkpoint.divide_by(self.domain.keys)
         self.model = self.problem.model("forcing", job.scenarios)
         self.notes: list[str] = []
         self.prior, self.truth = self.problem.prior_and_truth(self._prior_mean())
@@ -51,7 +52,7 @@ class FieldStudy:
         objective = self.objective()
         self.run.progress.say(self._description())
         start = np.zeros(len(self.prior.mean))
-        fit = self.run.minimise(objective, Variables(start, comm=self.domain.comm, keys=self.domain.keys))
+        fit = self.run.minimise(objective, Variables(start, comm=self.domain.comm, divided=True))
         levels, refits = self._average_levels(objective, fit)
         estimate = self.prior.parameters(levels.mean if levels else fit.point)
         result = Result.of_fit(fit)
@@ -64,7 +65,8 @@ class FieldStudy:
         result.findings += self.notes
         fields = {"estimate": estimate, "prior_mean": self.prior.mean, "truth": self.truth}
         add_maps(result, self.domain, self.wells, fields)
-        self._add_predictions(result, estimate)
+        if fit.status != "stopped":
+            self._add_predictions(result, estimate)
         return result
 
     def simulate(self) -> Result:
@@ -76,6 +78,9 @@ class FieldStudy:
         return result
 
     def check(self) -> Result:
+        if not (self.problem.wells.surveys or self.job.truth or self.job.observations.noise):
+            # A job that is only a model: any wells and any noise will test its gradient.
+            self.assumed_noise = _span(self.wells.readings) or 1.0
         objective, comm = self.objective(), self.domain.comm
         direction = self.prior.white_noise(self.run.stream("direction"))
         point = 0.1 * self.prior.white_noise(self.run.stream("point"))
@@ -104,8 +109,9 @@ class FieldStudy:
         section, wells = self.job.score, self.wells
         if section.weight is None and not section.is_log_density:
             raise InputError(f"score.weight is needed: the {section.kind} score is not on the scale of the prior")
-        if section.is_log_density and not self.assumed_noise and self.job.scenarios <= len(wells.points):
-            raise InputError(f"the {section.kind} score needs the sensor noise: give observations.noise")
+        has_own_spread = section.kind == "dawid-sebastiani" and min(self.model.modes, self.job.scenarios - 1) >= len(wells.points)
+        if section.is_log_density and not self.assumed_noise and not has_own_spread:
+            raise InputError(f"the {section.kind} score needs the sensor noise: give observations.noise, and keep score.noise")
         score = build_score(section, wells.readings, self.assumed_noise, wells.points)
         noise = None
         if section.noise and self.job.observations.noise and not section.is_log_density:
@@ -148,9 +154,10 @@ class FieldStudy:
         if not (isinstance(objective.score, DawidSebastiani) and self.model.modes and mode.status == "converged"):
             return None, refits
 
-        def minimise(function: Function, number: int) -> Fit:
-            variables = Variables(0 * mode.point, comm=self.domain.comm, keys=self.domain.keys)
-            refits.append(self.run.minimise(function, variables, f"level {number + 1}", looseness=_LEVEL_LOOSENESS))
+        def minimise(function: Function, position: float) -> Fit:
+            variables = Variables(0 * mode.point, comm=self.domain.comm, divided=True)
+            refits.append(self.run.minimise(function, variables, f"level {position:+.3f}", looseness=_LEVEL_LOOSENESS))
+            self.run.pause()
             return refits[-1]
 
         def jacobian(point: Array) -> Array:

@@ -1,0 +1,37 @@
+"""Requests to stop: signals, and the wall-time limit. It imports little, so that it can listen from the very start."""
+
+import math
+import signal
+import time
+from types import FrameType
+
+
+class Stop:
+    """Remembers a request until the ranks next agree on whether to go on."""
+
+    def __init__(self) -> None:
+        self.reason = ""
+        self._started = self._last_asked = time.monotonic()
+        self._longest_wait = 0.0
+        self._limit = math.inf
+
+    def listen(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, self._on_signal)
+
+    def limit(self, seconds: float | None) -> None:
+        """The earliest limit holds."""
+        self._limit = min(self._limit, seconds or math.inf)
+
+    def requested(self) -> str:
+        """Why to stop, or nothing. The limit counts as reached once the next chance to stop might come too late."""
+        now = time.monotonic()
+        self._longest_wait, self._last_asked = max(self._longest_wait, now - self._last_asked), now
+        if not self.reason and now - self._started + 1.5 * self._longest_wait > 0.98 * self._limit:
+            self.reason = "the wall-time limit"
+        return self.reason
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self.reason = signal.Signals(number).name
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait

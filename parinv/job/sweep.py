@@ -1,0 +1,185 @@
+"""Many cases of one job in one allocation, each going to the first team of ranks that is free."""
+
+import gc
+import hashlib
+import itertools
+import json
+import math
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mpi4py import MPI
+from petsc4py import PETSc
+
+from parinv.atomic import replacing
+from parinv.errors import InputError
+from parinv.job.execute import Request, conclude, execute
+from parinv.job.failure import Failure, attempt
+from parinv.job.fingerprint import fingerprint, leaves
+from parinv.job.folder import Busy, Folder, require_room
+from parinv.job.load import as_setting, load_job, load_sweep
+from parinv.job.progress import Progress
+from parinv.job.results import Result, store
+from parinv.job.schema import SweepJob
+from parinv.parallel import Layout, on_root
+from parinv.stored import RESULT, SUMMARY, Stored
+
+MAX_CASES = 100_000
+FAILURE = "failure.txt"
+_UNFINISHED = ("missing", "stopped", "failed")
+
+
+@dataclass(frozen=True)
+class Case:
+    values: dict[str, Any]
+    request: Request
+    invalid: str = ""
+    """Why its job was refused."""
+
+    @property
+    def folder(self) -> Path:
+        assert self.request.out
+        return self.request.out
+
+    def outcome(self) -> dict[str, Any]:
+        if self.invalid or (self.folder / FAILURE).exists():
+            message = self.invalid or (self.folder / FAILURE).read_text(encoding="utf-8").splitlines()[-1]
+            return {"status": "failed", "error": message.removeprefix("parinv: ")}
+        if not (self.folder / SUMMARY).exists():
+            return {"status": "missing"}
+        return json.loads((self.folder / SUMMARY).read_text(encoding="utf-8"))
+
+
+def sweep_folder(request: Request) -> Path:
+    return request.out or Path("results") / f"{request.job_file.stem}-sweep"
+
+
+def plan(request: Request) -> tuple[SweepJob, list[Case]]:
+    """A case's folder is named after everything that its answer depends on, so a stale one is never taken as done."""
+    job, out = load_sweep(request.job_file, request.settings), sweep_folder(request)
+    if not ((out / RESULT).exists() and Stored(out).command == "sweep"):
+        require_room(out, overwrite=False, resume=False)
+    axes = dict(leaves(job.sweep.product))
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{request.job_file}: sweep.product.{key} must be a list of values")
+    if seeds := job.sweep.seeds:
+        axes["seed"] = range(1, seeds + 1) if isinstance(seeds, int) else seeds
+    listed = [dict(leaves(case)) for case in job.sweep.cases or [{}]]
+    if math.prod(map(len, [listed, *axes.values()])) > MAX_CASES:
+        raise InputError(f"{request.job_file}: the sweep has more than the limit of {MAX_CASES:,} cases")
+    cases = [
+        _case(request, job.sweep.job, values | dict(zip(axes, chosen, strict=True)))
+        for values, *chosen in itertools.product(listed, *axes.values())
+    ]
+    if all(case.invalid for case in cases):
+        raise InputError(cases[0].invalid)
+    return job, cases
+
+
+def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int | None = None) -> int:
+    """Run the cases that have no result yet, or `only` the one of that number, and gather all that there are."""
+    job, cases = on_root(world, lambda: plan(request))
+    team_size, out = job.sweep.ranks_per_case, sweep_folder(request)
+    if world.size % team_size:
+        raise InputError(f"{request.job_file}: sweep.ranks_per_case = {team_size} does not divide {world.size} rank(s)")
+    if only is not None and not 1 <= only <= len(cases):
+        raise InputError(f"--case {only}: the sweep has {len(cases)} cases")
+    request.stop.limit(job.resources.seconds)
+    team = Layout.split(world, world.size // team_size).within
+    claims = on_root(world, lambda: _claims_folder(out))
+    for number, case in enumerate(cases, 1):
+        if only not in (None, number) or max(team.allgather(request.stop.requested())):
+            continue
+        if on_root(team, partial(_claim, case, claims)):
+            _run(replace(case, request=replace(case.request, stop=request.stop)), team)
+            shown = ", ".join(f"{key} = {value}" for key, value in case.values.items())
+            if team.rank == 0:
+                print(f"case {number} of {len(cases)} ({shown}): {case.outcome()['status']}", flush=True)
+    stopped_by = max(world.allgather(request.stop.reason))
+
+    def gather() -> int:
+        shutil.rmtree(claims)
+        with Folder(out, wait=True):
+            result = _gathered(cases, stopped_by)
+            store(result, "sweep", job.model_dump(mode="json"), out, Layout.serial(), [])
+            conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
+        return result.exit_status if only is None else Result(cases[only - 1].outcome()).exit_status
+
+    return on_root(world, gather)
+
+
+def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Case:
+    own = [setting for setting in request.settings if not setting.startswith("sweep.")]
+    settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
+    request = replace(request, command="invert", job_file=job_file or request.job_file, settings=settings, resume=True)
+    try:
+        digests = fingerprint(load_job(request.job_file, settings)[1])
+    except InputError as error:
+        return Case(values, replace(request, out=Path()), str(error))
+    name = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:12]
+    return Case(values, replace(request, out=sweep_folder(request) / "cases" / name))
+
+
+def _claims_folder(out: Path) -> Path:
+    with Folder(out, wait=True):
+        return Path(tempfile.mkdtemp(prefix=".claims-", dir=out))
+
+
+def _claim(case: Case, claims: Path) -> bool:
+    """Making a folder is atomic on every shared file system, and needs no rank to hand out work."""
+    if case.invalid or case.outcome()["status"] not in _UNFINISHED:
+        return False
+    try:
+        (claims / case.folder.name).mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def _run(case: Case, team: MPI.Intracomm) -> None:
+    def work() -> int:
+        with suppress(Busy):  # another allocation has this case
+            execute(case.request, team, Progress(speaks=False), report=False)
+        return 0
+
+    outcome = attempt(work, team)
+    if team.rank == 0:
+        (case.folder / FAILURE).unlink(missing_ok=True)
+        if isinstance(outcome, Failure):
+            case.folder.mkdir(parents=True, exist_ok=True)
+            with replacing(case.folder / FAILURE) as path:
+                path.write_text(outcome.message + "\n", encoding="utf-8")
+    gc.collect()
+    PETSc.garbage_cleanup(team)
+
+
+def _row(number: int, case: Case) -> dict[str, Any]:
+    row = {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in case.values.items()}
+    for key, value in leaves(case.outcome()):
+        if not isinstance(value, list | dict) and not key.startswith(("timings.", "features.")):
+            row.setdefault(key, value)
+    return {"case": number, **row, "folder": "" if case.invalid else f"cases/{case.folder.name}"}
+
+
+def _gathered(cases: list[Case], stopped_by: str) -> Result:
+    rows = [_row(number, case) for number, case in enumerate(cases, 1)]
+    settings_keys = list(dict.fromkeys(key for case in cases for key in case.values))
+    table = pd.DataFrame(rows)
+    table = table[list(dict.fromkeys(["case", *settings_keys, "status", *table.columns]))]
+    counts = table["status"].value_counts().to_dict()
+    status = "converged" if set(counts) == {"converged"} else "not converged"
+    if "failed" in counts:
+        status = "failed"
+    if {"missing", "stopped"} & set(counts):
+        status = "stopped"
+    summary = {"status": status, "cases": counts, "settings": settings_keys, "stopped_by": stopped_by}
+    findings = [f"Of {len(cases)} cases: {', '.join(f'{count} {name}' for name, count in counts.items())}."]
+    findings += [f"Case {row['case']} failed: {row['error']}" for row in rows if row["status"] == "failed"][:5]
+    return Result(summary, tables={"sweep": table}, findings=findings)

@@ -6,7 +6,9 @@
 import sys
 
 import numpy as np
-from harness import study_of
+from harness import AQUIFER
+
+from parinv.job.execute import study_of
 
 SEEDS = range(1, 9)
 STANDARD = "prior.informed=[]"
@@ -21,8 +23,7 @@ CASES = {
 
 def fitted(cells, seed, settings):
     mesh = f"model.mesh.cells=[{cells}, {cells}]"
-    with study_of("subsurface.toml", mesh, f"seed={seed}", *settings, *sys.argv[1:]) as study:
-        return study.invert().summary
+    return study_of(AQUIFER, mesh, f"seed={seed}", *settings, *sys.argv[1:]).invert().summary
 
 
 def main():

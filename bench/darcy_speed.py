@@ -4,12 +4,12 @@
 """
 
 import sys
-from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
-from harness import median_seconds, study_of
+from harness import AQUIFER, median_seconds
 
+from parinv.job.execute import study_of
 from parinv.memory import peak_bytes
 
 REPEATS = 9
@@ -57,26 +57,25 @@ def taped(study, objective, point):
 
 
 def main(counts):
-    with ExitStack() as stack:
-        studies, objectives = {}, {}
-        for count in dict.fromkeys([64, *counts]):
-            studies[count] = study = stack.enter_context(study_of("subsurface.toml", f"scenarios={count}"))
-            objectives[count] = objective = study.objective()
-            point = 0.3 * study.prior.white_noise(study.run.stream("benchmark"))
-            objective(point)
-            objective.timings.seconds.clear()
-            print(f"after {count} scenarios by {study.model.name}, the peak memory is {peak_bytes() / 1e6:.0f} MB")
-        peer = taped(studies[64], objectives[64], point)
-        ours = [partial(objective, point) for objective in objectives.values()]
-        peer_seconds, *seconds = median_seconds(peer, *ours, repeats=REPEATS)
-        print(f"pyadjoint, 64 scenarios: {peer_seconds:.2f} s; for other counts its time is scaled")
-        for (count, objective), own in zip(objectives.items(), seconds, strict=True):
-            phases = (f"{name} {1e3 * total / (REPEATS + 1):.0f}" for name, total in objective.timings.seconds.items())
-            print(f"{count} scenarios: {own:.3f} s, {peer_seconds * count / 64 / own:.1f} times faster")
-            print("    ms:", ", ".join(phases))
-        (value, gradient), (peer_value, peer_gradient) = ours[0](), peer()
-        difference = np.linalg.norm(gradient - peer_gradient) / np.linalg.norm(gradient)
-        print(f"the peer's value differs by {abs(peer_value / value - 1):.0e}, and its gradient by {difference:.0e}")
+    studies, objectives = {}, {}
+    for count in dict.fromkeys([64, *counts]):
+        studies[count] = study = study_of(AQUIFER, f"scenarios={count}")
+        objectives[count] = objective = study.objective()
+        point = 0.3 * study.prior.white_noise(study.run.stream("benchmark"))
+        objective(point)
+        objective.timings.seconds.clear()
+        print(f"after {count} scenarios by {study.model.name}, the peak memory is {peak_bytes() / 1e6:.0f} MB")
+    peer = taped(studies[64], objectives[64], point)
+    ours = [partial(objective, point) for objective in objectives.values()]
+    peer_seconds, *seconds = median_seconds(peer, *ours, repeats=REPEATS)
+    print(f"pyadjoint, 64 scenarios: {peer_seconds:.2f} s; for other counts its time is scaled")
+    for (count, objective), own in zip(objectives.items(), seconds, strict=True):
+        phases = (f"{name} {1e3 * total / (REPEATS + 1):.0f}" for name, total in objective.timings.seconds.items())
+        print(f"{count} scenarios: {own:.3f} s, {peer_seconds * count / 64 / own:.1f} times faster")
+        print("    ms:", ", ".join(phases))
+    (value, gradient), (peer_value, peer_gradient) = ours[0](), peer()
+    difference = np.linalg.norm(gradient - peer_gradient) / np.linalg.norm(gradient)
+    print(f"the peer's value differs by {abs(peer_value / value - 1):.0e}, and its gradient by {difference:.0e}")
 
 
 if __name__ == "__main__":

@@ -1,27 +1,14 @@
 """What the benchmarks share."""
 
 import statistics
-import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 from mpi4py import MPI
 
-from parinv.job.execute import Request, opened
-from parinv.job.progress import Progress
-
 ROOT = Path(__file__).parent.parent
 JOBS = ROOT / "jobs"
-
-
-@contextmanager
-def study_of(job, *settings, world=MPI.COMM_SELF, groups=None):
-    """The study that `parinv invert` would run, quietly and with a scratch folder."""
-    with tempfile.TemporaryDirectory() as scratch:
-        request = Request("invert", JOBS / job, Path(scratch), settings, groups)
-        with opened(request, world, Progress(speaks=False)) as (study, _):
-            yield study
+AQUIFER = JOBS / "subsurface.toml"
 
 
 def median_seconds(*works, repeats=5, world=MPI.COMM_SELF):

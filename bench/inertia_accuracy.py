@@ -8,10 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from parinv.job.load import load_job
-from parinv.job.progress import Progress
-from parinv.job.run import Run
-from parinv.parallel import Layout
+from parinv.job.execute import study_of
 
 JOBS = Path(__file__).parent.parent / "jobs"
 CASES = {
@@ -27,8 +24,7 @@ CASES = {
 
 
 def summary(path, settings):
-    kind, job = load_job(path, settings)
-    return kind.study()(job, Run(job, path, Layout.serial(), Progress(speaks=False), Path(), None)).invert().summary
+    return study_of(path, *settings).invert().summary
 
 
 if __name__ == "__main__":

@@ -56,7 +56,9 @@ class Stored:
     def table(self, name: str) -> pd.DataFrame:
         with open_versioned(self.path) as file:
             group = file["tables"][name]
-            return pd.DataFrame({title: values_of(group[str(i)]) for i, title in enumerate(values_of(group["columns"]))})
+            return pd.DataFrame(
+                {title: values_of(group[str(i)]) for i, title in enumerate(values_of(group["columns"]))}
+            )
 
 
 def values_of(dataset: h5py.Dataset) -> NDArray[Any]:

@@ -1,12 +1,11 @@
 """Small aquifers for tests."""
 
-from contextlib import contextmanager
 
 import numpy as np
 from mpi4py import MPI
 from scipy.spatial import Delaunay
 
-from parinv.job.execute import Request, execute, opened
+from parinv.job import execute
 from parinv.job.progress import Progress
 
 JOB = """
@@ -37,21 +36,23 @@ def job_in(folder, text=JOB):
     return path
 
 
-@contextmanager
-def study_of(folder, *settings, world=MPI.COMM_SELF, groups=None):
-    request = Request("invert", folder / "job.toml", folder / "scratch", settings, groups)
-    if not request.job_file.exists():
-        job_in(folder)
-    with opened(request, world, Progress(speaks=False)) as (study, _):
-        yield study
+def study_of(folder, *settings, **layout):
+    """On the folder's job, or the usual one."""
+    return execute.study_of(_job(folder), *settings, **layout)
 
 
-def run(command, folder, *settings, out="out"):
-    """Run a command in this process, on the folder's job or the usual one."""
-    if not (folder / "job.toml").exists():
-        job_in(folder)
-    request = Request(command, folder / "job.toml", folder / out, settings)
-    return execute(request, MPI.COMM_SELF, Progress(speaks=False))
+def run(command, folder, *settings, out="out", **options):
+    """Run a command in this process, without figures."""
+    request = execute.Request(command, _job(folder), folder / out, settings, **options)
+    return execute.execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False)
+
+
+def as_options(*settings):
+    return [word for setting in settings for word in ("--set", setting)]
+
+
+def _job(folder):
+    return folder / "job.toml" if (folder / "job.toml").exists() else job_in(folder)
 
 
 def write_gmsh(path, side=7):

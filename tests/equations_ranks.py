@@ -6,16 +6,7 @@ from pathlib import Path
 
 from mpi4py import MPI
 
-from parinv.job.load import load_job
-from parinv.job.progress import Progress
-from parinv.job.run import Run
-from parinv.parallel import Layout
-
-
-def study_of(path, *settings, world=MPI.COMM_SELF):
-    kind, job = load_job(path, settings)
-    return kind.study()(job, Run(job, path, Layout.split(world), Progress(speaks=False), Path(), None))
-
+from parinv.job.execute import study_of
 
 if __name__ == "__main__":
     results = []

@@ -5,14 +5,14 @@ import subprocess
 import sys
 
 import pytest
-from aquifers import TWIN, job_in, run
+from aquifers import TWIN, as_options, job_in, run
 from support import ENVIRONMENT, ROOT, launch, parinv, summary
 
 from parinv.atomic import replacing
 from parinv.errors import InputError, ParinvError
 from parinv.job.folder import Folder
 
-SET_TWIN = [word for setting in TWIN for word in ("--set", setting)]
+SET_TWIN = as_options(*TWIN)
 
 
 def test_help_and_validation_do_not_import_firedrake(tmp_path):

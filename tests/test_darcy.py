@@ -26,15 +26,15 @@ def random_point(study, number=0):
     ],
 )
 def test_gradient_of_each_score(tmp_path, score):
-    with study_of(tmp_path, *TWIN, f"score={score}", "observations.surveys=2") as study:
-        objective, point = study.objective(), random_point(study)
+    study = study_of(tmp_path, *TWIN, f"score={score}", "observations.surveys=2")
+    objective, point = study.objective(), random_point(study)
 
-        # Less the prior's term, whose large curvature would hide a wrong gradient of the score.
-        def score_alone(point):
-            value, gradient = objective(point)
-            return value - point @ point / 2, gradient - point
+    # Less the prior's term, whose large curvature would hide a wrong gradient of the score.
+    def score_alone(point):
+        value, gradient = objective(point)
+        return value - point @ point / 2, gradient - point
 
-        assert taylor_order(score_alone, point, random_point(study, 1), step=1e-3) == pytest.approx(2, abs=0.05)
+    assert taylor_order(score_alone, point, random_point(study, 1), step=1e-3) == pytest.approx(2, abs=0.05)
 
 
 @pytest.mark.parametrize("settings", [("model.mesh.cells=[3,2,2]", "forcing.length=0.9"), ("model.degree=1",)])
@@ -56,8 +56,8 @@ def test_heads_converge_to_a_manufactured_solution(tmp_path, dimension, degree, 
     ]
     errors = []
     for size in sizes:
-        with study_of(tmp_path, f"model.mesh.cells={[size] * dimension}", *settings) as study:
-            points, heads = study.wells.points, study.wells.readings[0]
+        study = study_of(tmp_path, f"model.mesh.cells={[size] * dimension}", *settings)
+        points, heads = study.wells.points, study.wells.readings[0]
         errors.append(np.sqrt(np.mean((heads - np.sin(2 * points[:, 0]) * np.cos(points[:, -1])) ** 2)))
     assert -np.polyfit(np.log(sizes), np.log(errors), 1)[0] == pytest.approx(degree + 1, abs=0.25)
 
@@ -65,8 +65,8 @@ def test_heads_converge_to_a_manufactured_solution(tmp_path, dimension, degree, 
 @pytest.mark.parametrize("score", ["{}", '{ kind = "energy", weight = 30 }'])
 def test_every_path_and_solver_gives_the_same(tmp_path, monkeypatch, score):
     def evaluate(*settings):
-        with study_of(tmp_path, *TWIN, "scenarios=70", f"score={score}", *settings) as study:
-            return np.append(*study.objective()(random_point(study)))
+        study = study_of(tmp_path, *TWIN, "scenarios=70", f"score={score}", *settings)
+        return np.append(*study.objective()(random_point(study)))
 
     expected = pytest.approx(evaluate("solver.path=scenarios"), rel=1e-9, abs=1e-10)
     assert evaluate("solver.path=modes") == expected
@@ -84,10 +84,10 @@ def test_the_cheapest_path_is_chosen():
 
 
 def test_the_jacobian_is_that_of_the_mean_heads(tmp_path):
-    with study_of(tmp_path, *TWIN, "forcing.std=0") as study:
-        field, step = study.truth, 1e-5 * random_point(study)
-        above, below = (all_members(study.model, field + sign * step, 1, study.layout)[0] for sign in (1, -1))
-        assert study.model.jacobian(field, lambda rows: rows) @ step == pytest.approx((above - below) / 2, rel=1e-6)
+    study = study_of(tmp_path, *TWIN, "forcing.std=0")
+    field, step = study.truth, 1e-5 * random_point(study)
+    above, below = (all_members(study.model, field + sign * step, 1, study.layout)[0] for sign in (1, -1))
+    assert study.model.jacobian(field, lambda rows: rows) @ step == pytest.approx((above - below) / 2, rel=1e-6)
 
 
 @pytest.mark.parametrize("prior", ["prior.informed=[]", "prior.informed=[[{half_x}, {half_y}]]"])
@@ -124,15 +124,15 @@ def test_results_do_not_depend_on_the_units(tmp_path, prior):
 )
 def test_real_gmsh_files_carry_a_linear_head(tmp_path, name, heads, axis, offset):
     model = f'model={{ kind = "darcy", mesh = "{shared(f"data/meshes/{name}.msh")}", head = {{ {heads} }} }}'
-    with study_of(tmp_path, model, "forcing={}", "observations={ sensors = 9 }") as study:
-        assert study.wells.readings[0] == pytest.approx(study.wells.points[:, axis] + offset, abs=1e-9)
+    study = study_of(tmp_path, model, "forcing={}", "observations={ sensors = 9 }")
+    assert study.wells.readings[0] == pytest.approx(study.wells.points[:, axis] + offset, abs=1e-9)
 
 
 def test_a_curve_inside_the_mesh_can_hold_a_head_or_a_source(tmp_path):
     (tmp_path / "wells.csv").write_text("x,y\n0.25,0.25\n")
     model = f'model={{ kind = "darcy", mesh = "{shared("data/meshes/internal.msh")}", head = {{ top = 0 }} }}'
     common = (model, "forcing={}", 'observations={ file = "wells.csv" }')
-    with study_of(tmp_path, *common, "model.head.internal=3") as study:
-        assert study.wells.readings[0, 0] == pytest.approx(3)
-    with study_of(tmp_path, *common, "model.inflow.internal=1") as study:
-        assert 0.1 < study.wells.readings[0, 0] < 0.3
+    study = study_of(tmp_path, *common, "model.head.internal=3")
+    assert study.wells.readings[0, 0] == pytest.approx(3)
+    study = study_of(tmp_path, *common, "model.inflow.internal=1")
+    assert 0.1 < study.wells.readings[0, 0] < 0.3

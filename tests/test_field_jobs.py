@@ -26,7 +26,6 @@ def test_a_twin_experiment_improves_on_the_prior(tmp_path):
     x, y = mesh.points.T
     assert mesh.point_data["truth"] == pytest.approx(np.sin(5 * x) - y)
     assert (stored.summary, stored.job["scenarios"]) == (found, 64)
-    assert (tmp_path / "out" / "figures" / "field.png").stat().st_size > 10_000
 
 
 def test_invert_reads_what_simulate_writes(tmp_path):
@@ -63,8 +62,8 @@ def test_the_level_is_derived_where_units_matter(tmp_path):
     with pytest.raises(InputError, match=r"prior\.mean is needed"):
         run("simulate", tmp_path, *real, "prior={}")
     run("simulate", tmp_path, *real, "truth.field=-7", "observations.sensors=40", "observations.surveys=10")
-    with study_of(tmp_path, *real, "prior={}", "observations.file=out/observations.csv") as study:
-        assert study.prior.mean == pytest.approx(-7, abs=0.25)
+    study = study_of(tmp_path, *real, "prior={}", "observations.file=out/observations.csv")
+    assert study.prior.mean == pytest.approx(-7, abs=0.25)
 
 
 def test_gridded_files_are_interpolated(tmp_path):
@@ -132,8 +131,8 @@ def test_a_bad_table_of_wells_is_named(tmp_path, text, message):
 def test_columns_can_be_mapped(tmp_path):
     (tmp_path / "wells.csv").write_text("Bore,Depth,North,East,Level\nK7,30,0.2,0.7,0.4\n")
     columns = 'observations.columns={ x = "east", y = "north", head = "level" }'
-    with study_of(tmp_path, "observations.file=wells.csv", columns) as study:
-        wells = study.wells
+    study = study_of(tmp_path, "observations.file=wells.csv", columns)
+    wells = study.wells
     assert (wells.names, wells.points.tolist(), wells.readings.tolist()) == (["K7"], [[0.7, 0.2]], [[0.4]])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from aquifers import TWIN, job_in, study_of, write_gmsh
+from aquifers import TWIN, as_options, job_in, study_of, write_gmsh
 from mpi4py import MPI
 from support import parinv, python, summary
 
@@ -24,10 +24,10 @@ CASES = [
 def evaluations(folder, world, groups):
     """For each case, the objective and then its gradient in the order of the vertices' keys."""
     for case in CASES:
-        with study_of(folder, *TWIN, *GMSH, *case, world=world, groups=groups) as study:
-            value, gradient = study.objective()(0.3 * study.prior.white_noise(study.run.stream("test")))
-            keys, gradient = (np.concatenate(study.domain.comm.allgather(own)) for own in (study.domain.keys, gradient))
-            yield [value, *gradient[np.argsort(keys)]]
+        study = study_of(folder, *TWIN, *GMSH, *case, world=world, groups=groups)
+        value, gradient = study.objective()(0.3 * study.prior.white_noise(study.run.stream("test")))
+        keys, gradient = (np.concatenate(study.domain.comm.allgather(own)) for own in (study.domain.keys, gradient))
+        yield [value, *gradient[np.argsort(keys)]]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_objective_and_gradient(folder, on_one_rank, groups, mesh_ranks):
 
 
 def test_a_whole_inversion(folder):
-    options = [word for setting in (*TWIN, *GMSH) for word in ("--set", setting)]
+    options = as_options(*TWIN, *GMSH)
     fields = []
     for ranks, groups in ((1, 1), (4, 2)):
         out = folder / f"on-{ranks}"

@@ -107,7 +107,7 @@ def test_conditioning_is_kriging():
 
 def test_the_informed_prior_is_nearer_the_truth_at_its_points(tmp_path):
     prior = "prior={ gamma = 0.1, delta = 0.5, informed = [[0.5, 0.5]] }"
-    with study_of(tmp_path, *TWIN, "truth.field=3", prior) as study:
-        centre = np.linalg.norm(study.domain.points - 0.5, axis=1).argmin()
-        assert 2 < study.prior.mean[centre] < 3
-        assert covariance(study.prior)[centre, centre] < 0.5
+    study = study_of(tmp_path, *TWIN, "truth.field=3", prior)
+    centre = np.linalg.norm(study.domain.points - 0.5, axis=1).argmin()
+    assert 2 < study.prior.mean[centre] < 3
+    assert covariance(study.prior)[centre, centre] < 0.5

@@ -36,6 +36,22 @@ class Stage:
 
 
 class Checkpoint:
+    """This one keeps nothing, for a run that has no output folder."""
+
+    def divide_by(self, keys: Keys) -> None:
+        """Name this rank's share of divided arrays, and read that share."""
+
+    def get(self, name: str) -> Stage | None:
+        return None
+
+    def put(self, name: str, stage: Stage) -> None:
+        """The stages after this one built on what it was before, and are dropped."""
+
+    def save(self, only_if_due: bool = False) -> None:
+        pass
+
+
+class CheckpointFile(Checkpoint):
     """All ranks call every method."""
 
     def __init__(self, path: Path, layout: Layout, fingerprint: dict[str, str], others_files: list[str]) -> None:
@@ -63,7 +79,6 @@ class Checkpoint:
             self._unread = list(self._stages) if "keys" in file else []
 
     def divide_by(self, keys: Keys) -> None:
-        """Name this rank's share of divided arrays, and read that share."""
         self._keys = keys
         names, self._unread = self._unread, []
         if not names:
@@ -81,7 +96,6 @@ class Checkpoint:
         return self._stages.get(name)
 
     def put(self, name: str, stage: Stage) -> None:
-        """The stages after this one built on what it was before, and are dropped."""
         names = list(self._stages)
         for stale in names[names.index(name) :] if name in names else ():
             del self._stages[stale]

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mpi4py import MPI
 
 from parinv.errors import InputError, SolveError, Stopped
-from parinv.job.checkpoint import Checkpoint
+from parinv.job.checkpoint import CheckpointFile
 from parinv.job.fingerprint import fingerprint
 from parinv.job.folder import Folder, default_folder, require_room
 from parinv.job.kinds import Kind, Study
@@ -39,8 +39,8 @@ class Request:
 
 def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: bool = True) -> Result:
     """Every rank of `world` calls it."""
-    with opened(request, world, progress) as (study, run):
-        out, checkpoint = run.checkpoint.path.parent, run.checkpoint
+    with _opened(request, world, progress) as (study, run, checkpoint):
+        out = checkpoint.path.parent
         try:
             run.pause()
             result = {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
@@ -69,27 +69,27 @@ def conclude(result: Result, out: Path, world: MPI.Intracomm, progress: Progress
 
 
 @contextmanager
-def opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Iterator[tuple[Study, Run]]:
+def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Iterator[tuple[Study, Run, CheckpointFile]]:
     """The job's study, set up, with its output folder held."""
     with together(world):
         kind, job = load_job(request.job_file, request.settings)
     request.stop.limit(job.resources.seconds)
     reuse = request.overwrite or request.resume
     out = request.out or on_root(world, lambda: default_folder(request.job_file, request.command, reuse))
-    layout = _layout(request, kind, job, world)
+    layout = _layout(kind, job, world, request.groups)
     with ExitStack() as held:
         checkpoint = _claim(request, job, out, layout, held)
         try:
             run = Run(job, request.job_file, layout, progress, checkpoint, request.stop)
             with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
                 study = kind.study()(job, run)
-            yield study, run
+            yield study, run, checkpoint
         except (InputError, SolveError) as error:
             # A message that starts with a file names its place already; the others are about keys of the job.
             raise error if str(error).startswith("/") else type(error)(f"{request.job_file}: {error}") from None
 
 
-def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStack) -> Checkpoint:
+def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStack) -> CheckpointFile:
     def look() -> tuple[dict[str, str], list[str], bool]:
         held.enter_context(Folder(out))
         require_room(out, request.overwrite, request.resume)
@@ -99,14 +99,20 @@ def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStac
     if request.resume and request.overwrite:
         raise InputError("give either --resume or --overwrite")
     digests, others_files, resumable = on_root(layout.world, look)
-    checkpoint = Checkpoint(out / CHECKPOINT, layout, digests, others_files)
+    checkpoint = CheckpointFile(out / CHECKPOINT, layout, digests, others_files)
     if request.resume and resumable:
         checkpoint.load()
     return checkpoint
 
 
-def _layout(request: Request, kind: Kind, job: Job, world: MPI.Intracomm) -> Layout:
-    groups = job.resources.groups if request.groups is None else request.groups
+def study_of(job_file: Path, *settings: str, world: MPI.Intracomm = MPI.COMM_SELF, groups: int | None = None) -> Any:
+    """A job's study, for use from Python: its commands return their results, and print and write nothing."""
+    kind, job = load_job(job_file, settings)
+    return kind.study()(job, Run(job, job_file, _layout(kind, job, world, groups)))
+
+
+def _layout(kind: Kind, job: Job, world: MPI.Intracomm, groups: int | None) -> Layout:
+    groups = job.resources.groups if groups is None else groups
     if not kind.groups_name:
         if groups not in (None, world.size):
             raise InputError(f"--groups {groups}: this model has no mesh to share, so each rank is a group")

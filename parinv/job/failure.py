@@ -22,7 +22,7 @@ class Failure:
 
 
 def attempt(work: Callable[[], int], comm: MPI.Intracomm) -> int | Failure:
-    """The exit status of `work`, or its failure if all ranks fail. If only some do, the others may be waiting: abort."""
+    """The exit status of `work`, or its failure if all ranks fail. If only some do, others may be waiting: abort."""
     failures = comm.Dup()
     try:
         status = work()

@@ -44,7 +44,9 @@ class Kind:
 
 
 KINDS = {
-    "darcy": Kind("parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"),
+    "darcy": Kind(
+        "parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
+    ),
     "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
 }
 

@@ -24,10 +24,10 @@ class Run:
 
     job: Job
     job_file: Path
-    layout: Layout
-    progress: Progress
-    checkpoint: Checkpoint
-    stop: Stop
+    layout: Layout = field(default_factory=Layout.serial)
+    progress: Progress = field(default_factory=lambda: Progress(speaks=False))
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    stop: Stop = field(default_factory=Stop)
     timings: Timings = field(default_factory=Timings)
     stopped_by: str = ""
     last_fit: Fit | None = None
@@ -96,4 +96,4 @@ def _stage_of(fit: Fit, divided: bool) -> Stage:
 
 def _fit_of(stage: Stage) -> Fit:
     arrays = stage.arrays | stage.divided
-    return Fit(**{name: values.copy() if name == "point" else values.tolist() for name, values in arrays.items()})
+    return Fit(arrays.pop("point").copy(), **{name: values.tolist() for name, values in arrays.items()})

@@ -11,7 +11,8 @@ class Stop:
 
     def __init__(self) -> None:
         self.reason = ""
-        self._started = self._last_asked = time.monotonic()
+        self._started = time.monotonic()
+        self._last_asked = math.inf  # set-up says nothing of the waits to come
         self._longest_wait = 0.0
         self._limit = math.inf
 

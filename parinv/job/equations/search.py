@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,18 +148,20 @@ class Search:
             points = np.tile(best, (_PROFILE_POINTS, 1))
             low, high = np.clip([best[index] - size / 4, best[index] + size / 4], box.low[index], box.high[index])
             points[:, index] = np.linspace(low, high, _PROFILE_POINTS)
-            profiles.append((points[:, index], self._values(points, "profile")))
+            profiles.append((points[:, index], self._values(points, f"profile {index + 1}")))
         return profiles
 
     def _values(self, points: Array, stage: str) -> Array:
-        values = np.full(len(points), np.nan)
+        def evaluate(point: Array) -> dict[str, float | str]:
+            try:
+                return {"value": self.total.value(point) / self.total.weight, "failure": ""}
+            except SolveError as error:
+                return {"value": math.nan, "failure": str(error)}
+
         with self._run.progress.task(f"{stage}: {len(points)} point(s)"):
-            for index, point in enumerate(points):
-                try:
-                    values[index] = self.total.value(point) / self.total.weight
-                except SolveError as error:
-                    self.failures.append(error)
-        return values
+            found = [self._run.remember(f"{stage} {i}", partial(evaluate, point)) for i, point in enumerate(points)]
+        self.failures += [SolveError(str(each["failure"])) for each in found if str(each["failure"])]
+        return np.array([each["value"] for each in found])
 
     def _gradient_and_scale(self, point: Array) -> tuple[Array, Array]:
         """The gradient that the bounds leave, and 1/√curvature: for each parameter if they are few, or one for all."""

@@ -1,6 +1,5 @@
 """The commands, for any problem that fits scalar parameters to time series."""
 
-import resource
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +19,7 @@ from parinv.job.equations.search import Search
 from parinv.job.equations.setup import Setup
 from parinv.job.results import Result
 from parinv.job.run import Run
+from parinv.memory import peak_bytes
 from parinv.noise import SensorNoise
 from parinv.parallel import on_root, together
 from parinv.records import Records
@@ -80,6 +80,8 @@ class SeriesStudy:
         }
         if job.truth:
             result.summary["truth"] = job.truth
+        if fit.status == "stopped":
+            return result
         for index, (points, values) in enumerate(search.profiles(fit.point)):
             result.arrays |= {
                 f"profiles/{index}/parameter": points,
@@ -136,7 +138,7 @@ class SeriesStudy:
         started = time.perf_counter()
         total(box.start)
         seconds = time.perf_counter() - started
-        memory = max(world.allgather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) * 1024
+        memory = max(world.allgather(peak_bytes()))
         result.summary |= {"taylor_order": test.order, "seconds_per_evaluation": seconds, "bytes_per_rank": memory}
         if not test.passed:
             result.summary["status"] = "failed"

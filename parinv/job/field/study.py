@@ -109,9 +109,13 @@ class FieldStudy:
         section, wells = self.job.score, self.wells
         if section.weight is None and not section.is_log_density:
             raise InputError(f"score.weight is needed: the {section.kind} score is not on the scale of the prior")
-        has_own_spread = section.kind == "dawid-sebastiani" and min(self.model.modes, self.job.scenarios - 1) >= len(wells.points)
+        has_own_spread = section.kind == "dawid-sebastiani" and min(self.model.modes, self.job.scenarios - 1) >= len(
+            wells.points
+        )
         if section.is_log_density and not self.assumed_noise and not has_own_spread:
-            raise InputError(f"the {section.kind} score needs the sensor noise: give observations.noise, and keep score.noise")
+            raise InputError(
+                f"the {section.kind} score needs the sensor noise: give observations.noise, and keep score.noise"
+            )
         score = build_score(section, wells.readings, self.assumed_noise, wells.points)
         noise = None
         if section.noise and self.job.observations.noise and not section.is_log_density:

@@ -1,0 +1,88 @@
+import tomllib
+
+import decay
+import pandas as pd
+import pytest
+from aquifers import job_in
+from hypothesis import given
+from hypothesis import strategies as st
+from mpi4py import MPI
+from support import parinv, summary
+
+from parinv.errors import InputError
+from parinv.job.execute import Request
+from parinv.job.load import as_setting
+from parinv.job.progress import Progress
+from parinv.job.sweep import sweep
+
+SWEEP = """
+[sweep]
+seeds = 2
+cases = [
+    { label = "slow", truth.rate = 0.5 },
+    { label = "mistyped", scenarios = -1 },
+    { label = "unsolvable", model.rates.y = "push - rate*sqrt(y - 5)" },
+]
+product = { observations.batches = [10, 20] }
+"""
+
+
+def in_process(folder, *settings):
+    status = sweep(Request("sweep", folder / "job.toml", folder / "out", settings), MPI.COMM_SELF, Progress(False))
+    return status, pd.read_csv(folder / "out" / "sweep.csv")
+
+
+def test_failures_are_recorded_and_a_rerun_does_only_what_is_missing(tmp_path):
+    job_in(tmp_path, decay.JOB + SWEEP)
+    status, table = in_process(tmp_path)
+    assert status == 1
+    assert table["status"].tolist() == ["converged"] * 4 + ["failed"] * 8
+    assert table["seed"].tolist() == [1, 2] * 6
+    assert table["parameters.rate"][:4].tolist() == pytest.approx([0.5] * 4, abs=0.1)
+    assert "scenarios = -1" in table["error"][4]
+    assert "scenario" in table["error"][8]
+
+    def written():
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "out").glob("cases/*/result.h5")}
+
+    before = written()
+    assert len(in_process(tmp_path, "sweep.seeds=3")[1]) == 18
+    assert before.items() < written().items()
+    assert len(written()) == 6
+
+
+@pytest.mark.parametrize(("ranks", "team"), [(3, 1), (4, 2)])
+def test_teams_of_ranks_give_what_one_rank_gives(tmp_path, ranks, team):
+    job = job_in(tmp_path, decay.JOB + SWEEP)
+    done = parinv("sweep", job, "--out", tmp_path / "teams", "--set", f"sweep.ranks_per_case={team}", ranks=ranks)
+    assert done.returncode == 1, done.stderr
+    assert done.stdout.count("): converged") == 4
+    assert summary(tmp_path / "teams")["cases"] == {"failed": 8, "converged": 4}
+    together, alone = pd.read_csv(tmp_path / "teams" / "sweep.csv"), in_process(tmp_path)[1]
+    assert together["parameters.rate"].tolist() == pytest.approx(alone["parameters.rate"].tolist(), nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("product = { scenario = [1, 2] }", "unknown key scenario"),
+        ("product = { scenarios = 3 }", "must be a list"),
+        ("seeds = 100000\nproduct = { scenarios = [1, 2] }", "limit"),
+    ],
+)
+def test_a_sweep_that_is_wrong_throughout_is_refused(tmp_path, table, message):
+    job_in(tmp_path, f"{decay.JOB}[sweep]\n{table}")
+    with pytest.raises(InputError, match=message):
+        in_process(tmp_path)
+
+
+scalars = st.booleans() | st.integers(-(2**60), 2**60) | st.floats(allow_nan=False) | st.text('a"\\\né=,[')
+
+
+@given(
+    st.recursive(
+        scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("a. "), inner, max_size=3)
+    )
+)
+def test_a_case_reaches_its_job_unchanged(value):
+    assert tomllib.loads(as_setting("key", value)) == {"key": value}

@@ -40,7 +40,7 @@ def test_failures_are_recorded_and_a_rerun_does_only_what_is_missing(tmp_path):
     assert table["seed"].tolist() == [1, 2] * 6
     assert table["parameters.rate"][:4].tolist() == pytest.approx([0.5] * 4, abs=0.1)
     assert "scenarios = -1" in table["error"][4]
-    assert "scenario" in table["error"][8]
+    assert "no solution" in table["error"][8]
 
     def written():
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "out").glob("cases/*/result.h5")}

@@ -1,6 +1,5 @@
 """Small aquifers for tests."""
 
-
 import numpy as np
 from mpi4py import MPI
 from scipy.spatial import Delaunay

@@ -1,16 +1,16 @@
 """Jobs of kind "equations", from the file to the answer."""
 
 import json
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import three_bus
-from equations_ranks import study_of
-from support import ROOT, launch, python, shared, taylor_order
+from support import ROOT, parinv, python, shared, taylor_order
 
+from parinv.dynamics.codegen import Code
 from parinv.errors import InputError, SolveError
+from parinv.job.execute import study_of
 from parinv.randomness import Stream
 
 INERTIA, PREDATORS = ROOT / "jobs/inertia.toml", ROOT / "jobs/predator-prey.toml"
@@ -64,10 +64,6 @@ def fitted(path, *settings):
     return summary["parameters"]
 
 
-def parinv(*arguments, ranks=1):
-    return launch(sys.executable, "-m", "parinv", *arguments, ranks=ranks)
-
-
 @pytest.mark.parametrize("name", ["inertia.toml", "paper/inertia-energy.toml", "paper/inertia-variogram.toml"])
 def test_the_shipped_jobs_are_the_reference_system(name):
     study = study_of(ROOT / "jobs" / name, "observations.batches=1")
@@ -114,7 +110,7 @@ def test_the_inertia_from_simulated_records(tmp_path):
     done = parinv("invert", INERTIA, "--set", records, "--out", tmp_path / "fit", ranks=2)
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "fit/summary.json").read_text())
-    assert summary["parameters"]["m"] == pytest.approx(20, abs=1.7)  # three standard errors
+    assert summary["parameters"]["m"] == pytest.approx(20, abs=1.3)  # about three standard errors
     assert summary["objective"] < summary["initial_objective"]
     assert {"score.png", "ensemble.png", "features.png"} <= {path.name for path in (tmp_path / "fit/figures").iterdir()}
 
@@ -220,8 +216,6 @@ def test_check_tests_the_gradient():
 
 
 def test_names_never_reach_the_compiler(job):
-    from parinv.dynamics.codegen import Code
-
     text = '[model]\nkind = "equations"\nrates = {system = "-lambda*system + θ", "θ" = "-θ"}\n[parameters]\nlambda = 2'
     study = study_of(job(text))
     assert not any(name in Code(study.problem.system).source for name in ("system", "lambda", "θ"))

@@ -54,6 +54,11 @@ class Run:
         self.checkpoint.save(only_if_due=True)
         return arrays
 
+    def remember_fit(self, stage: str, compute: Callable[[], Fit]) -> Fit:
+        """Likewise, for a short fit by another method than `minimise`."""
+        self.last_fit = _fit_of(Stage(self.remember(stage, lambda: _stage_of(compute(), divided=False).arrays)))
+        return self.last_fit
+
     def minimise(self, function: Function, variables: Variables, stage: str = "fit", looseness: float = 1.0) -> Fit:
         """With the job's optimiser settings. If it is stopped, it returns its best point with that status."""
         settings, stored = self.job.optimiser, self.checkpoint.get(stage)

@@ -38,6 +38,8 @@ class Reading:
     """The time in the file at which the simulation starts."""
     jitter: float = 1e-3
     """How far, in intervals, a time may lie from an even grid and still be moved onto it."""
+    interval: float | None = None
+    """The time between the rows of a table that has no times."""
 
 
 def read_records(path: Path, reading: Reading) -> Records:
@@ -62,9 +64,13 @@ def _table_rows(path: Path, reading: Reading) -> Rows:
     for name, title in wanted:
         if name not in positions and (found := table.find(title)) is not None and found not in positions.values():
             positions[name] = found
-    if "time" not in positions and table.names[0]:
-        raise InputError(f"{path}: no column is called time; name it as observations.columns.time")
-    time, batch = positions.pop("time", 0), positions.pop("batch", None)
+    timeless = "time" not in positions and bool(table.names[0])
+    if timeless and not reading.interval:
+        raise InputError(
+            f"{path}: no column is called time; name it as observations.columns.time, "
+            "or give the time between the rows as observations.interval"
+        )
+    time, batch = None if timeless else positions.pop("time", 0), positions.pop("batch", None)
 
     labels = ["1"] * len(table) if batch is None else table.text(batch)
     if "" in labels:
@@ -72,6 +78,9 @@ def _table_rows(path: Path, reading: Reading) -> Rows:
     columns = {name: table.numbers(positions[name], blanks=True) for name in titles if name in positions}
     used = (time, batch, *positions.values())
     ignored = [title for position, title in enumerate(table.names) if position not in used]
+    if time is None:
+        counts = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+        return Rows(counts * reading.interval, 0.0, labels, columns, table.place, ignored)
     return Rows(*_elapsed(*_stamps(table, time, reading)), labels, columns, table.place, ignored)
 
 

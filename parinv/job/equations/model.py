@@ -31,9 +31,14 @@ _MAX_NESTING = 100
 
 
 def equations_study(job: EquationsJob, run: Run) -> SeriesStudy:
+    return SeriesStudy(read_problem(job, run), job, run)
+
+
+def read_problem(job: EquationsJob, run: Run) -> Problem:
+    """With the files of its known inputs read. Every rank calls it."""
     with together(run.layout.world):
         problem = problem_of(job)
-    return SeriesStudy(replace(problem, schedules=on_root(run.layout.world, lambda: _schedules(job))), job, run)
+    return replace(problem, schedules=on_root(run.layout.world, lambda: _schedules(job)))
 
 
 def problem_of(job: EquationsJob) -> Problem:

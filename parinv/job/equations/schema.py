@@ -122,7 +122,7 @@ class ObservationsSection(Section):
     duration: Positive | None = None
     """How long made records last: by default to the end of the window or of the inputs, or else 1,000 steps."""
     interval: Positive | None = None
-    """The time between the samples of made records; by default the step."""
+    """The time between the rows of a table that has no times, or of made records, where by default it is the step."""
 
     @model_validator(mode="after")
     def _has_window(self) -> Self:

@@ -72,7 +72,7 @@ class Setup:
 
     def made_records(self) -> Records:
         """Records from the truth, at the given times and inputs, with draws that no ensemble shares."""
-        records, layout, stream = self._repeated(), self.run.layout, self.run.stream("truth")
+        records, layout, stream = self.repeated(), self.run.layout, self.run.stream("truth")
         with together(layout.world):
             batches = batches_of(self.problem, records, self.quantities, ObservationsSection())
         constants = {name: self.job.truth.get(name, value) for name, value in self.problem.system.constants.items()}
@@ -99,7 +99,7 @@ class Setup:
             }:
                 raise InputError(f"observations.{key}: the model has no state, algebraic variable or output '{name}'")
         if section.file:
-            reading = Reading(names, section.columns, section.time_unit, section.origin)
+            reading = Reading(names, section.columns, section.time_unit, section.origin, interval=section.interval)
             records = read_records(section.file, replace(reading, jitter=_JITTER) if problem.processes else reading)
         else:
             records = self._even_times()
@@ -126,12 +126,12 @@ class Setup:
         labels = max((records.labels for records in schedules), key=len, default=("1",))
         return Records("the made records", times, {}, labels, interval)
 
-    def _repeated(self) -> Records:
-        """The given records, as many times over as batches are to be made."""
+    def repeated(self, batches: int | None = None) -> Records:
+        """The given records, as many times over as batches are to be made. The job's count overrules `batches`."""
         records, section = self.given, self.job.observations
         count = len(records.labels)
         usual = _MADE_BATCHES if self.problem.processes and not (section.cut or self.has_data) and count == 1 else count
-        wanted = section.batches or usual
+        wanted = section.batches or batches or usual
         if count not in (1, wanted):
             raise InputError(f"observations.batches = {wanted}, but {records.source} has {count}")
         if wanted * len(records.times) * len(self.quantities) > MAX_VALUES:

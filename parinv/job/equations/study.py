@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from parinv.chain import Array
-from parinv.dynamics import Ensemble, Start, modes
+from parinv.dynamics import Ensemble, Kernels, Start, modes
 from parinv.errors import InputError, SolveError
 from parinv.features import Composed
 from parinv.job.equations import pictures
@@ -91,23 +91,7 @@ class SeriesStudy:
         return result
 
     def simulate(self) -> Result:
-        setup, truth = self.setup, dict(zip(self.problem.parameters, self.setup.truth, strict=True))
-        records = setup.made_records()
-        count, samples = len(records.labels), len(records.times)
-        result = Result({"status": "done", "parameters": truth, "batches": count, "samples": samples})
-        result.tables["observations"] = records.table()
-        result.arrays |= {
-            "series/names": setup.quantities,
-            "series/times": records.times,
-            "series/observed": np.stack([records.columns[name][:20] for name in setup.quantities], axis=2),
-        }
-        result.findings.append(
-            f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])} at {samples:,} times, "
-            f"from t = {records.times[0]:g} to {records.times[-1]:g}."
-        )
-        if unknown := [name for name in truth if name not in self.job.truth]:
-            result.findings.append(f"[truth] does not give {', '.join(unknown)}, so the start was used.")
-        return result
+        return result_of_made(self.setup.made_records(), self.setup)
 
     def check(self) -> Result:
         setup, system, world = self.setup, self.problem.system, self.run.layout.world
@@ -126,7 +110,9 @@ class SeriesStudy:
         else:
             [ensemble, *_] = setup.ensembles(setup.batches(setup.given), self.run.stream("forcing"), start)
         result.findings += self._start_findings(ensemble, start)
-        summary, finding = on_root(world, lambda: self._modes(ensemble))
+        summary, finding = on_root(
+            world, lambda: modes_at_rest(ensemble.integrator.kernels, ensemble.initial(start)[0])
+        )
         result.summary |= summary
         result.findings.append(finding)
         return result
@@ -146,21 +132,6 @@ class SeriesStudy:
             f"The gradient {'passes' if test.passed else 'FAILS'} the Taylor test, with order {test.order:.2f}.",
             f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 30 to 150.",
         ]
-
-    def _modes(self, ensemble: Ensemble) -> tuple[dict[str, Any], str]:
-        kernels, parameters = ensemble.integrator.kernels, self.setup.box.start
-        point, _ = ensemble.initial(parameters)
-        place, unknowns = "at the steady state", kernels.system.unknowns
-        try:
-            steady = Start(guesses=dict(zip(unknowns, point.tolist(), strict=False)))
-            point, _ = replace(ensemble, start=steady).initial(parameters)
-            summary: dict[str, Any] = {"steady_state": dict(zip(unknowns, point, strict=False))}
-        except SolveError:
-            place, summary = "at the initial values, since no steady state was found", {}
-        values = modes(kernels, point)
-        summary["modes"] = [[value.real, value.imag] for value in values]
-        least = f"{values[0].real:.4g}" + (f" ± {abs(values[0].imag):.4g}i" if values[0].imag else "")
-        return summary, f"The least damped of the {len(values)} mode(s) {place} is {least}."
 
     def _answer(self, point: Array, search: Search) -> list[str]:
         box, findings = self.setup.box, []
@@ -231,3 +202,38 @@ class SeriesStudy:
             result.tables["predictions"] = pictures.prediction_table(chain.batches, predicted)
 
         on_root(self.run.layout.world, add)
+
+
+def result_of_made(records: Records, setup: Setup) -> Result:
+    truth = dict(zip(setup.problem.parameters, setup.truth, strict=True))
+    count, samples = len(records.labels), len(records.times)
+    result = Result({"status": "done", "parameters": truth, "batches": count, "samples": samples})
+    result.tables["observations"] = records.table()
+    result.arrays |= {
+        "series/names": setup.quantities,
+        "series/times": records.times,
+        "series/observed": np.stack([records.columns[name][:20] for name in setup.quantities], axis=2),
+    }
+    result.findings.append(
+        f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])} at {samples:,} times, "
+        f"from t = {records.times[0]:g} to {records.times[-1]:g}."
+    )
+    if unknown := [name for name in truth if name not in setup.job.truth]:
+        result.findings.append(f"[truth] does not give {', '.join(unknown)}, so the start was used.")
+    return result
+
+
+def modes_at_rest(kernels: Kernels, point: Array) -> tuple[dict[str, Any], str]:
+    """For a summary and as a finding: the modes at the steady state near the initial `point`, or else at that."""
+    place, unknowns = "at the steady state", kernels.system.unknowns
+    parameters, series = np.split(point[len(unknowns) : -1], [len(kernels.system.parameters)])
+    try:
+        steady = Start(guesses=dict(zip(unknowns, point.tolist(), strict=False)))
+        point, _ = steady.solve(kernels, parameters, series.tolist())
+        summary: dict[str, Any] = {"steady_state": dict(zip(unknowns, point, strict=False))}
+    except SolveError:
+        place, summary = "at the initial values, since no steady state was found", {}
+    values = modes(kernels, point)
+    summary["modes"] = [[value.real, value.imag] for value in values]
+    least = f"{values[0].real:.4g}" + (f" ± {abs(values[0].imag):.4g}i" if values[0].imag else "")
+    return summary, f"The least damped of the {len(values)} mode(s) {place} is {least}."

@@ -49,9 +49,11 @@ KINDS = {
     ),
     "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
 }
+_CORRECTION = Kind("parinv.job.correction.schema:CorrectionJob", "parinv.job.correction.study:CorrectionStudy")
 
 
-def kind_name(document: dict[str, Any]) -> str:
-    """The key in `KINDS` of a job, as written or as resolved."""
+def kind_of(document: dict[str, Any]) -> Kind | None:
+    """Of a job, as written or as resolved."""
     model = document.get("model")
-    return str(model.get("kind", "")).lower() if isinstance(model, dict) else ""
+    name = str(model.get("kind", "")).lower() if isinstance(model, dict) else ""
+    return _CORRECTION if name == "equations" and "correction" in document else KINDS.get(name)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from parinv.errors import InputError
-from parinv.job.kinds import KINDS, Kind, kind_name
+from parinv.job.kinds import KINDS, Kind, kind_of
 from parinv.job.schema import Job, SweepJob
 from parinv.tables import read_text
 
@@ -24,7 +24,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 def load_job(path: Path, settings: Sequence[str] = ()) -> tuple[Kind, Job]:
     """`settings` are dotted.key=VALUE, where VALUE is TOML or a bare string."""
     document = read_settings(path, settings)
-    kind = KINDS.get(kind_name(document))
+    kind = kind_of(document)
     if kind is None:
         sweep_only = "; this file holds a sweep, for parinv sweep" * ("sweep" in document and "model" not in document)
         raise InputError(f"{path}: model.kind must be one of {', '.join(KINDS)}{sweep_only}")

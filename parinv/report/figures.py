@@ -7,11 +7,16 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from parinv.atomic import replacing
-from parinv.report import convergence, field, series
+from parinv.report import convergence, field, series, states
 from parinv.report.style import STYLE
 from parinv.stored import Stored
 
-DRAWERS: list[Callable[[Stored], Iterator[tuple[str, Figure]]]] = [field.figures, series.figures, convergence.figures]
+DRAWERS: list[Callable[[Stored], Iterator[tuple[str, Figure]]]] = [
+    field.figures,
+    series.figures,
+    states.figures,
+    convergence.figures,
+]
 """Each yields, by name, the figures for which the result holds the data. A figure's label is its caption."""
 
 

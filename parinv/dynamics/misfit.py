@@ -1,0 +1,211 @@
+"""The misfit between a system and several experiments, which share its parameters and are spread over ranks."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Self, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from parinv.chain import Array
+from parinv.dynamics.integrator import Integrator, Paths
+from parinv.dynamics.timeline import Timeline
+from parinv.errors import SolveError
+from parinv.least_squares import Linearisation
+from parinv.parallel import together
+
+T = TypeVar("T")
+_LARGEST = 1e50
+"""Past this, sums of products of residuals and their slopes may overflow."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    timeline: Timeline
+    initial: Array
+    """The system's unknowns at the start."""
+    free: NDArray[np.intp]
+    """The positions of those that are guesses, to be fitted."""
+    series: Mapping[str, Array]
+    observed: Array
+    """Sample, output. NaN is not fitted."""
+
+    def first(self, samples: int) -> Self:
+        return self.stretch(slice(samples))
+
+    def stretch(self, samples: slice) -> Self:
+        """Its initial values stay as they are."""
+        sampled = self.timeline.sampled[samples]
+        steps = slice(sampled[0], sampled[-1] + 1)
+        return replace(
+            self,
+            timeline=Timeline(self.timeline.times[steps], sampled - sampled[0]),
+            series={name: values[steps] for name, values in self.series.items()},
+            observed=self.observed[samples],
+        )
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A *point* holds the change of each parameter, then of each experiment's free initial values, over its size.
+
+    Every rank gets every result, and the same to the last bit on any number of ranks.
+    """
+
+    integrator: Integrator
+    experiments: Sequence[Experiment]
+    parameters: Array
+    """At the point zero."""
+    parameter_sizes: Array
+    state_sizes: Array
+    weights: Array
+    """The factor on the residuals of each output."""
+    comm: MPI.Comm
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.concatenate([self.parameter_sizes, *(self.state_sizes[each.free] for each in self.experiments)])
+
+    @cached_property
+    def count(self) -> int:
+        """Of the values that are fitted."""
+        return sum(int((~np.isnan(each.observed)).sum()) for each in self.experiments)
+
+    @cached_property
+    def columns(self) -> list[NDArray[np.intp]]:
+        """For each experiment, the positions in a point of its own initial values and then of the parameters."""
+        shared = len(self.parameters)
+        ends = shared + np.cumsum([0, *(len(each.free) for each in self.experiments)])
+        return [np.r_[ends[index] : ends[index + 1], :shared] for index in range(len(self.experiments))]
+
+    def parameters_at(self, point: Array) -> Array:
+        return self.parameters + self.parameter_sizes * point[: len(self.parameters)]
+
+    def experiment_at(self, index: int, point: Array) -> Experiment:
+        experiment = self.experiments[index]
+        initial, free = experiment.initial.copy(), experiment.free
+        initial[free] += self.state_sizes[free] * point[self.columns[index][: len(free)]]
+        return replace(experiment, initial=initial)
+
+    def moved_to(self, point: Array) -> Self:
+        """The same misfit with its point zero there."""
+        experiments = [self.experiment_at(index, point) for index in range(len(self.experiments))]
+        return replace(self, parameters=self.parameters_at(point), experiments=experiments)
+
+    def in_pieces(self, count: int) -> Self:
+        """Each experiment as `count` short ones. All states of the later ones are free, and start from the data where
+        there are any. Every second piece begins where it does with half the `count`."""
+        system, pieces = self.integrator.system, []
+        outputs = [system.outputs.index(name) for name in system.unknowns]
+        for experiment in self.experiments:
+            edges = np.arange(count + 1) * len(experiment.observed) // count
+            for begin, end in pairwise(edges):
+                piece = experiment.stretch(slice(begin, end))
+                if begin:
+                    seen = piece.observed[0, outputs]
+                    initial = np.where(np.isnan(seen), piece.initial, seen)
+                    piece = replace(piece, initial=initial, free=np.arange(len(system.states)))
+                pieces.append(piece)
+        return replace(self, experiments=pieces)
+
+    def each(self, work: Callable[[int], T]) -> list[T]:
+        """`work` on the number of each experiment."""
+        count, rank, ranks = len(self.experiments), self.comm.rank, self.comm.size
+        if ranks == 1:
+            return [work(index) for index in range(count)]
+        with together(self.comm):
+            own = [work(index) for index in range(count * rank // ranks, count * (rank + 1) // ranks)]
+        return [result for results in self.comm.allgather(own) for result in results]
+
+    def curves(self, point: Array) -> list[Array]:
+        """Each experiment's outputs: sample, output."""
+        return self.each(lambda index: self.integrator.run(self._paths(index, point)).outputs[0])
+
+    def residuals(self, point: Array) -> list[Array]:
+        """Weighted, and NaN where nothing is fitted."""
+        pairs = zip(self.curves(point), self.experiments, strict=True)
+        return [(curves - experiment.observed) * self.weights for curves, experiment in pairs]
+
+    def with_gradient(self, point: Array) -> tuple[float, Array]:
+        """Half the sum of the squared residuals, and its gradient by the reverse sweep."""
+
+        def sweep(index: int) -> tuple[float, Array]:
+            paths = self._paths(index, point)
+            outputs, _, tape = self.integrator.run(paths, spacing=1)
+            observed = self.experiments[index].observed
+            residuals = _bounded(np.where(np.isnan(observed), 0.0, (outputs - observed) * self.weights))
+            [slopes] = self.integrator.pull_back(paths, residuals * self.weights, tape)
+            return 0.5 * float(np.vdot(residuals, residuals)), slopes[self._slots[index]]
+
+        total, gradient = 0.0, np.zeros(len(point))
+        for columns, (value, slopes) in zip(self.columns, self.each(sweep), strict=True):
+            total += value
+            gradient[columns] += slopes
+        return total, gradient * self.sizes
+
+    def tangents(self, index: int, point: Array) -> tuple[Array, Array]:
+        """One experiment's outputs, and their slopes in its `columns`: column, sample, output."""
+        outputs, tangents, _ = self.integrator.run(self._paths(index, point), self._directions[index])
+        return outputs[0], tangents.reshape(-1, *outputs.shape[1:])[: len(self.columns[index])]
+
+    def linearised(self, point: Array) -> Linearisation:
+        """The residuals and their Jacobian, rotated so that they have one row more than there are unknowns.
+
+        A rotation keeps the norm, the gradient and the singular values; ranks exchange only small triangles.
+        """
+
+        def triangle(index: int) -> Array:
+            outputs, tangents = self.tangents(index, point)
+            observed = self.experiments[index].observed
+            rows = np.concatenate([tangents, [outputs - observed]]) * self.weights
+            return _triangle(_bounded(rows[:, ~np.isnan(observed)].T))
+
+        shared, whole = len(self.parameters), np.zeros((len(point) + 1, len(point) + 1))
+        remainders = []
+        for columns, block in zip(self.columns, self.each(triangle), strict=True):
+            own = len(columns) - shared
+            whole[np.ix_(columns[:own], [*columns, -1])] = block[:own]
+            remainders.append(block[own:, own:])
+        rest = [*range(shared), -1]
+        whole[np.ix_(rest, rest)] = _triangle(np.vstack(remainders)) if remainders[1:] else remainders[0]
+        return Linearisation(whole[:, -1], whole[:, :-1])
+
+    @cached_property
+    def _slots(self) -> list[NDArray[np.intp]]:
+        """Where the integrator holds each experiment's `columns`."""
+        first = len(self.integrator.system.unknowns)
+        return [np.r_[each.free, first : first + len(self.parameters)] for each in self.experiments]
+
+    @cached_property
+    def _directions(self) -> list[Array]:
+        """An experiment is a single path, so its directions are dealt out to the lanes."""
+        lanes, varied = self.integrator.kernels.lanes, len(self.integrator.system.unknowns) + len(self.parameters)
+        dealt = []
+        for slots, columns in zip(self._slots, self.columns, strict=True):
+            directions = np.zeros((lanes * max(math.ceil(len(slots) / lanes), 1), varied))
+            directions[np.arange(len(slots)), slots] = self.sizes[columns]
+            dealt.append(directions.reshape(lanes, -1, varied))
+        return dealt
+
+    def _paths(self, index: int, point: Array) -> Paths:
+        experiment = self.experiment_at(index, point)
+        return Paths(
+            experiment.timeline, experiment.initial, self.parameters_at(point), experiment.series, index, "batch"
+        )
+
+
+def _bounded(values: Array) -> Array:
+    if not np.abs(values).max(initial=0.0) < _LARGEST:
+        raise SolveError("the model's solution grows without bound; look at its equations and at model.dt")
+    return values
+
+
+def _triangle(rows: Array) -> Array:
+    """The square R of a QR factorisation."""
+    square = np.zeros((rows.shape[1],) * 2)
+    square[: len(rows)] = np.linalg.qr(rows, mode="r")
+    return square

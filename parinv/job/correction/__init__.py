@@ -1,0 +1,1 @@
+"""Jobs that correct a model whose states are partly hidden."""

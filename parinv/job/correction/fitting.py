@@ -1,0 +1,170 @@
+"""The stages of a correction, from the model as written to the best point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from parinv.chain import Array
+from parinv.dynamics.misfit import Misfit
+from parinv.errors import InputError, SolveError
+from parinv.job.correction.evanescent import Evanescent
+from parinv.job.correction.ladder import Effort, Ladder
+from parinv.job.correction.schema import CorrectionJob, CorrectionSection
+from parinv.job.correction.trials import Trials
+from parinv.job.correction.unknowns import Unknowns
+from parinv.job.run import Run
+from parinv.optimiser import Fit
+from parinv.parallel import together
+
+_ROUGH = Effort(3e-3, 30)
+_NETWORK_MARGIN, _NETWORK_LEAST_PENALTY = 0.02, 1e-9
+"""A weaker penalty must lower the held-out error by 2%."""
+_PARAMETER_PENALTY = 1e-5
+_HELD_OUT_BLOCKS = 2
+
+
+@dataclass(frozen=True)
+class Fitted:
+    unknowns: Unknowns
+    fit: Fit
+    penalty: float = np.nan
+    """Of the default method."""
+    held_out_errors: Array = field(default_factory=lambda: np.empty(0))
+    """Of each start of a network, over the data's spread. Infinite where it found no solution."""
+
+
+class _Start(NamedTuple):
+    fit: Fit
+    penalty: float
+    error: float
+
+
+class Fitting:
+    """Every rank makes one, and all get the same answer."""
+
+    def __init__(self, trials: Trials, job: CorrectionJob, run: Run) -> None:
+        self._trials, self._job, self._run, self._section = trials, job, run, job.correction
+
+    def fitted(self) -> Fitted:
+        section, run = self._section, self._run
+        unknowns = self._started(Unknowns.of(self._trials, self._uncorrected(), section), 0)
+        if section.method != "gauss-newton":
+            method = Evanescent(unknowns, self._trials.hidden, section)
+            return Fitted(unknowns, run.remember_fit("fit", lambda: method.fit(self._job.optimiser, self._tell)))
+        fitted = self._best_of_starts(unknowns) if section.kind == "network" else self._by_evidence(unknowns)
+        # The first stage saw only a stretch of the records; the history is to begin with the model as written.
+        trials, weights = self._trials, self._trials.misfit.weights
+        observed = np.vstack([each.observed for each in trials.misfit.experiments])
+        residuals = ((np.vstack(trials.uncorrected()) - observed) * weights)[~np.isnan(observed)]
+        with np.errstate(over="ignore"):
+            fitted.fit.objectives[0] = 0.5 * float(np.nan_to_num(residuals @ residuals, nan=np.inf, posinf=np.inf))
+        return fitted
+
+    def _uncorrected(self) -> Misfit:
+        """The free parameters go first, so that the correction is left only what they cannot explain."""
+        misfit = self._trials.misfit
+        if not len(misfit.parameters) or self._section.kind == "parameters" or self._section.method != "gauss-newton":
+            return misfit
+        unknowns = Unknowns.of(self._trials, misfit, CorrectionSection(kind="parameters"))
+        ladder = self._ladder("parameters", unknowns)
+        ladder.approach()
+        ladder.descend(_PARAMETER_PENALTY, _ROUGH)
+        moved = unknowns.misfit.moved_to(ladder.fit.point)
+        parameters = moved.parameters.clip(unknowns.box.low, unknowns.box.high)
+        return replace(misfit, parameters=parameters, experiments=moved.experiments)
+
+    def _by_evidence(self, unknowns: Unknowns) -> Fitted:
+        ladder, settings, count = self._ladder("fit", unknowns), self._job.optimiser, max(unknowns.misfit.count, 1)
+        ladder.approach()
+        rung = Effort(0.1 / count, 50)
+        if penalty := self._section.penalty:
+            ladder.descend(penalty, rung)
+        else:
+            penalty = ladder.choose(ladder.evidence, 0.1, 1e-30, rung)
+        ladder.settle(penalty, Effort(settings.tolerance / count, settings.max_iterations), "settling at penalty")
+        return Fitted(unknowns, ladder.fit, penalty)
+
+    def _best_of_starts(self, unknowns: Unknowns) -> Fitted:
+        run, settings, count = self._run, self._job.optimiser, self._section.starts
+        comm, made = run.layout.across, dict[int, _Start]()
+
+        def start(number: int) -> _Start:
+            """Each rank makes one of the next few, so stages have the same names on any number of ranks."""
+            if number not in made:
+                self._tell(f"start {number + 1} of {count}")
+                with together(comm):
+                    own = self._one_start(unknowns, number + comm.rank) if number + comm.rank < count else None
+                made.update((number + rank, each) for rank, each in enumerate(comm.allgather(own)))
+            return made[number]
+
+        def kept(number: int) -> _Start:
+            merits = run.remember(f"start {number}", lambda: {"merits": start(number)[1:]})["merits"]
+            return _Start(run.remember_fit(f"fit of start {number}", lambda: start(number).fit), *merits.tolist())
+
+        starts = [kept(number) for number in range(count)]
+        errors = np.array([each.error for each in starts])
+        fit, penalty, error = starts[errors.argmin()]
+        if np.isinf(error):
+            raise SolveError(
+                f"in each of the network's {count} start(s), the model came to have no solution before the records "
+                "end; look at model.dt and model.initial, or fit a shorter observations.window"
+            )
+        ladder = self._ladder("fit", self._started(unknowns, int(errors.argmin())))
+        ladder.fit = fit
+        ladder.settle(penalty, Effort(settings.tolerance, settings.max_iterations), "all data, at penalty")
+        return Fitted(ladder.unknowns, ladder.fit, penalty, errors)
+
+    def _one_start(self, unknowns: Unknowns, number: int) -> _Start:
+        """On this rank alone."""
+        unknowns = self._started(unknowns, number)
+        whole = replace(unknowns.misfit, comm=MPI.COMM_SELF)
+        masks = [_held_out(len(each.observed), self._section.held_out) for each in whole.experiments]
+        training, held = _without(whole, masks), _without(whole, [~mask for mask in masks])
+        if not (training.count and held.count):
+            raise InputError(f"{self._trials.source}: the records are too short to hold out correction.held_out")
+        ladder = Ladder(replace(unknowns, misfit=training), self._job.optimiser, Fit(np.zeros(unknowns.count)))
+
+        def error() -> float:
+            return float(np.sqrt(np.nanmean(np.vstack(held.residuals(ladder.fit.point)) ** 2)))
+
+        try:
+            (ladder.approach_by_pieces if number % 2 else ladder.approach)()
+            if penalty := self._section.penalty:
+                ladder.descend(penalty, _ROUGH)
+            else:
+                penalty = ladder.choose(
+                    lambda _: np.log(error() + 1e-300), _NETWORK_MARGIN, _NETWORK_LEAST_PENALTY, _ROUGH
+                )
+            return _Start(ladder.fit, penalty, error())
+        except SolveError:
+            return _Start(ladder.fit, np.nan, np.inf)
+
+    def _started(self, unknowns: Unknowns, number: int) -> Unknowns:
+        return unknowns.started(self._run.stream("network").generator(number))
+
+    def _ladder(self, name: str, unknowns: Unknowns) -> Ladder:
+        def stage(title: str, solve: Callable[[], Fit]) -> Fit:
+            fit = self._run.remember_fit(f"{name}: {title}", solve)
+            self._run.progress.update(f"{name}: {title}, objective {fit.objectives[-1]:.8g}")
+            return fit
+
+        return Ladder(unknowns, self._job.optimiser, Fit(np.zeros(unknowns.count)), stage)
+
+    def _tell(self, line: str) -> None:
+        self._run.pause()
+        self._run.progress.update(f"fit: {line}")
+
+
+def _held_out(samples: int, share: float) -> NDArray[np.bool_]:
+    """Long blocks, because neighbouring samples share their errors."""
+    return (np.arange(samples) + 0.5) * _HELD_OUT_BLOCKS / samples % 1 >= 1 - share
+
+
+def _without(misfit: Misfit, masks: list[NDArray[np.bool_]]) -> Misfit:
+    pairs = zip(misfit.experiments, masks, strict=True)
+    blanked = [replace(each, observed=np.where(mask[:, None], np.nan, each.observed)) for each, mask in pairs]
+    return replace(misfit, experiments=blanked)

@@ -1,0 +1,198 @@
+"""The commands, for a model that is to be corrected."""
+
+import resource
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from parinv.chain import Array
+from parinv.dynamics.corrections import Network
+from parinv.dynamics.misfit import Misfit
+from parinv.errors import InputError
+from parinv.identifiability import undetermined_directions
+from parinv.job.correction.fitting import Fitted, Fitting
+from parinv.job.correction.saved import JOB, add_model
+from parinv.job.correction.schema import CorrectionJob
+from parinv.job.correction.trials import Trials
+from parinv.job.correction.truth import made_records, true_curves
+from parinv.job.correction.unknowns import Unknowns
+from parinv.job.correction.validation import Validation
+from parinv.job.correction.verdict import Verdict
+from parinv.job.equations.model import read_problem
+from parinv.job.equations.setup import Setup
+from parinv.job.equations.study import SeriesStudy, modes_at_rest, result_of_made
+from parinv.job.results import Result
+from parinv.job.run import Run
+from parinv.parallel import on_root
+from parinv.taylor import taylor_test
+
+
+class CorrectionStudy:
+    def __init__(self, job: CorrectionJob, run: Run) -> None:
+        self.job, self.run = job, run
+        self.setup = Setup(read_problem(job.plain(), run), job.plain(), run)
+
+    def trials(self) -> Trials:
+        """Of the job's observed values or, if it has none, of records made from its truth."""
+        setup, job = self.setup, self.job
+        if not (setup.has_data or job.truth):
+            raise InputError("there are no observed values: give observations.file, or a [truth] to make them")
+        return Trials.of(setup, setup.given if setup.has_data else made_records(job, setup), job.correction)
+
+    def invert(self) -> Result:
+        job, trials = self.job, self.trials()
+        validation = Validation(job, trials) if job.validation else None
+        with self.run.progress.task("fit", announce=False):
+            fitted = Fitting(trials, job, self.run).fitted()
+        unknowns, point = fitted.unknowns, fitted.fit.point
+        best = unknowns.misfit.moved_to(point)
+        verdict = Verdict(trials, unknowns, point)
+        curves = {"corrected": unknowns.misfit.curves(point), "uncorrected": trials.uncorrected()}
+        after, before = (trials.errors(each) for each in curves.values())
+
+        result = Result.of_fit(fitted.fit)
+        [outcome] = result.findings
+        result.summary |= {
+            "undetermined": verdict.undetermined,
+            "unknowns": unknowns.count,
+            "hidden": {name: "data" if known else "prior" for name, known in verdict.determined.items()},
+            "fit_rmse": after,
+            "uncorrected_rmse": before,
+            "penalty": fitted.penalty,
+            "batches": len(trials.labels),
+        }
+        result.findings = [f"The corrected model's RMSE on {trials.source} is {_compared(after, before)}."]
+        if validation:
+            self._add_validation(result, validation, best)
+        result.findings += verdict.findings()
+        if job.truth and (not self.setup.has_data or job.truth.initial or not trials.hidden):
+            curves["true"] = true_curves(job, trials)
+            _add_errors(result, trials, curves)
+        add_model(result, job, trials, unknowns, best)
+        _add_curves(result, "states", trials, curves | {"deviation": verdict.deviations})
+        result.tables["states"] = _table(trials, curves["corrected"])
+        result.tables["deviations"] = _table(trials, verdict.deviations)
+        self._add_method(result, fitted)
+        result.findings += [outcome, f"The corrected model is saved as {JOB}, which parinv simulate runs."]
+        if ignored := self.setup.given.ignored:
+            result.findings += [f"These columns were not used: {', '.join(ignored[:30])}."] * (not validation)
+        return result
+
+    def simulate(self) -> Result:
+        return result_of_made(made_records(self.job, self.setup), self.setup)
+
+    def check(self) -> Result:
+        job, run = self.job, self.run
+        if not (self.setup.has_data or job.truth):
+            return SeriesStudy(self.setup.problem, job.plain(), run).check()
+        trials, generator = self.trials(), run.stream("check").generator()
+        if job.validation:
+            Validation(job, trials)
+        unknowns = Unknowns.of(trials, trials.misfit, job.correction).started(generator)
+        misfit = trials.while_near_data(unknowns.misfit)
+        direction = generator.uniform(0.5, 1, unknowns.count) * generator.choice([-1, 1], unknowns.count)
+        direction[: len(unknowns.box.start)] = np.sign(unknowns.box.inward(unknowns.box.start))
+        # A network that adds nothing has no slope in its inner weights, which would leave them untested.
+        point = 1e-3 * direction * unknowns.corrective
+        test = taylor_test(misfit.with_gradient, point, direction, step=1e-3)
+        started = time.perf_counter()
+        jacobian = misfit.linearised(point).jacobian
+        seconds = time.perf_counter() - started
+        memory = max(run.layout.world.allgather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) * 1024
+
+        result = Result({"status": "done" if test.passed else "failed", "taylor_order": test.order})
+        result.summary |= {"unknowns": unknowns.count, "seconds_per_evaluation": seconds, "bytes_per_rank": memory}
+        result.findings += [
+            f"The job is valid: {len(trials.labels)} batch(es) of {', '.join(trials.measured[:12])} for "
+            f"{unknowns.count} unknown(s). Hidden states: {', '.join(trials.hidden[:12]) or 'none'}.",
+            f"The gradient {'passes' if test.passed else 'FAILS'} the Taylor test, with order {test.order:.2f}.",
+            f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 100 to "
+            "400, and a network as many for each start.",
+        ]
+        if not isinstance(unknowns.correction, Network):
+            result.summary["undetermined"] = count = undetermined_directions(jacobian).shape[1]
+            result.findings.append(f"Near the model as written, the data leave {count} direction(s) undetermined.")
+        summary, finding = on_root(
+            run.layout.world, lambda: modes_at_rest(trials.misfit.integrator.kernels, trials.first_point)
+        )
+        result.summary |= summary
+        result.findings.append(finding)
+        return result
+
+    def _add_validation(self, result: Result, validation: Validation, best: Misfit) -> None:
+        trials = validation.trials
+        curves = {"corrected": validation.curves(best), "uncorrected": trials.uncorrected()}
+        after, before = (validation.errors(each) for each in curves.values())
+        result.summary |= {"validation_rmse": after, "uncorrected_validation_rmse": before}
+        start = (
+            f"after the first {validation.settle:.0%}, which gave the hidden initial values"
+            if validation.settle
+            else "with the hidden initial values of the first fitted batch"
+        )
+        result.findings.append(f"Run freely through the validation record, {start}, it is {_compared(after, before)}.")
+        _add_curves(result, "validation", trials, curves)
+        result.tables["validation"] = _table(trials, curves["corrected"])
+
+    def _add_method(self, result: Result, fitted: Fitted) -> None:
+        section, network, errors = self.job.correction, fitted.unknowns.correction, fitted.held_out_errors
+        if isinstance(network, Network):
+            result.findings.append(
+                f"A network of {network.units} unit(s) on {', '.join(network.inputs[:12])} corrects the rate of "
+                f"{', '.join(network.equations[:12])}."
+            )
+        if len(errors):
+            result.summary["held_out_errors"] = errors
+            result.findings.append(
+                f"The best of {len(errors)} start(s) missed the held-out data by {100 * errors.min():.2g}% of their "
+                f"spread, and the worst by {100 * errors.max():.2g}%."
+            )
+        if section.method == "gauss-newton" and not section.penalty:
+            judge = "held-out data" if len(errors) else "marginal likelihood"
+            result.findings.append(f"The {judge} chose a penalty of {fitted.penalty:g} on the correction.")
+
+
+def _compared(after: Mapping[str, float], before: Mapping[str, float]) -> str:
+    def shown(error: float) -> str:
+        return f"{error:.3g}" if np.isfinite(error) else "infinite"
+
+    return ", ".join(f"{shown(after[name])} in {name} (uncorrected {shown(before[name])})" for name in [*after][:6])
+
+
+def _add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Array]]) -> None:
+    """Each output's mean error over its mean size, in percent, and the mean of that over each group."""
+
+    def percent(names: Sequence[str], rows: slice) -> float:
+        columns = [trials.system.outputs.index(name) for name in names]
+        ours, true = (np.vstack([each[rows, columns] for each in curves[key]]) for key in ("corrected", "true"))
+        with np.errstate(all="ignore"):
+            return float(np.mean(100 * np.abs(ours - true).mean(axis=0) / np.abs(true).mean(axis=0)))
+
+    errors = {"measured": percent(trials.measured, slice(None))}
+    finding = f"Against the truth, the measured states are {errors['measured']:.2g}% off"
+    if trials.hidden:
+        errors |= {"hidden": percent(trials.hidden, slice(None)), "initial": percent(trials.hidden, slice(1))}
+        finding += f", and the hidden ones {errors['hidden']:.2g}%"
+    result.summary["percent_errors"] = errors
+    result.findings.append(finding + ".")
+
+
+def _add_curves(result: Result, view: str, trials: Trials, curves: Mapping[str, Sequence[Array]]) -> None:
+    """All batches end to end: row, output."""
+    result.arrays |= {f"{view}/{key}": np.vstack(each) for key, each in {**curves, "observed": trials.observed}.items()}
+    result.arrays |= {
+        f"{view}/names": trials.system.outputs,
+        f"{view}/labels": trials.labels,
+        f"{view}/batch": np.repeat(np.arange(len(trials.labels)), [len(rows) for rows in trials.observed]),
+        f"{view}/times": np.concatenate([each.timeline.samples for each in trials.misfit.experiments]),
+    }
+
+
+def _table(trials: Trials, curves: Sequence[Array]) -> pd.DataFrame:
+    """The states in the model's order, then what else is solved for or measured."""
+    outputs, times = trials.system.outputs, [each.timeline.samples for each in trials.misfit.experiments]
+    table = pd.DataFrame(np.vstack(curves), columns=outputs)[list(dict.fromkeys([*trials.system.unknowns, *outputs]))]
+    table.insert(0, "time", np.concatenate(times).round(12))
+    table.insert(0, "batch", np.repeat(trials.labels, [len(each) for each in times]))
+    return table

@@ -1,0 +1,153 @@
+"""What the data determine, what only the prior does, and what would settle it."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtri
+
+from parinv.chain import Array
+from parinv.dynamics.corrections import Network, variables_read
+from parinv.identifiability import correlation_factor, covariance_root, settling_unknowns, undetermined_directions
+from parinv.job.correction.trials import Trials
+from parinv.job.correction.unknowns import Unknowns
+
+_LEAST_NOISE = 1e-10
+"""Against the data's spread. With less, the rounding in an undetermined direction would pass for information."""
+_NO_PRIOR = 10.0
+"""A prior so many times wider than the unknowns' sizes."""
+_NARROW, _LITTLE_WIDER = 0.1, 1.5
+"""The data determine a state if, with no prior, its band is this share of its size, or at most so much wider."""
+_RARE = 1e-3
+_MOST_NAMES = 12
+
+
+class Verdict:
+    """From the fit linearised at its `point`. Every rank makes one."""
+
+    def __init__(self, trials: Trials, unknowns: Unknowns, point: Array) -> None:
+        self._trials, self._unknowns, self._point = trials, unknowns, point
+        misfit, outputs = unknowns.misfit, trials.system.outputs
+        residuals, jacobian = misfit.linearised(point)
+        self._directions = undetermined_directions(jacobian)
+        self.undetermined = self._directions.shape[1]
+        self._noise = self._noise_level(residuals, jacobian)
+        self._widths = widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
+        self.deviations = self._deviations(covariance_root(jacobian / self._noise, widths))
+        """The standard deviation of each batch's outputs."""
+        unaided = self._deviations(covariance_root(jacobian / self._noise, np.maximum(widths, _NO_PRIOR)))
+        sizes = _root_mean_square(misfit.curves(point)).clip(1e-300)
+        self._bands, self._unaided = (
+            dict(zip(outputs, _root_mean_square(each) / sizes, strict=True)) for each in (self.deviations, unaided)
+        )
+        self.determined = {
+            name: not self._is_renamed_freely(name)
+            and bool(self._unaided[name] <= max(_NARROW, _LITTLE_WIDER * self._bands[name]))
+            for name in trials.hidden
+        }
+
+    def findings(self) -> list[str]:
+        findings = [self._of_state(name) for name in self._trials.hidden[:_MOST_NAMES]]
+        if open_ := [name for name in self._trials.hidden[_MOST_NAMES:] if not self.determined[name]]:
+            findings.append(f"The prior also sets {len(open_)} more hidden state(s), which summary.json names.")
+        count = f"{self.undetermined} of the {self._unknowns.count} directions in which the unknowns can change"
+        if not self.undetermined:
+            findings.append(f"Undetermined directions: {count}.")
+        else:
+            findings.append(f"Undetermined directions: {count}. Along these, the fit to the data stays the same.")
+        return findings + self._remedies() + self._of_first_rows()
+
+    def _of_state(self, name: str) -> str:
+        band = f"±{200 * self._bands[name]:.2g}% of its size"
+        if self.determined[name]:
+            return f"The hidden state {name} is determined by the data, to {band} (two standard deviations)."
+        if self._is_renamed_freely(name):
+            return (
+                f"The hidden state {name} is set by the prior: the network corrects every equation in which it stands, "
+                f"so any function of {name} would fit as well, and its band ({band}) may be far too narrow."
+            )
+        return (
+            f"The hidden state {name} is set by the prior, however good the fit. Its band ({band}) holds only if the "
+            "smallest correction is the right one."
+        )
+
+    def _remedies(self) -> list[str]:
+        open_ = ", ".join([name for name, known in self.determined.items() if not known][:_MOST_NAMES])
+        if not open_:
+            return []
+        measure = f"To settle it, measure {open_} in at least one batch, or"
+        if isinstance(self._unknowns.correction, Network):
+            return [f"{measure} leave out of correction.equations one that you trust and in which it stands."]
+        if not self.undetermined:
+            return [f"{measure} add batches from other initial states, free fewer unknowns, or lower the noise."]
+        names = self._unknowns.names(self._trials.labels)
+        chosen = [names[i] for i in settling_unknowns(self._directions, np.where(self._unknowns.corrective, 1, 1e-3))]
+        listed = ", ".join(chosen[:_MOST_NAMES]) + (
+            f" and {len(chosen) - _MOST_NAMES} more" * (len(chosen) > _MOST_NAMES)
+        )
+        return [
+            f"{measure} fix what you trust, by correction.mask, correction.known_initial or a known parameter. Knowing "
+            f"{listed} would be one way to leave no direction open."
+        ]
+
+    def _of_first_rows(self) -> list[str]:
+        """A linearised likelihood-ratio test of the measured initial values that were taken as exact."""
+        misfit, system = self._unknowns.misfit.moved_to(self._point), self._trials.system
+        measured = np.flatnonzero([name in self._trials.measured for name in system.states])
+        freed = [replace(each, free=np.union1d(each.free, measured)) for each in misfit.experiments]
+        pairs = zip(freed, misfit.experiments, strict=True)
+        new = np.concatenate([np.zeros(len(misfit.parameters), bool), *(~np.isin(a.free, b.free) for a, b in pairs)])
+        if not new.any():
+            return []
+        residuals, jacobian = replace(misfit, experiments=freed).linearised(np.zeros(len(new)))
+        widths, point = np.ones(len(new)), np.zeros(len(new))
+        widths[~new], point[~new] = self._widths, self._point
+        slopes = residuals @ jacobian / self._noise**2 + point / widths**2
+
+        def gain(free: NDArray[np.bool_]) -> float:
+            return np.sum((slopes[free] @ covariance_root(jacobian[:, free] / self._noise, widths[free])) ** 2)
+
+        if gain(new | ~new) - gain(~new) < chdtri(new.sum(), _RARE):
+            return []
+        return [
+            "The rest of the records disagree with their first rows, from which the measured states start. If those "
+            'are as noisy as the others, set correction.first_row = "noisy"; until then the bands are too narrow.'
+        ]
+
+    def _noise_level(self, residuals: Array, jacobian: Array) -> float:
+        """Of a weighted residual, as if they were independent."""
+        misfit, stated = self._unknowns.misfit, self._trials.setup.noise
+        freedom = max(misfit.count - jacobian.shape[1] + self.undetermined, 1)
+        variance = residuals @ residuals / freedom * correlation_factor(misfit.residuals(self._point))
+        return float(np.max([np.sqrt(variance), (stated * misfit.weights[: len(stated)]).min(), _LEAST_NOISE]))
+
+    def _correction_width(self, jacobian: Array) -> float:
+        """The prior width under which the fitted correction is typical, by MacKay's fixed point."""
+        corrective, width = self._unknowns.corrective, 1.0
+        for _ in range(3):
+            root = covariance_root(jacobian, np.where(corrective, width, 1.0))[corrective]
+            informed = corrective.sum() - np.sum((root / width) ** 2)
+            width = max(float(np.linalg.norm(self._point[corrective]) / np.sqrt(max(informed, 1.0))), _LEAST_NOISE)
+        return width
+
+    def _deviations(self, root: Array) -> list[Array]:
+        misfit = self._unknowns.misfit
+
+        def of_batch(index: int) -> Array:
+            own = np.linalg.qr(root[misfit.columns[index]].T, mode="r")
+            return np.linalg.norm(np.tensordot(own, misfit.tangents(index, self._point)[1], axes=1), axis=0)
+
+        return misfit.each(of_batch)
+
+    def _is_renamed_freely(self, state: str) -> bool:
+        """A wide network could absorb any change of this variable, which a narrow one's Jacobian need not show."""
+        network, system = self._unknowns.correction, self._trials.system
+        if not isinstance(network, Network) or state not in network.inputs:
+            return False
+        rows = {*system.unknowns, *self._trials.measured}
+        readers = {row for row, names in variables_read(system).items() if state in names and row in rows}
+        return {state, *readers} <= set(network.equations)
+
+
+def _root_mean_square(batches: list[Array]) -> Array:
+    return np.sqrt(np.mean(np.vstack(batches) ** 2, axis=0))

@@ -71,7 +71,7 @@ class Ladder:
         if most < 2:
             return self.approach()
         count, self.first = 2 ** int(math.log2(most)), _CLOSE_DECADE
-        decades, kept = range(_FIRST_DECADE, _CLOSE_DECADE - 1, -1), []
+        decades, kept = range(_FIRST_DECADE, _CLOSE_DECADE - 1, -1), list[Array]()
         while True:
             pieces = replace(self.unknowns, misfit=misfit.in_pieces(count))
             point = np.zeros(pieces.count)

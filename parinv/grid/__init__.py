@@ -1,0 +1,22 @@
+"""Power systems from PSS/E files, as equations."""
+
+from parinv.grid.assembly import LOAD_NOISE, Assembly, Meters
+from parinv.grid.case import Case
+from parinv.grid.dyr import Dynamics, read_dyr
+from parinv.grid.machines import Machine, machines_of
+from parinv.grid.power_flow import PowerFlow, solve_power_flow
+from parinv.grid.raw import read_raw
+
+__all__ = [
+    "LOAD_NOISE",
+    "Assembly",
+    "Case",
+    "Dynamics",
+    "Machine",
+    "Meters",
+    "PowerFlow",
+    "machines_of",
+    "read_dyr",
+    "read_raw",
+    "solve_power_flow",
+]

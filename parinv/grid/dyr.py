@@ -1,0 +1,85 @@
+"""PSS/E DYR files: read, and written again with new values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from parinv.grid.case import Unsupported
+from parinv.grid.devices import MODELS, Model
+from parinv.grid.fields import Field, Record, read_lines, split, uncommented
+
+_HEAD = 3
+"""The bus, the model and the machine's identifier come before the parameters."""
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    """Of its model."""
+    bus: int
+    id: str
+    values: Mapping[str, float]
+    record: Record
+
+    @property
+    def model(self) -> Model:
+        return MODELS[self.name]
+
+    def field(self, parameter: str) -> Field:
+        return self.record.fields[_HEAD + self.model.parameters.index(parameter)]
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    path: Path
+    lines: Sequence[str]
+    devices: Sequence[Device]
+    unsupported: Sequence[Unsupported]
+
+    def rewritten(self, values: Mapping[Field, float]) -> str:
+        """The file with these values in place. All else stays, comments and ignored records too."""
+        lines = list(self.lines)
+        for field in sorted(values, key=lambda field: field.span, reverse=True):
+            (start, end), line = field.span, lines[field.line - 1]
+            lines[field.line - 1] = line[:start] + f"{values[field]:#.6G}".rjust(end - start) + line[end:]
+        return "\n".join(lines)
+
+
+def read_dyr(path: Path) -> Dynamics:
+    lines, devices, unsupported = read_lines(path), [], []
+    for record in _records(path, lines):
+        name = record.text(1).upper()
+        if name in MODELS:
+            devices.append(_device(name, record))
+        elif name[:1].isalpha():
+            unsupported.append(Unsupported(name[:40], path, record.line))
+        else:
+            raise record.error("a record starts with a bus, a model's name and a machine's identifier")
+    return Dynamics(path, lines, devices, unsupported)
+
+
+def _records(path: Path, lines: Sequence[str]) -> Iterator[Record]:
+    fields: list[Field] = []
+    for number, line in uncommented(lines):
+        more, ended = split(path, number, line)
+        fields += more
+        if ended and fields:
+            record, fields = Record(path, fields[0].line, fields), []
+            # Without this, an ignored record could swallow the one after it.
+            for field in record.fields[_HEAD:]:
+                if field.text.upper() in MODELS:
+                    raise record.error(f"this record has no / before the {field.text} on line {field.line}")
+            yield record
+    if fields:
+        raise Record(path, fields[0].line, fields).error("this record does not end in a /")
+
+
+def _device(name: str, record: Record) -> Device:
+    parameters = MODELS[name].parameters
+    if len(record.fields) != _HEAD + len(parameters):
+        raise record.error(
+            f"{name} has {len(parameters)} values after the machine's identifier ({' '.join(parameters)}), "
+            f"but this record has {max(len(record.fields) - _HEAD, 0)}"
+        )
+    values = {key: record.number(_HEAD + position, f"{name}'s {key}") for position, key in enumerate(parameters)}
+    return Device(name, record.whole(0, "the bus number"), record.text(2, "1").upper(), values, record)

@@ -1,0 +1,124 @@
+"""A case's generators, each with its devices from the DYR file."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from parinv.errors import InputError
+from parinv.grid.case import Case, Generator, Unsupported
+from parinv.grid.devices import MODELS
+from parinv.grid.dyr import Device, Dynamics
+
+_LISTED_LINES = 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    label: str
+    """Its bus, and its identifier where the bus has several. The names of its parameters and states end in this."""
+    generator: Generator
+    devices: Mapping[str, Device]
+    """By role, the machine first."""
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: value for device in self.devices.values() for name, value in device.values.items()}
+
+    @property
+    def is_infinite(self) -> bool:
+        return self.devices["machine"].values["H"] == 0
+
+    def device_with(self, parameter: str) -> Device:
+        return next(device for device in self.devices.values() if parameter in device.values)
+
+    def with_values(self, values: Mapping[str, float]) -> "Machine":
+        """`values` go by their full names, such as H_3."""
+
+        def changed(device: Device) -> Device:
+            return replace(device, values={k: values.get(f"{k}_{self.label}", v) for k, v in device.values.items()})
+
+        return replace(self, devices={role: changed(device) for role, device in self.devices.items()})
+
+    def check(self) -> None:
+        """Refuse values for which its equations mean nothing, or would leave something out."""
+        for device in self.devices.values():
+            if cause := _fault(device):
+                raise device.record.error(f"{device.name} at bus {device.bus}: {cause}")
+        machine, *controls = self.devices.values()
+        if machine.name == "GENCLS" and not self.generator.impedance:
+            raise machine.record.error("GENCLS needs a source impedance, but ZR and ZX are 0 in the RAW file")
+        for control in controls:
+            if self.is_infinite or (machine.name == "GENCLS" and control.model.role == "exciter"):
+                kind = "an infinite bus" if self.is_infinite else "GENCLS"
+                raise control.record.error(f"{control.name} can have no effect on {kind}; remove it")
+
+
+def _fault(device: Device) -> str | None:
+    values = defaultdict(float, device.values)
+    for mark, rule in (("!", "be positive"), ("+", "not be negative")):
+        for name in device.model.marked(mark):
+            if values[name] < 0 or (mark == "!" and values[name] == 0):
+                return f"{name} must {rule}, but is {values[name]:g}"
+    for gain, time in (("KF", "TF"), ("TC", "TB"), ("T2", "T3")):
+        if values[gain] and not values[time]:
+            return f"{time} may be 0 only if {gain} is"
+    if values["SWITCH"]:
+        return "SWITCH must be 0"
+    if device.name == "GENROU" and values["Xl"] in (values["Xd"], values["Xdp"], values["Xqp"]):
+        return "Xl must differ from Xd, Xdp and Xqp"
+    for x1, s1, x2, s2 in ((1.0, values["S10"], 1.2, values["S12"]), (values[k] for k in ("E1", "SE1", "E2", "SE2"))):
+        if x1 * s1 * x2 * s2 and (x2 - x1) * (x2 * s2 - x1 * s1) <= 0:
+            return "saturation must grow with the voltage"
+    return None
+
+
+def refuse_unsupported(records: Sequence[Unsupported], ignore: Collection[str]) -> None:
+    """All at once, so that one look at the message is enough."""
+    ignored = {name.strip().upper() for name in ignore}
+    if refused := [record for record in records if record.model not in ignored]:
+        names = ", ".join(f'"{model}"' for model in dict.fromkeys(record.model for record in records))
+        raise InputError(
+            f"{listed(refused)}: these records are not supported. To run without them, which changes the dynamics, "
+            f"write model.ignore = [{names}]. The supported models are {', '.join(MODELS)}"
+        )
+
+
+def listed(records: Sequence[Unsupported]) -> str:
+    """By file, model and line."""
+    files: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        files[str(record.path)][record.model].append(str(record.line))
+
+    def lines_of(model: str, lines: list[str]) -> str:
+        more = f" and {len(lines) - _LISTED_LINES} more" if len(lines) > _LISTED_LINES else ""
+        return f"{model} (line{'s' * (len(lines) > 1)} {', '.join(lines[:_LISTED_LINES])}{more})"
+
+    return "; ".join(
+        f"{path}: {', '.join(lines_of(*item) for item in models.items())}" for path, models in files.items()
+    )
+
+
+def machines_of(case: Case, dynamics: Dynamics) -> tuple[list[Machine], list[Generator]]:
+    """The generators in service that have a machine model, and those that have none."""
+    roles: dict[tuple[int, str], dict[str, Device]] = {(each.bus, each.id): {} for each in case.generators}
+    for device in dynamics.devices:
+        key, role = (device.bus, device.id), device.model.role
+        if key in case.idle:
+            continue
+        if key not in roles:
+            raise device.record.error(f"{case.path.name} has no generator '{device.id}' at bus {device.bus}")
+        if earlier := roles[key].get(role):
+            raise device.record.error(f"this generator has its {role} already, on line {earlier.record.line}")
+        roles[key][role] = device
+    crowds, machines, unmodelled = Counter(each.bus for each in case.generators), {}, []
+    for generator, devices in zip(case.generators, roles.values(), strict=True):
+        if "machine" not in devices:
+            unmodelled.append(generator)
+            continue
+        label = str(generator.bus) + ("_" + re.sub(r"\W", "_", generator.id) if crowds[generator.bus] > 1 else "")
+        if label in machines:
+            raise InputError(f"{case.path}, line {generator.line}: give this generator a letter or digit as identifier")
+        ordered = {role: devices[role] for role in ("machine", "exciter", "governor") if role in devices}
+        machines[label] = Machine(label, generator, ordered)
+    return list(machines.values()), unmodelled

@@ -52,6 +52,8 @@ class MomentScore(Protocol):
 
     def of_moments(self, moments: Moments) -> tuple[float, Moments]: ...
 
+    def each_of_moments(self, observed: Array, moments: Moments) -> Array: ...
+
 
 class Model(Protocol):
     """Maps parameters to an ensemble. Scenario k is the same draw on every layout."""

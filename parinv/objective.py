@@ -42,6 +42,30 @@ class Objective:
     def value(self, point: Array) -> float:
         return self._evaluate(point, with_gradient=False)[0]
 
+    def of_each(self, point: Array, observed: Array) -> Array:
+        """The unweighted score of each of these rows, which need not be the score's own."""
+        layout = self.layout
+        with together(layout.world):
+            simulation = self.model.at(self.parameters(point))
+        if self._is_direct and isinstance(simulation, MomentSimulation) and isinstance(self.score, MomentScore):
+            moments = simulation.moments(self.scenarios)
+            with together(layout.world):
+                values = self.score.each_of_moments(observed, moments)
+        else:
+            with together(layout.world):
+                rows = [self._scored_rows(simulation, scenarios)[0] for scenarios in self._blocks]
+            with together(layout.world):
+                values = self.score.of_each(observed, rows, layout.across)
+        return layout.world.bcast(values)
+
+    @property
+    def _is_direct(self) -> bool:
+        return self.noise is None and not self.features
+
+    @property
+    def _blocks(self) -> list[range]:
+        return blocks_of(self.layout.share(self.scenarios), self.model.block_size)
+
     def parameters(self, point: Array) -> Array:
         return self.prior.parameters(point) if self.prior else point
 
@@ -71,8 +95,7 @@ class Objective:
 
     def _score(self, simulation: Simulation, pull_back: bool) -> float:
         phase, layout = self.timings.phase, self.layout
-        direct = self.noise is None and not self.features
-        if direct and isinstance(simulation, MomentSimulation) and isinstance(self.score, MomentScore):
+        if self._is_direct and isinstance(simulation, MomentSimulation) and isinstance(self.score, MomentScore):
             with phase("model"):
                 moments: Moments = simulation.moments(self.scenarios)
             with phase("score"), together(layout.world):
@@ -82,7 +105,7 @@ class Objective:
                     simulation.pull_back_moments(self.scenarios, slope)
             return value
 
-        blocks = blocks_of(layout.share(self.scenarios), self.model.block_size)
+        blocks = self._blocks
         with phase("model"), together(layout.world):
             links = [self._scored_rows(simulation, scenarios) for scenarios in blocks]
         with phase("score"), together(layout.world):

@@ -179,8 +179,9 @@ def test_a_parameter_without_effect_and_one_at_its_bound_are_named(job):
         "parameters.gain={start=1, bounds=[0, 1.2]}",
     ]
     findings = "\n".join(study_of(path, *settings).invert().findings)
-    assert "gain = 1.2, which is its bound" in findings
-    assert "idle = 1, but the score does not depend on it" in findings
+    assert "At a bound: gain." in findings
+    assert "idle = 1 (undetermined)" in findings
+    assert "The data do not determine idle:" in findings
 
 
 def test_trial_points_without_a_solution_are_passed_over_and_counted(job):

@@ -27,6 +27,10 @@ class Draws:
         self.processes, self._stream, self._times, self._room = processes, stream, times, budget
         self._kept: dict[range, dict[str, Array]] = {}
 
+    def keyed(self, stream: Stream) -> "Draws":
+        """Independent draws of the same processes, which are used once."""
+        return Draws(self.processes, stream, self._times, budget=0)
+
     def __call__(self, scenarios: range) -> dict[str, Array]:
         if scenarios in self._kept:
             return self._kept[scenarios]

@@ -64,10 +64,10 @@ class Assembly:
         """What to tell of each limit that had to be moved."""
 
     def system(self) -> tuple[System, Start]:
-        guesses = {}
+        guesses: dict[str, float] = {}
         for bus in self._case.buses:
             voltage = self._voltage(bus)
-            guesses |= dict(zip(_at(bus).values(), (voltage.real, voltage.imag), strict=True))
+            guesses |= dict(zip((f"vr.{bus}", f"vi.{bus}"), (voltage.real, voltage.imag), strict=True))
         system = System(
             self._parts,
             list(self._given),
@@ -124,7 +124,9 @@ class Assembly:
         buses = [bus for bus in self._case.buses if bus > 0]
         for prefix, value in (("vm", _VOLTAGE.magnitude), ("va", sympy.atan2(_VOLTAGE.imag, _VOLTAGE.real))):
             units = meters.voltage if prefix == "vm" else dict.fromkeys(buses, meters.angle)
-            copies = [_at(bus) | {"out": f"{prefix}_{bus}", "scale": units.get(bus, 1.0)} for bus in buses]
+            copies: list[Binding] = [
+                {**_at(bus), "out": f"{prefix}_{bus}", "scale": units.get(bus, 1.0)} for bus in buses
+            ]
             self._parts.append(Part(outputs={"out": _SCALE * value}, copies=copies))
             self._outputs += [f"{prefix}_{bus}" for bus in buses]
         if not meters.frequency_buses:

@@ -125,7 +125,7 @@ class Case:
         """The bus admittance matrix of the branches and shunts."""
         left_out = set(without)
         entries = [entry for branch in self.branches if branch not in left_out for entry in branch.entries()]
-        rows, columns = ([self.position[entry[end]] for entry in entries] for end in (0, 1))
+        rows, columns = ([self.position[bus] for bus, _, _ in entries], [self.position[bus] for _, bus, _ in entries])
         values = np.array([value for _, _, value in entries], dtype=complex)
         shunts = sparse.diags_array(self.by_bus(self.shunts))
         return sparse.csr_array(sparse.csr_array((values, (rows, columns)), shape=shunts.shape) + shunts)

@@ -119,6 +119,8 @@ def machines_of(case: Case, dynamics: Dynamics) -> tuple[list[Machine], list[Gen
         label = str(generator.bus) + ("_" + re.sub(r"\W", "_", generator.id) if crowds[generator.bus] > 1 else "")
         if label in machines:
             raise InputError(f"{case.path}, line {generator.line}: give this generator a letter or digit as identifier")
-        ordered = {role: devices[role] for role in ("machine", "exciter", "governor") if role in devices}
+        ordered: dict[str, Device] = {
+            role: devices[role] for role in ("machine", "exciter", "governor") if role in devices
+        }
         machines[label] = Machine(label, generator, ordered)
     return list(machines.values()), unmodelled

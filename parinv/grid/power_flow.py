@@ -49,7 +49,7 @@ def solve_power_flow(case: Case, reactive_limits: bool = False) -> PowerFlow:
             break
         worst = max(beyond, key=excess.__getitem__)
         fixed[worst] = np.clip(reactive[worst], *limits[worst])
-    generation = {}
+    generation: dict[Generator, complex] = {}
     for bus, plant in plants.items():
         # The machines of a plant share, by their ratings, whatever it supplies beyond what the file says.
         surplus = (supply[case.position[bus]] - _total(plant)) / sum(generator.mva for generator in plant)

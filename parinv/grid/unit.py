@@ -53,7 +53,7 @@ class Unit:
         """Of each state and constant, each in terms of those before it."""
         self.rates: dict[str, Expression] = {}
         self.limited: dict[str, tuple[Expression, Expression, Expression]] = {}
-        """For each limited signal: its lower limit, value and upper limit at rest. NAME_below and NAME_above widen them."""
+        """The lower limit, value and upper limit of signals at rest. NAME_below and NAME_above widen them."""
 
     def __getattr__(self, name: str) -> Expression:
         return sympy.S.Zero if name in self._zeros else Symbol(name)

@@ -22,6 +22,8 @@ class Pattern:
 
     columns: NDArray[np.intp]
     batches: Array
+    rows: NDArray[np.intp]
+    """Which batches they are."""
 
 
 class Score(ABC):
@@ -56,12 +58,12 @@ class Score(ABC):
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         """Accumulate this rank's blocks and reduce over `comm`. Taking the gradients needs no communication."""
 
+    @abstractmethod
+    def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        """The rule's value for each of these batches, which need not be its own. It is 0 for a blank one."""
+
     def patterns(self) -> list[Pattern]:
-        present, kind = np.unique(~np.isnan(self.observed), axis=0, return_inverse=True)
-        return [
-            Pattern(np.flatnonzero(mask), self.observed[kind.ravel() == index][:, mask])
-            for index, mask in enumerate(present)
-        ]
+        return patterns_of(self.observed)
 
     def count(self, blocks: Sequence[Array], comm: MPI.Comm, least: int = 1) -> int:
         """The size of the whole ensemble."""
@@ -73,6 +75,16 @@ class Score(ABC):
     def total(self, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
         """The sum of all members."""
         return summed(comm, sum((block.sum(axis=0) for block in blocks), np.zeros(self.outputs)))
+
+
+def patterns_of(observed: Array) -> list[Pattern]:
+    """Blank batches have none."""
+    present = ~np.isnan(observed)
+    groups: dict[bytes, list[int]] = {}
+    for row, mask in enumerate(np.packbits(present, axis=1)):
+        groups.setdefault(mask.tobytes(), []).append(row)
+    masks = ((present[rows[0]], np.array(rows)) for rows in groups.values())
+    return [Pattern(np.flatnonzero(mask), observed[rows][:, mask], rows) for mask, rows in masks if mask.any()]
 
 
 def moments_of(blocks: Sequence[Array], outputs: int, comm: MPI.Comm) -> Moments:

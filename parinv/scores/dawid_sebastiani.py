@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from parinv.chain import Array, Moments
 from parinv.errors import InputError, SolveError
-from parinv.scores.base import Evaluation, Pattern, Score, moments_of
+from parinv.scores.base import Evaluation, Pattern, Score, moments_of, patterns_of
 
 MAX_OUTPUTS = 20_000
 _SMALLEST_PIVOT = 1e-14
@@ -75,11 +75,26 @@ class DawidSebastiani(Score):
             precision, log_determinant = _inverse(covariance[square])
             residuals = np.vstack([count**0.5 * (sample.mean - moments.mean[sample.columns]), sample.deviations])
             weighted = residuals @ precision
-            shrink = (self.members - len(sample.columns) - 2) / (self.members - 1) if self.members else 1.0
+            shrink = self._shrink(len(sample.columns))
             value += 0.5 * (shrink * np.vdot(residuals, weighted) + count * log_determinant)
             slope.mean[sample.columns] -= shrink * count**0.5 * weighted[0] / self.batches
             slope.covariance[square] += (count * precision - shrink * weighted.T @ weighted) * (0.5 / self.batches)
         return float(value) / self.batches, slope
+
+    def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        return self.each_of_moments(observed, moments_of(blocks, self.outputs, comm))
+
+    def each_of_moments(self, observed: Array, moments: Moments) -> Array:
+        covariance, values = moments.covariance + self.noise_covariance, np.zeros(len(observed))
+        for pattern in patterns_of(observed):
+            precision, log_determinant = _inverse(covariance[np.ix_(pattern.columns, pattern.columns)])
+            residuals = pattern.batches - moments.mean[pattern.columns]
+            squares = np.einsum("ij,ij->i", residuals @ precision, residuals)
+            values[pattern.rows] = 0.5 * (self._shrink(len(pattern.columns)) * squares + log_determinant)
+        return values
+
+    def _shrink(self, outputs: int) -> float:
+        return (self.members - outputs - 2) / (self.members - 1) if self.members else 1.0
 
     def information(self, moments: Moments) -> Array:
         """The score's second derivative in the ensemble's mean."""

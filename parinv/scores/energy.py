@@ -6,9 +6,11 @@ from itertools import product
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
 
 from parinv.chain import Array
-from parinv.scores.base import Evaluation, Score
+from parinv.parallel import summed
+from parinv.scores.base import Evaluation, Score, patterns_of
 
 TILE = 512
 _NEAR = 1e-5
@@ -44,6 +46,17 @@ class Energy(Score):
             gradient[:, columns] += own.gradient()
         ends = np.cumsum([len(block) for block in blocks], dtype=int)
         return comm.allreduce(value), iter(np.split(gradient, ends)[:-1])
+
+    def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        count = self.count(blocks, comm, least=1 + self.fair)
+        centre = self.total(blocks, comm) / count
+        members, values = np.concatenate([np.empty((0, self.outputs)), *blocks]) - centre, np.zeros(len(observed))
+        for pattern in patterns_of(observed):
+            own, batches = _Points(members[:, pattern.columns]), pattern.batches - centre[pattern.columns]
+            values[pattern.rows] = _sum_over_ring(own, -1 / (count * (count - self.fair)), comm)
+            for rows in own.tiles():
+                values[pattern.rows] += cdist(batches, own.coordinates[rows]).sum(axis=1) / count
+        return summed(comm, values)
 
 
 class _Points:

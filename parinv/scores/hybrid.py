@@ -32,3 +32,7 @@ class Hybrid(Score):
         variogram, variogram_gradients = self.variogram.evaluate(blocks, comm)
         gradients = zip(energy_gradients, variogram_gradients, strict=True)
         return self.alpha * energy + self.beta * variogram, (self.alpha * a + self.beta * b for a, b in gradients)
+
+    def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        energy, variogram = (score.of_each(observed, blocks, comm) for score in (self.energy, self.variogram))
+        return self.alpha * energy + self.beta * variogram

@@ -25,3 +25,7 @@ class LeastSquares(Score):
         misfit = np.where(np.isnan(self.observed), 0.0, self.total(blocks, comm) / count - self.observed) / self.noise
         gradient = misfit.mean(axis=0) / (self.noise * count)
         return 0.5 * float(np.sum(misfit**2)) / self.batches, (np.tile(gradient, (len(block), 1)) for block in blocks)
+
+    def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        mean = self.total(blocks, comm) / self.count(blocks, comm)
+        return 0.5 * np.nansum(((mean - observed) / self.noise) ** 2, axis=1)

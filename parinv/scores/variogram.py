@@ -30,14 +30,14 @@ class Variogram(Score):
         if self.outputs > MAX_OUTPUTS:
             raise InputError(f"{self.outputs:,} outputs are past the variogram score's limit of {MAX_OUTPUTS:,}")
         self.p, self.fair = p, fair
-        pair_weights = 1.0 if weights is None else _symmetric(weights, self.outputs)
+        self._pair_weights = 1.0 if weights is None else _symmetric(weights, self.outputs)
 
         # The batches enter only through the mean and the variance of each pair's difference.
         present = (~np.isnan(self.observed)).astype(float)
         counts = present.T @ present
         sums, squares = (self._observed_sums(power) for power in (p, 2 * p))
         self._target = sums / np.maximum(counts, 1)
-        self._weights = pair_weights * counts / self.batches
+        self._weights = self._pair_weights * counts / self.batches
         np.fill_diagonal(self._weights, 0.0)
         variances = np.where(counts > 1, squares / np.maximum(counts, 1) - self._target**2, 0.0)
         self._irreducible = float(np.vdot(self._weights, variances))
@@ -62,6 +62,19 @@ class Variogram(Score):
                 yield sum(rest, first)
 
         return value, gradients()
+
+    def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
+        count = self.count(blocks, comm, least=1 + self.fair)
+        mean = self._ensemble_sums(blocks, self.p, comm) / count
+        weights, excess = np.broadcast_to(self._pair_weights, mean.shape), np.zeros_like(mean)
+        if self.fair:
+            excess = (self._ensemble_sums(blocks, 2 * self.p, comm) - count * mean**2) / (count * (count - 1))
+        values = np.zeros(len(observed))
+        for batches, column, differences in _differences(observed):
+            pairs = np.s_[column, column + 1 :]
+            terms = (np.abs(differences) ** self.p - mean[pairs][:, None]) ** 2 - excess[pairs][:, None]
+            values[batches] += 2 * weights[pairs] @ np.where(np.isnan(terms), 0.0, terms)
+        return values
 
     def _ensemble_sums(self, blocks: Sequence[Array], power: float, comm: MPI.Comm) -> Array:
         sums = _power_sums(blocks[0] if blocks else np.empty((0, self.outputs)), power)

@@ -17,6 +17,7 @@ from parinv.job.run import Run
 from parinv.job.scoring import build_score
 from parinv.noise import SensorNoise
 from parinv.objective import Objective
+from parinv.records import Records
 
 _MEMBERS_PER_OUTPUT = 16
 """With fewer, the error of the ensemble's covariance blurs the default score."""
@@ -115,19 +116,53 @@ class Total:
     """The score summed over the observed rows of all experiments, times `weight`."""
 
     objectives: Sequence[Objective]
+    ensembles: Sequence[Ensemble]
+    """For each objective, the model's paths."""
+    observed: Sequence[Array]
+    """For each objective, as (batch, row, output). No batch is blank."""
     weight: float = 1.0
 
     @property
     def rows(self) -> int:
         return sum(objective.score.batches for objective in self.objectives)
 
+    @property
+    def batches(self) -> int:
+        return sum(map(len, self.observed))
+
+    @property
+    def scenarios(self) -> float:
+        return self.objectives[0].scenarios
+
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         values, gradients = zip(*(objective(parameters) for objective in self.objectives), strict=True)
         return self.weight * sum(values), self.weight * np.sum(gradients, axis=0)
 
     def value(self, parameters: Array) -> float:
-        quick = (replace(each, model=replace(each.model, derivatives="none")) for each in self.objectives)  # type: ignore[type-var]
-        return self.weight * sum(objective.value(parameters) for objective in quick)
+        return self.weight * sum(objective.value(parameters) for objective in self._without_gradients())
+
+    def by_batch(self, parameters: Array, observed: Sequence[Array]) -> Array:
+        """The share of each batch, as (draw, batch), for one or more draws of data shaped like the `observed`."""
+        shares = [
+            objective.of_each(parameters, rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1]).sum(axis=-1)
+            for objective, rows in zip(self._without_gradients(), observed, strict=True)
+        ]
+        return self.weight * np.hstack(shares)
+
+    def _without_gradients(self) -> list[Objective]:
+        return [replace(each, model=replace(each.model, derivatives="none")) for each in self.objectives]  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Everything from the parameters to the objective."""
+
+    records: Records
+    batches: Batches
+    ensembles: list[Ensemble]
+    """One for each experiment."""
+    scored: Scored
+    total: Total
 
 
 def build_total(
@@ -159,15 +194,16 @@ def build_total(
             f"scenarios = {scenarios} cannot give the covariance of {outputs} outputs; use about "
             f"{_MEMBERS_PER_OUTPUT} for each, or score fewer outputs with features.block or features.pool"
         )
-    objectives, positions = [], np.repeat(scored.times[:length], len(spread))
+    parts, positions = [], np.repeat(scored.times[:length], len(spread))
     for experiment, ensemble in zip(batches.experiments, ensembles, strict=True):
-        rows = mapped(batches.observed[experiment.batches])[0].reshape(-1, outputs)
-        if not np.isnan(rows).all():
-            score = build_score(section, rows, np.tile(level, length), positions, None if exact else members)
+        rows = mapped(batches.observed[experiment.batches])[0].reshape(len(experiment.batches), -1, outputs)
+        if len(rows := rows[~np.isnan(rows).all(axis=(1, 2))]):
+            flat = rows.reshape(-1, outputs)
+            score = build_score(section, flat, np.tile(level, length), positions, None if exact else members)
             objective = Objective(ensemble, score, scenarios, run.layout, sensors, scored.features)
-            objectives.append(replace(objective, weight=score.batches, timings=run.timings))
-    if not objectives:
+            parts.append((replace(objective, weight=score.batches, timings=run.timings), ensemble, rows))
+    if not parts:
         raise InputError(
             "observations: nothing is left to score, because every sample or feature in the window is a gap"
         )
-    return Total(objectives)
+    return Total([part[0] for part in parts], [part[1] for part in parts], [part[2] for part in parts])

@@ -11,31 +11,27 @@ from parinv.dynamics import Ensemble, Kernels, Start, modes
 from parinv.errors import InputError, SolveError
 from parinv.features import Composed
 from parinv.job.equations import pictures
-from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.schema import SeriesJob
-from parinv.job.equations.scoring import Scored, Total, build_total, chosen_features
+from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
 from parinv.job.equations.search import Search
 from parinv.job.equations.setup import Setup
+from parinv.job.equations.uncertainty import Uncertainty, no_errors, uncertainty_of
 from parinv.job.results import Result
 from parinv.job.run import Run
 from parinv.memory import peak_bytes
 from parinv.noise import SensorNoise
+from parinv.optimiser import Fit
 from parinv.parallel import on_root, together
-from parinv.records import Records
 from parinv.taylor import taylor_test
 
 
 @dataclass(frozen=True)
-class Chain:
-    """Everything from the parameters to the objective."""
-
-    records: Records
-    batches: Batches
-    ensembles: list[Ensemble]
-    """One for each experiment."""
-    scored: Scored
-    total: Total
+class Estimate:
+    chain: Chain
+    search: Search
+    fit: Fit
+    uncertainty: Uncertainty
 
 
 class SeriesStudy:
@@ -54,7 +50,7 @@ class SeriesStudy:
             total = build_total(job, self.run, batches, scored, ensembles, setup.noise)
         return Chain(records, batches, ensembles, scored, total)
 
-    def invert(self) -> Result:
+    def estimate(self) -> Estimate:
         names, job = list(self.problem.parameters), self.job
         if not names:
             raise InputError(
@@ -67,17 +63,28 @@ class SeriesStudy:
         chain = self.chain()
         search = Search(chain.total, self.setup.box, self.run)
         fit = search.fit(search.scan(job.scan), job.score.is_log_density)
+        if fit.status in ("converged", "stalled"):
+            return Estimate(chain, search, fit, uncertainty_of(self.setup, chain, search, fit.point))
+        return Estimate(chain, search, fit, no_errors(self.setup, fit.point, "the fit has not reached a minimum"))
+
+    def invert(self) -> Result:
+        return self.result_of(self.estimate())
+
+    def result_of(self, estimate: Estimate) -> Result:
+        chain, search, fit, uncertainty = estimate.chain, estimate.search, estimate.fit, estimate.uncertainty
+        names, job = uncertainty.names, self.job
         weight, rows = search.total.weight, chain.total.rows
         # The objective is the mean score of a row, whatever the search scaled it by.
         factor = (job.score.weight or 1.0) / (weight * rows)
         result = Result.of_fit(replace(fit, objectives=[factor * value for value in fit.objectives]))
-        result.findings[:0] = self._answer(fit.point, search)
+        result.findings[:0] = [uncertainty.answer(job.truth), *uncertainty.findings(), *self._search_findings(search)]
         result.findings += self._data_findings(chain) + self._start_findings(chain.ensembles[0], fit.point)
         result.summary |= self._sizes(chain) | {
             "parameters": dict(zip(names, fit.point, strict=True)),
             "initial_objective": factor * weight * search.initial,
             "failed_points": len(search.failures),
         }
+        result.summary |= uncertainty.summary()
         if job.truth:
             result.summary["truth"] = job.truth
         if fit.status == "stopped":
@@ -133,15 +140,8 @@ class SeriesStudy:
             f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 30 to 150.",
         ]
 
-    def _answer(self, point: Array, search: Search) -> list[str]:
-        box, findings = self.setup.box, []
-        for index, (name, value) in enumerate(zip(self.problem.parameters, point, strict=True)):
-            finding = f"{name} = {value:.6g}" + (f" (truth {self.job.truth[name]:g})" if name in self.job.truth else "")
-            if search.inert[index]:
-                finding += ", but the score does not depend on it: the data say nothing of it"
-            elif box.at_bound(point)[index]:
-                finding += ", which is its bound: the best value may lie beyond"
-            findings.append(finding + ".")
+    def _search_findings(self, search: Search) -> list[str]:
+        findings = []
         if np.nanargmin(search.scan_values):
             findings.append(f"The fit began at the best of {len(search.scanned)} points scanned between the bounds.")
         if search.failures:

@@ -23,6 +23,7 @@ from parinv.memory import peak_bytes
 from parinv.noise import SensorNoise
 from parinv.optimiser import Fit
 from parinv.parallel import on_root, together
+from parinv.records import Records
 from parinv.taylor import taylor_test
 
 

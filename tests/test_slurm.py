@@ -59,9 +59,7 @@ def test_a_job_that_is_warned_saves_requeues_itself_and_finishes(tmp_path):
     number = done.stdout.split()[3]
     until(lambda: "scan" in log_of(out))
     launch("scancel", "--signal=USR1", number)
-    until(lambda: "PENDING" in queue() or not queue())
-    assert summary(out)["stopped_by"] == "SIGUSR1"
-    launch("scontrol", "update", f"JobId={number}", "StartTime=now")
+    until(lambda: "stopped by SIGUSR1" in log_of(out))
     until(lambda: not queue())
     assert (summary(out)["status"], summary(out)["layout"]) == ("converged", "2×1"), log_of(out)
     assert log_of(out).count("setting up") == 2

@@ -13,7 +13,11 @@ rng = np.random.default_rng(0)
 
 
 def against_a_matrix_product(members=20_000, outputs=300):
-    ensemble, score, square = rng.normal(size=(members, outputs)), Energy(rng.normal(size=outputs)), np.ones((3000, 3000))
+    ensemble, score, square = (
+        rng.normal(size=(members, outputs)),
+        Energy(rng.normal(size=outputs)),
+        np.ones((3000, 3000)),
+    )
     seconds, product = median_seconds(lambda: score(ensemble), lambda: square @ square, repeats=2)
     # Each unordered pair takes an inner product, and a multiple of each member added to the other's gradient.
     rate, best = 3 * members**2 * outputs / seconds, 2 * 3000**3 / product
@@ -27,7 +31,10 @@ def against_scoringrules(members=800, outputs=1000):
     ensemble, observed = rng.normal(size=(members, outputs)), rng.normal(size=outputs)
     pairs = {
         "energy": (Energy(observed), lambda: scoringrules.es_ensemble(observed, ensemble, backend="numba")),
-        "variogram": (Variogram(observed), lambda: scoringrules.vs_ensemble(observed, ensemble, p=2.0, backend="numba")),
+        "variogram": (
+            Variogram(observed),
+            lambda: scoringrules.vs_ensemble(observed, ensemble, p=2.0, backend="numba"),
+        ),
     }
     for name, (score, peer) in pairs.items():
         ours, theirs = median_seconds(lambda: score(ensemble), peer, repeats=9)  # noqa: B023

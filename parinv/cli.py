@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from parinv import stack, starters
+from parinv.errors import ParinvError
 from parinv.job.stopping import Stop
 
 if TYPE_CHECKING:
@@ -118,6 +120,38 @@ def submit(
     _on_all_ranks(work, context, job, out, settings or (), groups, False, resume)
 
 
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]) -> None:
+    """Write report.html and the figures again, from the folder's result.h5."""
+    from parinv.report.page import write_report
+
+    print(write_report(folder))
+
+
+@app.command()
+def init(
+    kind: Annotated[str, typer.Argument(help=f"One of {', '.join(starters.KINDS)}.")],
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
+) -> None:
+    """Write a commented starter job, which runs as it is."""
+    print(starters.write(kind, folder))
+
+
+def _print_versions(asked: bool) -> None:
+    if asked:
+        print("\n".join(f"{name} {version}" for name, version in stack.versions().items()))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_versions, help="Show the versions of parinv and its stack.")
+    ] = False,
+) -> None:
+    pass
+
+
 def _execute(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
     from parinv.job.execute import execute
 
@@ -128,19 +162,28 @@ def _on_all_ranks(work: Callable[["Request", "MPI.Intracomm", "Progress"], int],
     stop = Stop()
     stop.listen()
 
-    from mpi4py import MPI
+    with stack.explained():
+        from mpi4py import MPI
 
-    from parinv.job.execute import Request
-    from parinv.job.failure import guarded
-    from parinv.job.progress import Progress
+        from parinv.job.execute import Request
+        from parinv.job.failure import guarded
+        from parinv.job.progress import Progress
 
-    request, world = Request(context.info_name, *options, stop=stop), MPI.COMM_WORLD  # type: ignore[misc]
+    request, world = Request(context.info_name, *options, stop=stop, physics=context.obj), MPI.COMM_WORLD  # type: ignore[misc]
     raise typer.Exit(guarded(lambda: work(request, world, Progress(speaks=world.rank == 0)), world))
 
 
-def main() -> None:
+def main(physics: Callable[..., Any] | None = None) -> None:
+    """Run the command line. A script passes the function that gives its own `parinv.pde.Equation` on a domain."""
     # The ranks fill the cores already; BLAS reads this when NumPy is first imported.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # PETSc would take parinv's options for its own.
     arguments, sys.argv[1:] = sys.argv[1:], []
-    app(arguments, prog_name="parinv")
+    if petsc := sys.modules.get("petsc4py.PETSc"):  # a script has imported Firedrake, and PETSc has read them already
+        for option in filter(lambda word: word.startswith("--"), arguments):
+            petsc.Options().delValue(option)
+    try:
+        app(arguments, prog_name=Path(sys.argv[0]).name if physics else "parinv", obj=physics)
+    except ParinvError as error:
+        print(f"parinv: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,7 +1,6 @@
-"""Running a model outside a fit: its members, their moments, and predictions given what was observed."""
+"""Running a model outside a fit: its members, and their moments."""
 
 import numpy as np
-from scipy.linalg import pinvh
 
 from parinv.chain import Array, Model, Moments, MomentSimulation
 from parinv.parallel import Layout, blocks_of, together
@@ -30,12 +29,3 @@ def ensemble_moments(model: Model, parameters: Array, count: int, layout: Layout
     blocks = own_members(model, parameters, count, layout)
     outputs = max(layout.across.allreduce([block.shape[1] for block in blocks]))
     return moments_of(blocks, outputs, layout.across)
-
-
-def conditioned(moments: Moments, observed: Array, noise: float) -> tuple[Array, Array]:
-    """The mean and variance of every output, given those of one batch that are not NaN, read with this noise."""
-    known = ~np.isnan(observed)
-    cross = moments.covariance[:, known]
-    gain = cross @ pinvh(cross[known] + noise**2 * np.eye(known.sum()))
-    variance = np.diag(moments.covariance) - np.einsum("ij,ij->i", gain, cross)
-    return moments.mean + gain @ (observed - moments.mean)[known], variance.clip(0)

@@ -17,6 +17,7 @@ from scipy.interpolate import PchipInterpolator
 from parinv.chain import Array
 from parinv.ensembles import ensemble_moments
 from parinv.errors import SolveError
+from parinv.laplace import WEAKEST_CURVATURE, Laplace
 from parinv.objective import Objective
 from parinv.optimiser import Fit, Function
 from parinv.parallel import summed
@@ -28,7 +29,6 @@ _NEGLIGIBLE = 4.5
 _COARSE = 3.5
 """Neighbouring levels that matter should differ in cost by no more than this."""
 _WIDEST_GAP = 0.7
-_WEAKEST_CURVATURE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class _Level:
     point: Array
     cost: float
     """The negative log-evidence, up to a constant."""
-    curvatures: Array
-    directions: Array
+    laplace: Laplace
     responses: Array
     """Of the mean outputs to each of the directions."""
 
@@ -54,6 +53,8 @@ class LevelPosterior:
     points: Array
     grid: Array
     weights: Array
+    rank: int
+    """About how many directions the data inform."""
 
     def shares(self, positions: Array) -> Array:
         """For each position, the weights that interpolate between the fitted points."""
@@ -62,6 +63,15 @@ class LevelPosterior:
     @property
     def mean(self) -> Array:
         return self.weights @ self.shares(self.grid) @ self.points
+
+    @property
+    def deviations(self) -> Array:
+        """Rows whose outer products add up to the covariance of the fitted field over the levels."""
+        shares = self.shares(self.grid)
+        return np.linalg.qr(np.sqrt(self.weights)[:, None] * (shares - self.weights @ shares), mode="r") @ self.points
+
+    def at_quantile(self, share: float) -> Array:
+        return self.shares(np.interp([share], np.cumsum(self.weights) - self.weights / 2, self.grid))[0] @ self.points
 
 
 @dataclass
@@ -93,7 +103,8 @@ class LevelAverage:
         grid = np.interp(np.arange(0, len(levels) - 1, 1 / 32) + 1 / 64, range(len(levels)), positions)
         weights = np.exp(costs.min() - PchipInterpolator(positions, costs)(grid)) * np.repeat(np.diff(positions), 32)
         points = np.array([level.point for level in levels])
-        return LevelPosterior(self.axis, positions, points, grid, weights / weights.sum())
+        rank = int(np.sum(levels[np.argmin(costs)].laplace.curvatures > WEAKEST_CURVATURE))
+        return LevelPosterior(self.axis, positions, points, grid, weights / weights.sum(), rank)
 
     @property
     def _comm(self) -> MPI.Comm:
@@ -104,15 +115,13 @@ class LevelAverage:
 
     def _fitted(self, start: Array, nearby: _Level) -> _Level:
         """The best field at the level of `start`, scored on average over its uncertainty, which is like `nearby`'s."""
-        deviations = 1 / np.sqrt(1 + nearby.curvatures)
+        deviations = 1 / np.sqrt(1 + nearby.laplace.curvatures)
         objective = replace(
             self.objective, score=self.score.with_uncertain_mean(deviations[:, None] * nearby.responses)
         )
 
-        def scaled(step: Array) -> Array:
-            """A symmetric square root of that uncertainty: in its metric a fit takes a few iterations."""
-            weights = (1 - deviations) * summed(self._comm, nearby.directions @ step)
-            return step - weights @ nearby.directions - self._along(step) * self.axis
+        # In the metric of that uncertainty, a fit takes a few iterations.
+        scaled = nearby.laplace.holding(self.axis).root
 
         def function(step: Array) -> tuple[float, Array]:
             value, gradient = objective(start + scaled(step))
@@ -129,7 +138,7 @@ class LevelAverage:
         strengths, rotation = np.linalg.eigh(objective.weight * self.score.information(moments))
         root = np.sqrt(strengths.clip(0))[:, None] * rotation.T
         curvatures, rotation = np.linalg.eigh(root @ products @ root.T)
-        kept = curvatures > _WEAKEST_CURVATURE
+        kept = curvatures > WEAKEST_CURVATURE / 10
         mixing = (rotation[:, kept] / np.sqrt(curvatures[kept])).T @ root
         cost = objective.weight * self.score.of_moments(moments)[0] + 0.5 * self._comm.allreduce(float(point @ point))
         cost += 0.5 * np.log1p(curvatures.clip(0)).sum()
@@ -137,13 +146,13 @@ class LevelAverage:
         position, cost, curvatures, mixing = objective.layout.world.bcast(
             (float(self._along(point)[0]), float(cost), curvatures[kept], mixing)
         )
-        return _Level(position, point, cost, curvatures, mixing @ jacobian, mixing @ products)
+        return _Level(position, point, cost, Laplace(curvatures, mixing @ jacobian, self._comm), mixing @ products)
 
     def _width(self, level: _Level, step: float = 0.01) -> float:
         """A rough standard deviation of the level, from the objective's curvature with the rest free to adjust."""
         change = (self.objective(level.point + step * self.axis)[1] - self.objective(level.point)[1]) / step
-        coupling = summed(self._comm, level.directions @ change)
-        curvature = self._along(change)[0] - np.sum(coupling**2 / (1 + level.curvatures))
+        coupling = summed(self._comm, level.laplace.directions @ change)
+        curvature = self._along(change)[0] - np.sum(coupling**2 / (1 + level.laplace.curvatures))
         return self.objective.layout.world.bcast(1 / math.sqrt(max(curvature, 1.0)))
 
     def _guess(self, levels: list[_Level], position: float) -> Array:

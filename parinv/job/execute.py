@@ -1,6 +1,6 @@
 """One command on one job, from its file to its results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +35,8 @@ class Request:
     overwrite: bool = False
     resume: bool = False
     stop: Stop = field(default_factory=Stop)
+    physics: Callable[..., Any] | None = None
+    """The equation of a job of kind "pde"."""
 
 
 def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: bool = True) -> Result:
@@ -63,9 +65,8 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
 def conclude(result: Result, out: Path, world: MPI.Intracomm, progress: Progress, report: bool) -> None:
     for finding in result.findings:
         progress.say(finding)
-    if report:
-        on_root(world, lambda: _draw(out))
-    progress.say(f"The results are in {out}")
+    start = f"; start with {on_root(world, lambda: _report(out)).name}" if report else ""
+    progress.say(f"The results are in {out}{start}")
 
 
 @contextmanager
@@ -80,7 +81,7 @@ def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Itera
     with ExitStack() as held:
         checkpoint = _claim(request, job, out, layout, held)
         try:
-            run = Run(job, request.job_file, layout, progress, checkpoint, request.stop)
+            run = Run(job, request.job_file, layout, progress, checkpoint, request.stop, request.physics)
             with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
                 study = kind.study()(job, run)
             yield study, run, checkpoint
@@ -94,7 +95,7 @@ def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStac
         held.enter_context(Folder(out))
         require_room(out, request.overwrite, request.resume)
         others_files = [] if request.overwrite else [entry.name for entry in out.iterdir()]
-        return fingerprint(job), others_files, (out / CHECKPOINT).exists()
+        return fingerprint(job, request.physics), others_files, (out / CHECKPOINT).exists()
 
     if request.resume and request.overwrite:
         raise InputError("give either --resume or --overwrite")
@@ -105,10 +106,16 @@ def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStac
     return checkpoint
 
 
-def study_of(job_file: Path, *settings: str, world: MPI.Intracomm = MPI.COMM_SELF, groups: int | None = None) -> Any:
+def study_of(
+    job_file: Path,
+    *settings: str,
+    world: MPI.Intracomm = MPI.COMM_SELF,
+    groups: int | None = None,
+    physics: Callable[..., Any] | None = None,
+) -> Any:
     """A job's study, for use from Python: its commands return their results, and print and write nothing."""
     kind, job = load_job(job_file, settings)
-    return kind.study()(job, Run(job, job_file, _layout(kind, job, world, groups)))
+    return kind.study()(job, Run(job, job_file, _layout(kind, job, world, groups), physics=physics))
 
 
 def _layout(kind: Kind, job: Job, world: MPI.Intracomm, groups: int | None) -> Layout:
@@ -122,7 +129,7 @@ def _layout(kind: Kind, job: Job, world: MPI.Intracomm, groups: int | None) -> L
     return Layout.split(world, kind.default_groups(job, world) if groups is None else groups)
 
 
-def _draw(out: Path) -> None:
-    from parinv.report.figures import save_figures  # Matplotlib is slow to import, and one rank needs it
+def _report(out: Path) -> Path:
+    from parinv.report.page import write_report  # Matplotlib is slow to import, and one rank needs it
 
-    save_figures(out)
+    return write_report(out)

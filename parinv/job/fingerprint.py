@@ -1,20 +1,24 @@
 """What a job's answer depends on: its settings, and the contents of its files."""
 
 import hashlib
+import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from parinv.errors import InputError
 from parinv.job.schema import Job
 
-_INDIFFERENT = {"resources": True, "sweep": True, "solver": True, "optimiser": {"max_iterations"}}
+_INDIFFERENT: dict[str, Any] = {"resources": True, "sweep": True, "solver": True, "optimiser": {"max_iterations"}}
 
 
-def fingerprint(job: Job) -> dict[str, str]:
+def fingerprint(job: Job, physics: Callable[..., Any] | None = None) -> dict[str, str]:
     """By dotted key. A file counts by its bytes, so that a project may move."""
-    return {key: _digest(value) for key, value in leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT))}  # type: ignore[arg-type]
+    values = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT)))
+    if physics:
+        values["the script"] = Path(inspect.getfile(physics))
+    return {key: _digest(value) for key, value in values.items()}
 
 
 def leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
+from parinv import stack
 from parinv.job.schema import Job
 
 if TYPE_CHECKING:
@@ -37,13 +38,17 @@ class Kind:
         return resolve_name(self.schema_name)
 
     def study(self) -> Callable[[Any, "Run"], Study]:
-        return resolve_name(self.study_name)
+        with stack.explained():
+            return resolve_name(self.study_name)
 
     def default_groups(self, job: Job, world: "MPI.Intracomm") -> int:
         return resolve_name(self.groups_name)(job, world) if self.groups_name else world.size
 
 
 KINDS = {
+    "pde": Kind(
+        "parinv.job.field.schema:ScriptJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
+    ),
     "darcy": Kind(
         "parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
     ),

@@ -2,28 +2,23 @@
 
 import json
 import math
-import platform
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import pandas as pd
-from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
-import parinv
 from parinv.atomic import replacing
 from parinv.job.folder import free_name
 from parinv.job.hdf5 import put, write_hdf5
 from parinv.optimiser import Fit
 from parinv.parallel import Layout, on_root
+from parinv.stack import versions
 from parinv.stored import RESULT, SUMMARY
 from parinv.tables import write_table
-
-_STACK = ("numpy", "scipy", "mpi4py", "petsc4py", "slepc4py", "firedrake", "h5py", "sympy")
 
 
 @dataclass
@@ -90,13 +85,6 @@ def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: 
 
     write_hdf5(out / RESULT, layout, fill, result.divided)
     on_root(layout.world, write_files)
-
-
-def versions() -> dict[str, str]:
-    found = {"parinv": parinv.__version__, "python": platform.python_version()}
-    found["mpi"] = MPI.Get_library_version().split(",")[0].splitlines()[0].strip()
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _STACK}
-    return found | {name: package.version if package else "not installed" for name, package in installed.items()}
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,8 @@ class Run:
     progress: Progress = field(default_factory=lambda: Progress(speaks=False))
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     stop: Stop = field(default_factory=Stop)
+    physics: Callable[..., Any] | None = None
+    """From a script: the function that gives its equation on a mesh."""
     timings: Timings = field(default_factory=Timings)
     stopped_by: str = ""
     last_fit: Fit | None = None

@@ -48,7 +48,7 @@ class ScoreSection(Section):
     )
     """The scoring rule."""
     weight: Positive | None = None
-    """The factor on each batch's score, against a prior."""
+    """The factor on each batch's score, against a prior. By default 1 for a log-density, and else automatic."""
     noise: bool = True
     """Whether sensor noise enters the predicted distribution."""
     fair: bool = False
@@ -141,7 +141,9 @@ class SweepSection(Section):
     ranks_per_case: Count = 1
     """The size of the teams among which the ranks are divided."""
     plot: SweepPlot | None = None
-    """What the report draws; by default the answer against the first key."""
+    """What the report draws; by default the answer against a key that is varied."""
+    figures: list[str] = []
+    """Figures of the first 16 cases to show in the report, by name, such as "field" or "ranks"."""
 
 
 class SweepJob(Section):

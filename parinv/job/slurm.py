@@ -42,7 +42,8 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
         raise InputError(f"--out {out}: Slurm cannot write a log to a path with quotes, backslashes or line breaks")
     options += [["--set", setting] for setting in request.settings] + [["--groups", str(groups)]] * bool(groups)
     launcher = ["srun", "--kill-on-bad-exit=0", *([f"--mpi={resources.mpi}"] if resources.mpi else [])]
-    program = [sys.executable, "-m", "parinv", command, str(request.job_file.resolve())]
+    entry = [str(Path(sys.argv[0]).resolve())] if request.physics else ["-m", "parinv"]
+    program = [sys.executable, *entry, command, str(request.job_file.resolve())]
     call = [shlex.join(launcher + program), '--out "$out"', *map(shlex.join, options)]
     call += ['--case "$SLURM_ARRAY_TASK_ID"'] * array
     log = f"{str(out).replace('%', '%%')}/slurm-{'%A-%a' if array else '%j'}.log"

@@ -120,7 +120,7 @@ def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Ca
     settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
     request = replace(request, command="invert", job_file=job_file or request.job_file, settings=settings, resume=True)
     try:
-        digests = fingerprint(load_job(request.job_file, settings)[1])
+        digests = fingerprint(load_job(request.job_file, settings)[1], request.physics)
     except InputError as error:
         return Case(values, replace(request, out=Path()), str(error))
     name = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:12]

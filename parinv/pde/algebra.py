@@ -36,41 +36,53 @@ class BlockSolver:
     PETSc options under `prefix` override its choices.
     """
 
+    ksp: PETSc.KSP
+    _defaults: dict[str, Any]
+    _has_factored: bool
+
     def __init__(self, matrix: PETSc.Mat, prefix: str, method: Method = "direct", definite: bool = True) -> None:
-        self._matrix, self._definite = matrix, definite
-        self._defaults = {prefix + name: value for name, value in _options(matrix, method, definite).items()}
-        self._ksp = PETSc.KSP().create(matrix.comm)
-        self._ksp.setOptionsPrefix(prefix)
-        self._ksp.setOperators(matrix)
-        if definite:
-            matrix.setOption(PETSc.Mat.Option.SPD, True)
-            matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
-        with petsc_options(self._defaults, {}):
-            self._ksp.setFromOptions()
-        self._first = True
+        self._matrix, self._prefix, self._method = matrix, prefix, method
+        self._configure(definite)
 
     def factor(self) -> None:
         try:
-            with petsc_options(self._defaults if self._first else {}, {}):
-                self._ksp.setUp()
+            with petsc_options({} if self._has_factored else self._defaults, {}):
+                self.ksp.setUp()
         except PETSc.Error as error:
             if error.ierr not in _ZERO_PIVOT:
                 raise
         else:
-            self._first = False
-            if not self._ksp.getPC().getFailedReason():
+            if not self.ksp.getPC().getFailedReason():
+                self._has_factored = True
                 return
-        self._ksp.getPC().setFailedReason(0)
-        raise SolveError("the PDE's matrix is singular for this field")
+        self.ksp.getPC().setFailedReason(0)
+        if self._has_factored or not self._definite:
+            raise SolveError("the PDE's matrix is singular for this field")
+        self._configure(definite=False)  # it only looked definite
+        self.factor()
+
+    def _configure(self, definite: bool) -> None:
+        self._definite, self._has_factored = definite, False
+        self._defaults = {
+            self._prefix + name: value for name, value in _options(self._matrix, self._method, definite).items()
+        }
+        self._matrix.setOption(PETSc.Mat.Option.SPD, definite)
+        if definite:
+            self._matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
+        self.ksp = PETSc.KSP().create(self._matrix.comm)
+        self.ksp.setOptionsPrefix(self._prefix)
+        self.ksp.setOperators(self._matrix)
+        with petsc_options(self._defaults, {}):
+            self.ksp.setFromOptions()
 
     def solve(self, block: Array) -> Array:
-        return self._apply(self._ksp.matSolve, block)
+        return self._apply(self.ksp.matSolve, block)
 
     def solve_transposed(self, block: Array) -> Array:
-        return self._apply(self._ksp.matSolve if self._definite else self._ksp.matSolveTranspose, block)
+        return self._apply(self.ksp.matSolve if self._definite else self.ksp.matSolveTranspose, block)
 
     def _apply(self, solve: Callable[[PETSc.Mat, PETSc.Mat], None], block: Array) -> Array:
-        if self._first:
+        if not self._has_factored:
             self.factor()
         solution = np.empty(block.shape)
         if not len(block):
@@ -80,7 +92,7 @@ class BlockSolver:
         solve(*sides)
         for side in sides:
             side.destroy()
-        if self._ksp.getConvergedReason() < 0:
+        if self.ksp.getConvergedReason() < 0:
             raise SolveError("the PDE's linear solver did not converge for this field")
         return solution
 
@@ -98,12 +110,14 @@ def _options(matrix: PETSc.Mat, method: Method, definite: bool) -> Mapping[str, 
             "pc_hypre_boomeramg_P_max": 4,
             "pc_hypre_boomeramg_strong_threshold": 0.4,
         }
-    # CHOLMOD is the quickest for blocks, but it is serial and not in every PETSc.
-    cholmod = definite and matrix.comm.size == 1 and PETSc.Sys.hasExternalPackage("cholmod")
+    # SuiteSparse is the quickest, but it is serial and not in every PETSc.
+    package = "cholmod" if definite else "umfpack"
+    serial = matrix.comm.size == 1 and PETSc.Sys.hasExternalPackage(package)
     return {
         "ksp_type": "preonly",
         "pc_type": "cholesky" if definite else "lu",
-        "pc_factor_mat_solver_type": "cholmod" if cholmod else "mumps",
+        "pc_factor_mat_solver_type": package if serial else "mumps",
+        "mat_umfpack_irstep": 0,
         # Try nested dissection as well as minimum degree, and merge small supernodes: solves outweigh set-up.
         "mat_cholmod_nmethods": 3,
         "mat_cholmod_nrelax": "12,32,64",

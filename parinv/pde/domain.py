@@ -90,6 +90,10 @@ class Domain:
     def average(self, values: Array) -> float:
         return self.comm.allreduce(float(self.volumes @ values)) / self.comm.allreduce(float(self.volumes.sum()))
 
+    def extremes(self, values: Array) -> tuple[float, float]:
+        lowest, highest = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        return self.comm.allreduce(lowest, op=MPI.MIN), self.comm.allreduce(highest, op=MPI.MAX)
+
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
         """A name for each vertex, from its place in the bounding box: the same on any layout and in any units."""

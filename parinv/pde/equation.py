@@ -1,13 +1,18 @@
-"""A PDE as parinv takes it: a UFL residual with its boundary conditions."""
+"""A PDE as parinv takes it: a UFL residual, its boundary conditions, and what is observed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import firedrake as fd
+import numpy as np
 import ufl
 from firedrake.assemble import get_assembler
 
+from parinv.chain import Array
+from parinv.errors import InputError
+from parinv.pde.algebra import multiply
 from parinv.pde.domain import Domain
 from parinv.pde.forcing import Forcing
 
@@ -17,40 +22,109 @@ Expression = Any
 
 @dataclass(frozen=True)
 class Equation:
-    """Find u in `space`, with u = `fixed` on those boundaries, such that residual(u, m, ξ, v) = 0 for every v."""
+    """Find u in `space`, with u = `fixed` on those boundaries, such that residual(u, m, ξ, v) = 0 for every v.
+
+    m is the unknown field and ξ the random one. Both are scalar, and may appear anywhere in the form.
+    """
 
     space: fd.FunctionSpace
+    """Of Lagrange elements, scalar or vector."""
     residual: Callable[[Expression, Expression, Expression, Expression], ufl.Form]
-    fixed: Mapping[str | int, Expression] = field(default_factory=dict)
-    """The state's value on boundaries, by name or tag."""
+    fixed: Mapping[str | int, Expression | Callable[[Expression], Expression]] = field(default_factory=dict)
+    """The state on boundaries, by name or tag. A random value is given as a function of ξ."""
+    observed: Callable[[Expression], Expression] = lambda u: u
+    """What a sensor reads: a scalar that is linear in the state."""
+    guess: Expression = None
+    """Where Newton's method first starts; by default zero."""
 
 
 class Forms:
     """An equation with functions in the places of its state u, its field m and the random part of its forcing."""
 
     def __init__(self, domain: Domain, equation: Equation, forcing: Forcing) -> None:
-        self.domain, self.forcing, self.space = domain, forcing, equation.space
+        self.domain, self.equation, self.forcing, self.space = domain, equation, forcing, equation.space
+        _check(equation)
         self.state, self.adjoint = fd.Function(self.space), fd.Function(self.space)
         self.field, self.random = fd.Function(domain.space), fd.Function(domain.space)
-        degree = self.space.ufl_element().degree()
-        # One rule for every form: a derivative is exact only if it is integrated like the residual.
-        self.compiler = {"quadrature_degree": 2 * degree}
+        self.size = self.space.dof_dset.size * self.space.block_size
+        """This rank's unknowns."""
+        self._degree = self.space.ufl_element().degree()
         xi = self.random
         if forcing.mean:
-            xi = xi + domain.function(fd.FunctionSpace(domain.mesh, "CG", degree), forcing.mean)
+            xi = xi + domain.function(fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
         self.residual = equation.residual(self.state, self.field, xi, fd.TestFunction(self.space))
+        if not isinstance(self.residual, ufl.Form) or len(self.residual.arguments()) != 1:
+            raise InputError("the equation's residual must return a form that is linear in v, such as (...) * v * dx")
+        random_boundary = any(map(_is_random, equation.fixed.values()))
+        needed = {"the state u": self.state, "the field m": self.field}
+        for name, function in (needed if random_boundary else needed | {"the forcing ξ": self.random}).items():
+            if function not in self.residual.coefficients():
+                raise InputError(f"the equation's residual does not depend on {name}")
         self.jacobian = derivative(self.residual, self.state)
+        self.load = derivative(-self.residual, self.random)
         self.conditions = [
-            fd.DirichletBC(self.space, value, domain.boundary(name)) for name, value in equation.fixed.items()
+            fd.DirichletBC(self.space, value(xi) if _is_random(value) else value, domain.boundary(name))
+            for name, value in equation.fixed.items()
         ]
+        nodes = np.unique(np.concatenate([np.empty(0, int), *(condition.nodes for condition in self.conditions)]))
+        unknowns = (nodes[:, None] * self.space.block_size + np.arange(self.space.block_size)).ravel()
+        self.fixed = unknowns[unknowns < self.size]
+
+    @property
+    def shares_operator(self) -> bool:
+        """Whether the equation is A(m) u = b(m) + L ξ, so that one factorisation serves every scenario."""
+        return (
+            not {self.state, self.random} & set(self.jacobian.coefficients())
+            and not {self.field, self.random} & set(self.load.coefficients())
+            and not any(map(_is_random, self.equation.fixed.values()))
+            and not self.jacobian.integrals_by_type("interior_facet")
+        )
+
+    def boundary_values(self) -> Array:
+        """The state at the `fixed` unknowns, under the present forcing."""
+        values = fd.Function(self.space)
+        for condition in self.conditions:
+            condition.apply(values)
+        return values.dat.data_ro.ravel()[self.fixed]
+
+    def sensitivities(self, adjoints: Array) -> Array:
+        """For each adjoint p, the gradient −pᵀ ∂F/∂m at the present state."""
+        return -multiply(self._assemble_field_matrix().petscmat, adjoints, transpose=True)
 
     def assembler(self, form: ufl.Form, **options: Any) -> Callable[[], Any]:
         """A function that assembles `form` into the same tensor each time, and returns that."""
-        assembler = get_assembler(form, form_compiler_parameters=self.compiler, **options)
+        # One rule for every form: a derivative is exact only if it is integrated like the residual.
+        assembler = get_assembler(form, form_compiler_parameters={"quadrature_degree": 2 * self._degree}, **options)
         tensor = assembler.allocate()
         return lambda: assembler.assemble(tensor=tensor)
+
+    @cached_property
+    def _assemble_field_matrix(self) -> Callable[[], fd.MatrixBase]:
+        return self.assembler(derivative(self.residual, self.field), mat_type="aij")
 
 
 def derivative(form: ufl.Form, function: fd.Function) -> ufl.Form:
     """The derivative, worked out, so that the form shows what it depends on."""
+    if function not in form.coefficients():
+        return ufl.Form([])
     return ufl.algorithms.expand_derivatives(fd.derivative(form, function))
+
+
+def _is_random(value: Any) -> bool:
+    return callable(value) and not isinstance(value, ufl.core.expr.Expr)
+
+
+def _check(equation: Equation) -> None:
+    if equation.space.ufl_element().family() != "Lagrange" or len(equation.space) > 1:
+        raise InputError('the equation needs a FunctionSpace or VectorFunctionSpace of the family "CG"')
+    probe = fd.Function(equation.space)
+    reading = ufl.as_ufl(equation.observed(probe))
+    if reading.ufl_shape:
+        raise InputError("a sensor reads one number: give the equation `observed`, as in lambda u: u[0]")
+    if probe in derivative(reading * fd.dx, probe).coefficients() or not _vanishes(reading, probe):
+        raise InputError("the equation's `observed` must be linear in the state; make that quantity a state")
+
+
+def _vanishes(expression: Expression, function: fd.Function) -> bool:
+    zero = ufl.zero(function.ufl_shape)
+    return isinstance(ufl.replace(ufl.algorithms.expand_derivatives(expression), {function: zero}), ufl.classes.Zero)

@@ -1,18 +1,15 @@
 """An equation that is linear, with one operator for all scenarios: A(m) u = b(m) + L ξ."""
 
-from collections.abc import Callable
-from functools import cached_property
-
-import firedrake as fd
 import numpy as np
 import ufl
-from mpi4py import MPI
+from petsc4py import PETSc
 
 from parinv.chain import Array
 from parinv.errors import SolveError
 from parinv.pde.algebra import BlockSolver, Method, multiply
 from parinv.pde.contraction import Contraction
 from parinv.pde.equation import Forms, derivative
+from parinv.randomness import Stream
 from parinv.timing import Timings
 
 
@@ -24,32 +21,25 @@ class LinearSystem:
 
     def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
         self.forms, self.timings = forms, timings or Timings()
-        self.size = forms.space.dof_dset.size * forms.space.block_size
-        free = np.ones((forms.space.dof_dset.total_size, forms.space.block_size), dtype=bool)
-        self._boundary_values = fd.Function(forms.space)
-        for condition in forms.conditions:
-            condition.apply(self._boundary_values)
-            free[condition.nodes] = False
-        self._fixed = np.flatnonzero(~free.ravel()[: self.size])
-
+        self._boundary_values = forms.boundary_values()
         self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
         self._assemble_residual = forms.assembler(forms.residual)
-        self._solver = BlockSolver(self._assemble_matrix().petscmat, "pde_", method)
-        self._load_matrix = forms.assembler(-derivative(forms.residual, forms.random), mat_type="aij")().petscmat
+        forms.field.dat.data_wo[:] = 1 + 0.1 * Stream(0).normal_at(forms.domain.keys)
+        matrix = self._assemble_matrix().petscmat
+        self._solver = BlockSolver(matrix, "pde_", method, definite=_looks_definite(matrix))
+        self._load_matrix = forms.assembler(forms.load, mat_type="aij")().petscmat
         self._contraction = Contraction(forms)
         lagrangian = ufl.action(forms.residual, forms.adjoint) + self._contraction.form
         self._assemble_gradient = forms.assembler(-derivative(lagrangian, forms.field))
-
-    def largest_boundary_value(self) -> float:
-        own = np.abs(self._boundary_values.dat.data_ro).max(initial=0.0)
-        return self.forms.domain.comm.allreduce(float(own), op=MPI.MAX)
 
     def set_field(self, field: Array) -> Array:
         """Assemble and factor. Returns the mean state, as a block of one."""
         forms = self.forms
         with self.timings.phase("assembly"):
             forms.field.dat.data_wo[:] = field
-            forms.state.dat.data_wo[:] = self._boundary_values.dat.data_ro
+            state = forms.state.dat.data_wo.reshape(-1)
+            state[:] = 0.0
+            state[forms.fixed] = self._boundary_values
             if not np.isfinite(self._assemble_matrix().petscmat.norm()):
                 raise SolveError("the field makes the PDE's matrix overflow")
             residual = self._assemble_residual().dat.data_ro.reshape(1, -1)
@@ -73,17 +63,8 @@ class LinearSystem:
     def solve(self, loads: Array, transposed: bool = False) -> Array:
         """The responses, which vanish where the state is fixed. The loads there are set to zero."""
         with self.timings.phase("solves"):
-            loads[:, self._fixed] = 0.0
+            loads[:, self.forms.fixed] = 0.0
             return self._solver.solve_transposed(loads) if transposed else self._solver.solve(loads)
-
-    def sensitivities(self, adjoints: Array) -> Array:
-        """For each adjoint p, the gradient −pᵀ ∂F/∂m at the mean state."""
-        with self.timings.phase("contraction"):
-            return -multiply(self._assemble_field_matrix().petscmat, adjoints, transpose=True)
-
-    @cached_property
-    def _assemble_field_matrix(self) -> Callable[[], fd.MatrixBase]:
-        return self.forms.assembler(derivative(self.forms.residual, self.forms.field), mat_type="aij")
 
     def collect(self, responses: Array, adjoints: Array) -> None:
         with self.timings.phase("contraction"):
@@ -95,3 +76,12 @@ class LinearSystem:
             self.forms.adjoint.dat.data_wo.reshape(-1)[:] = mean_adjoint
             self._contraction.publish()
             return self._assemble_gradient().dat.data_ro.copy()
+
+
+def _looks_definite(matrix: PETSc.Mat) -> bool:
+    """Symmetric with a positive diagonal, for a field that has no pattern."""
+    skew = matrix.copy().transpose()
+    skew.axpy(-1.0, matrix)
+    symmetric = skew.norm() <= 1e-12 * matrix.norm()
+    skew.destroy()
+    return symmetric and matrix.getDiagonal().min()[1] > 0

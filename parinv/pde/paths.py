@@ -11,11 +11,11 @@ The last two find G, the K × M response of the sensors to the modes. The ensemb
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
-from parinv.chain import Array, Moments
+from parinv.chain import Array, Model, Moments
 from parinv.parallel import Layout, blocks_of, summed, together
 from parinv.pde.linear import LinearSystem
 from parinv.pde.sensors import Sensors
@@ -44,6 +44,28 @@ class Store:
                 self._blocks[rows] = block
                 self._room -= len(rows)
         return block
+
+
+class FieldModel(Model, Protocol):
+    """What a study needs of a path."""
+
+    sensors: Sensors
+    layout: Layout
+    modes: int
+
+    @property
+    def name(self) -> str: ...
+
+    def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
+        """The gradient of each sensor's reading under the mean forcing, with `transform` applied to blocks of them."""
+
+
+def sensor_gradients(model: FieldModel, of_loads: Callable[[Array], Array]) -> Array:
+    """A row for each sensor, from its point load. The groups divide the work."""
+    sensors, layout = model.sensors, model.layout
+    with together(layout.across):
+        own = [of_loads(sensors.unit_loads(block)) for block in blocks_of(layout.share(len(sensors)), _COLUMNS // 2)]
+    return np.concatenate([block for share in layout.across.allgather(own) for block in share])
 
 
 class LinearPath(ABC):
@@ -75,19 +97,13 @@ class LinearPath(ABC):
     def gradient(self) -> Array: ...
 
     def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
-        """The gradient of each sensor's reading under the mean forcing, with `transform` applied to blocks of them."""
-        rows = np.zeros((len(self.sensors), len(parameters)))
+        system = self.system
         with together(self.layout.across):
-            self.system.set_field(parameters)
-            for sensors in self._own_blocks(len(self.sensors)):
-                rows[sensors] = transform(self.system.sensitivities(self._influences(sensors)))
-        return summed(self.layout.across, rows)
+            system.set_field(parameters)
+        return sensor_gradients(self, lambda loads: transform(system.forms.sensitivities(system.solve(loads, True))))
 
     def _own_blocks(self, count: int) -> list[range]:
         return blocks_of(self.layout.share(count), self._columns)
-
-    def _influences(self, sensors: range) -> Array:
-        return self._adjoints(np.eye(len(sensors), len(self.sensors), sensors.start))
 
     def _draw(self, scenarios: range) -> Array:
         return self.stream.normal(scenarios, self.modes)
@@ -108,7 +124,7 @@ class ScenarioPath(LinearPath):
     name = "scenarios"
 
     def at(self, parameters: Array) -> Self:
-        self._mean_adjoint = np.zeros(self.system.size)
+        self._mean_adjoint = np.zeros(self.system.forms.size)
         return super().at(parameters)
 
     def forward(self, scenarios: range) -> Array:
@@ -220,15 +236,18 @@ class ReciprocityPath(ResponsePath):
             responses = self.system.solve(self.system.loads(cotangent[:, sensors].T))
             self.system.collect(responses, self._solutions.get(sensors, self._influences))
 
+    def _influences(self, sensors: range) -> Array:
+        return self.system.solve(self.sensors.unit_loads(sensors), transposed=True)
+
 
 PATHS: dict[PathName, type[LinearPath]] = {path.name: path for path in (ScenarioPath, ModePath, ReciprocityPath)}
 
 
-def solve_counts(scenarios: int, modes: int, sensors: int) -> dict[PathName, int]:
-    return {"modes": modes, "scenarios": scenarios, "reciprocity": sensors}
-
-
 def cheapest_path(scenarios: int, modes: int, sensors: int) -> PathName:
-    counts = solve_counts(scenarios, modes, sensors)
     # Reciprocity also multiplies by the modes in each evaluation, where the others keep their loads.
-    return min(counts, key=lambda name: counts[name] * (1 + (name == "reciprocity") * (0.2 + modes / 2000)))
+    costs: dict[PathName, float] = {
+        "modes": modes,
+        "scenarios": scenarios,
+        "reciprocity": sensors * (1.2 + modes / 2000),
+    }
+    return min(costs, key=costs.__getitem__)

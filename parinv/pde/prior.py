@@ -68,7 +68,7 @@ class FieldPrior:
 
     def condition(self, sensors: Sensors, values: Array, error: float) -> None:
         """Condition, once, on the field's `values` at the sensors, measured with standard deviation `error`."""
-        rows = self.whiten_gradients(sensors.spread(np.eye(len(sensors))))
+        rows = self.whiten_gradients(sensors.unit_loads(range(len(sensors))))
         variances, rotation = np.linalg.eigh(summed(self.domain.comm, rows @ rows.T))
         rows, total = rotation.T @ rows, variances.clip(0) + error**2
         misfit = rotation.T @ (values - sensors.read(self.mean[None])[0])

@@ -1,5 +1,8 @@
 """Reading a function at points, in the order in which the points were given."""
 
+from collections.abc import Callable
+from typing import Any
+
 import firedrake as fd
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +18,17 @@ _TOLERANCE = 1e-4
 
 
 class Sensors:
-    """The linear map B from a function in `space` to its values at `points`, which must be `inside` the mesh."""
+    """The linear map B from a function in `space` to what is `observed` of it at `points`, all `inside` the mesh."""
 
-    def __init__(self, domain: Domain, space: fd.FunctionSpace, points: Array) -> None:
+    def __init__(
+        self, domain: Domain, space: fd.FunctionSpace, points: Array, observed: Callable[[Any], Any] = lambda u: u
+    ) -> None:
         self.points, self._comm = points, domain.comm
         located, numbers = _locate(domain, points)
         order = np.concatenate(domain.comm.allgather(numbers))
         if len(order) < len(points):
             raise InputError(f"the point {points[np.setdiff1d(range(len(points)), order)[0]]} is outside the mesh")
-        matrix = fd.assemble(fd.interpolate(fd.TrialFunction(space), located), mat_type="aij").petscmat
+        matrix = fd.assemble(fd.interpolate(observed(fd.TrialFunction(space)), located), mat_type="aij").petscmat
         starts, columns, weights = matrix.transpose().getValuesCSR()
         transposed = csr_array((weights, order[columns], starts), shape=(len(starts) - 1, len(points)))
         self._size = transposed.shape[0]
@@ -42,6 +47,9 @@ class Sensors:
         block = np.zeros((len(weights), self._size))
         block[:, self._nodes] = weights @ self._weights.T
         return block
+
+    def unit_loads(self, sensors: range) -> Array:
+        return self.spread(np.eye(len(sensors), len(self), sensors.start))
 
 
 def inside(domain: Domain, points: Array) -> NDArray[np.bool_]:

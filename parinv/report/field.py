@@ -12,33 +12,51 @@ from parinv.chain import Array
 from parinv.report.style import FITTED, OBSERVED, new_figure
 from parinv.stored import Stored
 
-_TITLES = {"truth": "True ln k", "estimate": "Estimated ln k", "prior_mean": "Prior mean"}
+_TITLES = {"truth": "Truth", "estimate": "Estimate", "prior_mean": "Prior mean"}
+_MOST_SAMPLES = 3
 
 
 def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     if "mesh/points" not in stored:
         return
-    yield "field", _maps(stored)
+    maps, name = _Maps(stored), "ln k" if stored.job["model"]["kind"] == "darcy" else "m"
+    fields = {title: stored[f"field/{key}"] for key, title in _TITLES.items() if f"field/{key}" in stored}
+    yield "field", maps.draw("The field and the wells", fields, name)
+    spreads = {"Standard deviation": stored["field/std"]} if "field/std" in stored else {}
+    if {"Truth", "Estimate"} <= fields.keys():
+        spreads["Error of the estimate"] = np.abs(fields["Estimate"] - fields["Truth"])
+        spreads["Error of the prior mean"] = np.abs(fields["Prior mean"] - fields["Truth"])
+    if spreads:
+        yield "uncertainty", maps.draw("How far off the estimate may be", spreads, name, cmap="magma_r", vmin=0)
+    numbers = [number for number in range(1, _MOST_SAMPLES + 1) if f"field/sample_{number}" in stored]
+    if numbers:
+        samples = {f"Sample {number}": stored[f"field/sample_{number}"] for number in numbers}
+        yield "samples", maps.draw("Fields drawn from the posterior", samples, name)
     if "tables/predictions" in stored:
         yield "wells", _wells(stored)
 
 
-def _maps(stored: Stored) -> Figure:
-    fields = {title: stored[f"field/{name}"] for name, title in _TITLES.items() if f"field/{name}" in stored}
-    points, cells, wells = stored["mesh/points"], stored["mesh/cells"], stored["wells/points"]
-    views = [_Plan(points, cells)] if points.shape[1] == 2 else [_Section(points, cells, axis) for axis in (2, 1)]
-    shown = "" if points.shape[1] == 2 else ", on two planes through the middle of the mesh, with all wells projected"
-    height = np.clip(3.2 * np.ptp(points[:, 1]) / np.ptp(points[:, 0]), 1.6, 5.0)
-    figure, grid = new_figure(f"The field and the wells{shown}.", len(views), len(fields), (3.6, height))
-    low, high = min(map(np.min, fields.values())), max(map(np.max, fields.values()))
-    for view, row in zip(views, grid, strict=True):
-        for axes, (title, values) in zip(row, fields.items(), strict=True):
-            colours = view.draw(axes, values, vmin=low, vmax=high)
-            size = np.clip(1500 / len(wells), 1, 18)
-            axes.scatter(*wells[:, view.axes].T, s=size, c="white", edgecolors=OBSERVED, linewidths=0.4)
-            axes.set_title(title)
-    figure.colorbar(colours, ax=grid, shrink=0.85, label="ln k")
-    return figure
+class _Maps:
+    def __init__(self, stored: Stored) -> None:
+        points, cells, self._wells = stored["mesh/points"], stored["mesh/cells"], stored["wells/points"]
+        flat = points.shape[1] == 2
+        self._views = [_Plan(points, cells)] if flat else [_Section(points, cells, axis) for axis in (2, 1)]
+        self._shown = "." if flat else ", on two planes through the middle of the mesh, with all wells projected."
+        self._height = 0.6 + np.clip(2.4 * np.ptp(points[:, 1]) / np.ptp(points[:, 0]), 0.8, 4.5)
+
+    def draw(self, caption: str, fields: dict[str, Array], unit: str, **style: Any) -> Figure:
+        """Side by side, on one scale of colours."""
+        width = 3.2 if len(fields) > 1 else 4.0
+        figure, grid = new_figure(caption + self._shown, len(self._views), len(fields), (width, self._height))
+        style = {"vmin": min(map(np.min, fields.values())), "vmax": max(map(np.max, fields.values()))} | style
+        size = np.clip(1500 / len(self._wells), 1, 18)
+        for view, row in zip(self._views, grid, strict=True):
+            for axes, (title, values) in zip(row, fields.items(), strict=True):
+                colours = view.draw(axes, values, **style)
+                axes.scatter(*self._wells[:, view.axes].T, s=size, c="white", edgecolors=OBSERVED, linewidths=0.4)
+                axes.set_title(title)
+        figure.colorbar(colours, ax=grid, shrink=0.8, label=unit, pad=0.02)
+        return figure
 
 
 class _Plan:

@@ -1,13 +1,15 @@
 """Which figures a result gets, and saving them."""
 
+import io
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from parinv.atomic import replacing
-from parinv.report import convergence, field, series, states
+from parinv.report import convergence, field, series, states, sweep, verification
 from parinv.report.style import STYLE
 from parinv.stored import Stored
 
@@ -15,16 +17,35 @@ DRAWERS: list[Callable[[Stored], Iterator[tuple[str, Figure]]]] = [
     field.figures,
     series.figures,
     states.figures,
+    sweep.figures,
     convergence.figures,
+    verification.figures,
 ]
 """Each yields, by name, the figures for which the result holds the data. A figure's label is its caption."""
 
 
-def save_figures(folder: Path) -> None:
-    stored = Stored(folder)
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    width: int
+    """In a page's pixels."""
+
+
+def pictures(stored: Stored) -> list[Picture]:
+    drawn = []
     with rc_context(STYLE):
         for drawer in DRAWERS:
             for name, figure in drawer(stored):
-                (folder / "figures").mkdir(exist_ok=True)
-                with replacing(folder / "figures" / f"{name}.png") as path:
-                    figure.savefig(path)
+                png = io.BytesIO()
+                figure.savefig(png, format="png")
+                drawn.append(Picture(name, str(figure.get_label()), png.getvalue(), round(105 * figure.get_figwidth())))
+    return drawn
+
+
+def save(drawn: list[Picture], folder: Path) -> None:
+    for picture in drawn:
+        with replacing(folder / f"{picture.name}.png") as path:
+            folder.mkdir(exist_ok=True)
+            path.write_bytes(picture.png)

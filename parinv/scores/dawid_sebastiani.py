@@ -105,6 +105,20 @@ class DawidSebastiani(Score):
             information[square] += _inverse(covariance[square])[0] * (sample.count / self.batches)
         return information
 
+    def expected_under(self, moments: Moments) -> Self:
+        """The score's expectation over data drawn from this ensemble. Its Hessian is the Fisher information."""
+        covariance = moments.covariance + self.noise_covariance
+        score = copy.copy(self)
+        score._samples = [
+            replace(
+                sample,
+                mean=moments.mean[sample.columns],
+                deviations=sample.count**0.5 * np.linalg.cholesky(covariance[sample.square(self.outputs)], upper=True),
+            )
+            for sample in self._samples
+        ]
+        return score
+
     def with_uncertain_mean(self, errors: Array) -> Self:
         """The score's expectation if the ensemble's mean is off by a standard normal multiple of each row."""
         score = copy.copy(self)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from parinv.chain import Array, Moments
-from parinv.ensembles import conditioned
+from parinv.chain import Array
+from parinv.forecast import NINETY_PERCENT, Forecast
 from parinv.job.field.profiles import AXES
 from parinv.job.field.wells import Wells
 from parinv.job.results import Result
@@ -49,20 +49,23 @@ def observations_table(wells: Wells) -> pd.DataFrame:
     return pd.DataFrame(np.hstack([wells.points, wells.readings.T]), columns=[*_axes(wells), *wells.surveys])
 
 
-def predictions_table(wells: Wells, moments: Moments, noise: float) -> pd.DataFrame:
-    """For each survey and well: the head under an unknown forcing, and the head given that survey's readings."""
+def predictions_table(wells: Wells, forecast: Forecast, fitted: int) -> pd.DataFrame:
+    """For each survey and well: the head given the survey's readings at the first `fitted` wells, and given none."""
     tables = []
     for survey, readings in zip(wells.surveys, wells.readings, strict=True):
-        predicted, variance = conditioned(moments, readings, noise)
+        predicted = forecast.given(np.where(np.arange(len(readings)) < fitted, readings, np.nan))
+        deviation = np.sqrt(np.diag(predicted.covariance).clip(0))
         columns = {
             "name": wells.names,
             **dict(zip(_axes(wells), wells.points.T, strict=True)),
             "survey": survey,
             "observed": readings,
-            "predicted": predicted,
-            "predicted_std": np.sqrt(variance),
-            "ensemble_mean": moments.mean,
-            "ensemble_std": np.sqrt(np.diag(moments.covariance)),
+            "predicted": predicted.mean,
+            "predicted_std": deviation,
+            "predicted_5%": predicted.mean - NINETY_PERCENT * deviation,
+            "predicted_95%": predicted.mean + NINETY_PERCENT * deviation,
+            "ensemble_mean": forecast.ensemble.mean,
+            "ensemble_std": np.sqrt(np.diag(forecast.ensemble.covariance + forecast.field_covariance).clip(0)),
         }
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)

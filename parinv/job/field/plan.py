@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mpi4py import MPI
 
-from parinv.job.field.schema import Box, DarcyJob
+from parinv.job.field.schema import Box, DarcyModel, FieldJob
 from parinv.memory import bytes_per_rank
 from parinv.parallel import divisors, on_root
 from parinv.pde import geometry
@@ -20,12 +20,12 @@ class Size:
     unknowns: float
 
     @classmethod
-    def of(cls, job: DarcyJob) -> "Size":
-        mesh = job.model.mesh
+    def of(cls, job: FieldJob) -> "Size":
+        mesh, degree = job.model.mesh, job.model.degree if isinstance(job.model, DarcyModel) else 2
         if isinstance(mesh, Box):
-            return cls(len(mesh.cells), math.prod(job.model.degree * count + 1 for count in mesh.cells))
+            return cls(len(mesh.cells), math.prod(degree * count + 1 for count in mesh.cells))
         vertices, dimension = geometry.read_gmsh(mesh).vertices.shape
-        return cls(dimension, vertices * job.model.degree**dimension)
+        return cls(dimension, vertices * degree**dimension)
 
     def bytes_per_rank(self, mesh_ranks: int, direct: bool) -> float:
         """Fitted to quadratic elements on cubes and squares, for which a factor is at its largest."""
@@ -39,7 +39,7 @@ class Size:
         return self.bytes_per_rank(mesh_ranks, direct) <= _USABLE * available
 
 
-def default_groups(job: DarcyJob, world: MPI.Intracomm) -> int:
+def default_groups(job: FieldJob, world: MPI.Intracomm) -> int:
     """As many groups as have room for a factor each: they hardly communicate, and a factor serves many solves."""
     if world.size == 1:
         return 1

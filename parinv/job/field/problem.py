@@ -10,7 +10,7 @@ from parinv.chain import Array
 from parinv.errors import InputError
 from parinv.job.field.plan import Size
 from parinv.job.field.profiles import profile, read_samples, show
-from parinv.job.field.schema import Box, DarcyJob, DarcyModel, Spatial
+from parinv.job.field.schema import Box, DarcyModel, FieldJob, FieldModelSection, Spatial
 from parinv.job.field.wells import Wells, read_wells
 from parinv.job.run import Run
 from parinv.memory import bytes_per_rank
@@ -22,7 +22,8 @@ from parinv.pde.domain import Domain, Profile
 from parinv.pde.equation import Equation, Forms
 from parinv.pde.forcing import Forcing
 from parinv.pde.linear import LinearSystem
-from parinv.pde.paths import PATHS, LinearPath, cheapest_path
+from parinv.pde.newton import NewtonPath, NewtonSystem
+from parinv.pde.paths import PATHS, FieldModel, cheapest_path
 from parinv.pde.prior import FieldPrior, Smoothing
 from parinv.pde.sensors import Sensors, inside
 
@@ -33,7 +34,7 @@ _DEFAULT_SENSORS = 300
 class FieldProblem:
     """Building it reads and checks every input, and solves nothing."""
 
-    def __init__(self, job: DarcyJob, run: Run) -> None:
+    def __init__(self, job: FieldJob, run: Run) -> None:
         self.job, self.run = job, run
         self.domain = Domain(lambda: _geometry(job.model), run.layout.within)
         self.wells = self._wells()
@@ -47,16 +48,30 @@ class FieldProblem:
             self.stated_truth = self._field(job.truth.field, "truth.field")
         if self.informed and not job.truth:
             raise InputError("prior.informed looks at [truth]; for real measurements, give prior.measured")
-        self.forms = Forms(self.domain, self._equation(job.model), self._forcing())
-        self.sensors = Sensors(self.domain, self.forms.space, self.wells.points)
+        self.forms = Forms(self.domain, self._equation(), self._forcing())
+        self.sensors = self.sensors_at(self.wells)
         self.size = Size(self.domain.dimension, self.forms.space.dim())
         roomy = self.size.fits(run.layout.within.size, direct=True, available=bytes_per_rank(run.layout.world))
         self.method: Method = job.solver.method if job.solver.method != "auto" else "direct" if roomy else "multigrid"
-        self.system = LinearSystem(self.forms, self.method, run.timings)
+        system = LinearSystem if self.forms.shares_operator else NewtonSystem
+        self.system: LinearSystem | NewtonSystem = system(self.forms, self.method, run.timings)
+        if isinstance(self.system, NewtonSystem) and job.solver.path not in ("auto", "scenarios"):
+            raise InputError(
+                f"solver.path: '{job.solver.path}' needs a linear equation with one operator for all scenarios"
+            )
 
-    def model(self, purpose: str, scenarios: int, sensors: Sensors | None = None) -> LinearPath:
+    @property
+    def is_darcy(self) -> bool:
+        return isinstance(self.job.model, DarcyModel)
+
+    def sensors_at(self, wells: Wells) -> Sensors:
+        return Sensors(self.domain, self.forms.space, wells.points, self.forms.equation.observed)
+
+    def model(self, purpose: str, scenarios: int, sensors: Sensors | None = None) -> FieldModel:
         """The model for an ensemble of this size, with the draws kept for `purpose`."""
         sensors = sensors or self.sensors
+        if isinstance(self.system, NewtonSystem):
+            return NewtonPath(self.system, sensors, self.run.stream(purpose), self.run.layout)
         name = self.job.solver.path
         if name == "auto":
             name = cheapest_path(scenarios, self.forms.forcing.modes, len(sensors))
@@ -83,7 +98,13 @@ class FieldProblem:
         with together(self.domain.comm):
             return profile(source, self.domain.dimension, where)(self.domain.points)
 
-    def _equation(self, model: DarcyModel) -> Equation:
+    def _equation(self) -> Equation:
+        model, physics = self.job.model, self.run.physics
+        if isinstance(model, DarcyModel) == bool(physics):
+            raise InputError('model.kind = "pde" goes with a script that gives the equation: python SCRIPT invert JOB')
+        if physics:
+            return physics(self.domain)
+        assert isinstance(model, DarcyModel)
         named: dict[int, str] = {}
 
         def by_tag(given: Mapping[str, Spatial], key: str) -> dict[int, Profile]:
@@ -148,7 +169,7 @@ class FieldProblem:
         path, columns = self.job.predictions.file, self.job.observations.columns
         if not path:
             return None
-        return self._require_inside(read_wells(path, columns, self.domain.dimension, with_readings=False))
+        return self._require_inside(read_wells(path, columns, self.domain.dimension, only=self.wells.surveys))
 
     def _require_inside(self, wells: Wells, noun: str = "well") -> Wells:
         outside = np.flatnonzero(~inside(self.domain, wells.points))
@@ -161,6 +182,6 @@ class FieldProblem:
         return wells
 
 
-def _geometry(model: DarcyModel) -> geometry.Geometry:
+def _geometry(model: FieldModelSection) -> geometry.Geometry:
     mesh = model.mesh
     return geometry.box(mesh.cells, mesh.lower, mesh.upper) if isinstance(mesh, Box) else geometry.read_gmsh(mesh)

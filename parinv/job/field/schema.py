@@ -50,10 +50,18 @@ class Box(Section):
         return self
 
 
-class DarcyModel(Section):
-    kind: Annotated[Literal["darcy"], LowerCase]
+class FieldModelSection(Section):
     mesh: Box | File = Box(cells=[64, 64])
     """A Gmsh file, or a box."""
+
+
+class ScriptModel(FieldModelSection):
+    kind: Annotated[Literal["pde"], LowerCase]
+    """The equation comes from the Python script that calls `parinv.cli.main(physics)`."""
+
+
+class DarcyModel(FieldModelSection):
+    kind: Annotated[Literal["darcy"], LowerCase]
     head: dict[str, Spatial] = {}
     """The head on boundaries, by name or tag. At least one is needed."""
     inflow: dict[str, Spatial] = {}
@@ -142,7 +150,7 @@ class WellsSection(Section):
     noise: NonNegative = 0.0
     """The standard deviation of a reading's error."""
     noise_floor: NonNegative | None = None
-    """The least noise that the default score assumes; by default 2% of the readings' span, or the forcing's effect."""
+    """The least noise that the default score assumes: 2% of the readings' span, or the forcing's effect if less."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -158,9 +166,9 @@ class TruthSection(Section):
 
 class PredictionsSection(Section):
     file: File | None = None
-    """A table of further wells at which to predict, with the columns of the observed ones."""
+    """A table of further wells, laid out like the observed ones. Any readings in it are held out, to verify."""
     scenarios: Annotated[Count, Field(ge=2, le=1_000_000)] | None = None
-    """Fresh scenarios for predictions; by default 2,000 where they need no solves of their own."""
+    """Fresh scenarios for predictions; by default 2,000 for a linear equation, and `scenarios` for another."""
 
 
 class SolverSection(Section):
@@ -170,11 +178,31 @@ class SolverSection(Section):
     """The linear solver; "auto" takes the direct one if its factor fits in memory."""
 
 
-class DarcyJob(Job):
-    model: DarcyModel
+class UncertaintySection(Section):
+    enabled: bool = True
+    """Whether to work out the field's uncertainty and verify the fit."""
+    average_level: bool = True
+    """With the default score, report the posterior mean over the field's level rather than the best fit."""
+    max_rank: Annotated[Count, Field(ge=4, le=5000)] = 300
+    """The most directions in which the data may narrow the prior. Each costs an evaluation."""
+    samples: Annotated[int, Field(ge=0, le=1000)] = 6
+    """Posterior samples to store."""
+
+
+class FieldJob(Job):
+    model: FieldModelSection
     forcing: ForcingSection = ForcingSection()
     prior: PriorSection = PriorSection()
     observations: WellsSection = WellsSection()
     truth: TruthSection | None = None
     predictions: PredictionsSection = PredictionsSection()
     solver: SolverSection = SolverSection()
+    uncertainty: UncertaintySection = UncertaintySection()
+
+
+class DarcyJob(FieldJob):
+    model: DarcyModel
+
+
+class ScriptJob(FieldJob):
+    model: ScriptModel

@@ -1,5 +1,6 @@
 """Tables of wells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,14 +30,17 @@ class Wells:
         names = [str(number) for number in range(1, len(points) + 1)]
         return cls(names, names, points, [], np.empty((0, len(points))))
 
-    def joined(self, unread: "Wells") -> "Wells":
-        """These wells, followed by others that have no readings."""
-        blanks = np.full((len(self.surveys), len(unread.points)), np.nan)
-        points, readings = np.vstack([self.points, unread.points]), np.hstack([self.readings, blanks])
-        return Wells(self.names + unread.names, self.places + unread.places, points, self.surveys, readings)
+    def joined(self, others: "Wells") -> "Wells":
+        """These wells, followed by others with whatever readings they have of the same surveys."""
+        theirs = np.full((len(self.surveys), len(others.points)), np.nan)
+        for survey, readings in zip(others.surveys, others.readings, strict=True):
+            theirs[self.surveys.index(survey)] = readings
+        points, readings = np.vstack([self.points, others.points]), np.hstack([self.readings, theirs])
+        return Wells(self.names + others.names, self.places + others.places, points, self.surveys, readings)
 
 
-def read_wells(path: Path, columns: WellColumns, dimension: int, with_readings: bool = True) -> Wells:
+def read_wells(path: Path, columns: WellColumns, dimension: int, only: Sequence[str] | None = None) -> Wells:
+    """With `only`, the surveys read are those of these names that the table has."""
     axes = [columns.x, columns.y, columns.z][:dimension]
     table = read_table(path, axes, hint='Other names go in the job, as in observations.columns = { x = "easting" }')
     if len(table) > MAX_WELLS or len(table.names) > MAX_SURVEYS:
@@ -44,7 +48,12 @@ def read_wells(path: Path, columns: WellColumns, dimension: int, with_readings: 
     coordinates = [table.position(axis) for axis in axes]
     labels = [table.position(columns.name)] if columns.name else []
     labels += [position for position in map(table.find, LABELS) if position is not None]
-    surveys = _survey_columns(table, columns, coordinates, labels) if with_readings else []
+    if only is None:
+        titles: dict[int | None, str] = dict(enumerate(table.names))
+        surveys = _survey_columns(table, columns, coordinates, labels)
+    else:
+        titles = {table.find(name): name for name in only}
+        surveys = [position for position in titles if position is not None]
     labels += [position for position in range(min(coordinates)) if position not in surveys]
     names = table.text(labels[0]) if labels else [""] * len(table)
     try:
@@ -62,7 +71,7 @@ def read_wells(path: Path, columns: WellColumns, dimension: int, with_readings: 
         names=[name or str(row + 1) for row, name in enumerate(names)],
         places=[table.place(row) for row in range(len(table))],
         points=np.column_stack([table.numbers(position) for position in coordinates]),
-        surveys=[table.names[survey] for survey, kept in zip(surveys, filled, strict=True) if kept],
+        surveys=[titles[survey] for survey, kept in zip(surveys, filled, strict=True) if kept],
         readings=readings[filled],
     )
 

@@ -1,0 +1,97 @@
+"""One HTML page that holds a whole result, figures included."""
+
+import base64
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from parinv.atomic import replacing
+from parinv.report.figures import Picture, pictures, save
+from parinv.stored import Stored
+
+_MOST_ROWS, _MOST_CASES_SHOWN = 500, 16
+_MARK = '<meta name="generator" content="parinv">'
+_VERIFYING = ("ranks", "members")
+
+
+@dataclass(frozen=True)
+class Badge:
+    text: str
+    good: bool
+
+
+def write_report(folder: Path) -> Path:
+    """Write the page and, singly, its figures. Returns the page."""
+    stored = Stored(folder)
+    folder, drawn = stored.path.parent, pictures(stored)
+    save(drawn, folder / "figures")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("parinv.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shown": _shown, "base64": lambda data: base64.b64encode(data).decode()}
+    summary = stored.summary
+    html = environment.get_template("page.html").render(
+        stored=stored,
+        summary=summary,
+        title=folder.resolve().name,
+        badges=_badges(summary),
+        answer=[picture for picture in drawn if picture.name not in ("convergence", *_VERIFYING)],
+        convergence=[picture for picture in drawn if picture.name == "convergence"],
+        verifying=[picture for picture in drawn if picture.name in _VERIFYING],
+        cases=stored.table("sweep").drop(columns="folder").head(_MOST_ROWS) if stored.command == "sweep" else None,
+        gallery=_gallery(stored),
+        job=_as_lines(stored.job),
+    )
+    page = folder / "report.html"
+    if page.exists() and _MARK.encode() not in page.read_bytes()[:300]:
+        page = folder / "parinv-report.html"  # the other is the user's own
+    with replacing(page) as temporary:
+        temporary.write_text(html, encoding="utf-8")
+    return page
+
+
+def _badges(summary: dict[str, Any]) -> list[Badge]:
+    status = summary["status"]
+    words = {"iteration limit": "not converged", "stalled": "not converged"}.get(status, status)
+    badges = [Badge(words, status in ("converged", "done"))]
+    if calibration := summary.get("verification", {}).get("calibration"):
+        good = calibration == "calibrated"
+        badges.append(Badge(calibration if good else f"not calibrated: {calibration}", good))
+    return badges
+
+
+def _gallery(stored: Stored) -> list[tuple[str, list[Picture]]]:
+    """The figures that a sweep asks to see of its first cases."""
+    names = stored.job["sweep"]["figures"] if stored.command == "sweep" else []
+    gallery = []
+    for _, case in stored.table("sweep").head(_MOST_CASES_SHOWN).iterrows() if names else ():
+        folder = stored.path.parent / case["folder"]
+        if case["status"] not in ("failed", "missing") and folder.is_dir():
+            title = case.get("label") or f"Case {case['case']}"
+            gallery.append((title, [picture for picture in pictures(Stored(folder)) if picture.name in names]))
+    return gallery
+
+
+def _as_lines(table: dict[str, Any], prefix: str = "") -> str:
+    """A job as dotted keys, the way --set takes them."""
+    lines = (
+        _as_lines(value, f"{prefix}{key}.")
+        if isinstance(value, dict)
+        else f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in table.items()
+        if value is not None
+    )
+    return "".join(lines)
+
+
+def _shown(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

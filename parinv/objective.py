@@ -13,6 +13,9 @@ from parinv.parallel import Layout, blocks_of, summed, together
 from parinv.scores import Score
 from parinv.timing import Timings
 
+KEPT_BYTES = 2**29
+"""Of the model's outputs, for the features' pullbacks. Past this a block is simulated again."""
+
 
 @dataclass
 class Objective:
@@ -106,22 +109,34 @@ class Objective:
             return value
 
         blocks = self._blocks
+        rows: list[Array] = []
+        pullbacks: dict[range, Pullback] = {}
         with phase("model"), together(layout.world):
-            links = [self._scored_rows(simulation, scenarios) for scenarios in blocks]
+            held = 0
+            for scenarios in blocks:
+                scored, pullback, size = self._scored_rows(simulation, scenarios)
+                rows.append(scored)
+                held += size
+                if pull_back and held <= KEPT_BYTES:
+                    pullbacks[scenarios] = pullback
         with phase("score"), together(layout.world):
-            value, cotangents = self.score.evaluate([rows for rows, _ in links], layout.across)
+            value, cotangents = self.score.evaluate(rows, layout.across)
         if pull_back:
             with phase("model"), together(layout.world):
-                for scenarios, (_, pullback) in zip(blocks, links, strict=True):
+                for scenarios in blocks:
+                    if scenarios not in pullbacks:
+                        pullbacks[scenarios] = self._scored_rows(simulation, scenarios)[1]
                     with phase("score"):
-                        cotangent = pullback(next(cotangents))
+                        cotangent = pullbacks.pop(scenarios)(next(cotangents))
                     simulation.pull_back(scenarios, cotangent)
         return value
 
-    def _scored_rows(self, simulation: Simulation, scenarios: range) -> tuple[Array, Pullback]:
+    def _scored_rows(self, simulation: Simulation, scenarios: range) -> tuple[Array, Pullback, int]:
+        """Also the bytes that the pullback holds on to."""
         block = simulation.forward(scenarios)
         with self.timings.phase("score"):
-            return apply_features(self.features, self.noise(scenarios, block) if self.noise else block)
+            rows, pullback = apply_features(self.features, self.noise(scenarios, block) if self.noise else block)
+        return rows, pullback, block.nbytes * bool(self.features)
 
 
 def apply_features(features: Sequence[Feature], block: Array) -> tuple[Array, Pullback]:

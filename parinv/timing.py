@@ -13,6 +13,10 @@ class Timings:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._open: list[str] = []
 
+    @property
+    def current(self) -> str:
+        return self._open[-1] if self._open else "other"
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         self._open.append(name)

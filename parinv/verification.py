@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from parinv.chain import Array
 
 BINS = 10
-_TRIALS = 1000
+_TRIALS, _SHIFTED = 1000, 100
 
 
 class Similarity(NamedTuple):
@@ -64,25 +64,30 @@ class RankHistogram:
         return "too narrow" if bowl > 0 else "too wide"
 
 
-def rank_histogram(members: Array, observed: Array, generator: np.random.Generator) -> RankHistogram | None:
+def rank_histogram(
+    members: Array, observed: Array, generator: np.random.Generator, shared_errors: Array | None = None
+) -> RankHistogram | None:
     """For (Ns, M) members and (n, M) independent batches with gaps; None if the members do not differ.
 
     The outputs of one batch are correlated, so counting statistics would make the band far too narrow. It comes from
-    ranking members among their fellows instead.
+    ranking members among their fellows instead. `shared_errors` is the part of each member that stands for an error
+    which all the batches have in common, such as that of a fitted field.
     """
     varied = np.ptp(members, axis=0) > 1e-12 * np.abs(members).max(axis=0)
     members, observed = members[:, varied], observed[:, varied]
-    present, count = ~np.isnan(observed), len(members)
+    present, count, ordered = ~np.isnan(observed), len(members), np.sort(members, axis=0)
     if not present.any():
         return None
 
     def bins(ranks: Array, of: int) -> NDArray[np.intp]:
         return (BINS * (ranks + generator.random(ranks.shape)) / of).astype(np.intp)
 
-    ranks = np.array(
-        [np.searchsorted(np.sort(column), values) for column, values in zip(members.T, observed.T, strict=True)]
-    )
-    shares = np.bincount(bins(ranks.T, count + 1)[present], minlength=BINS) / present.sum()
+    def shares_of(batches: Array) -> Array:
+        ranks = np.column_stack([np.searchsorted(*pair) for pair in zip(ordered.T, batches.T, strict=True)])
+        found = bins(ranks, count + 1)[~np.isnan(batches)]
+        return np.bincount(found, minlength=BINS) / len(found)
+
+    shares = shares_of(observed)
     own_bins = bins(rankdata(members, "ordinal", axis=0) - 1, count)
     trials = np.zeros((_TRIALS, BINS))
     for mask, batches in zip(*np.unique(present, axis=0, return_counts=True), strict=True):
@@ -90,6 +95,11 @@ def rank_histogram(members: Array, observed: Array, generator: np.random.Generat
         trials += generator.multinomial(batches, np.full(count, 1 / count), _TRIALS) @ histograms
     # Against many batches, the ensemble's own sampling error counts too.
     deviations = (trials / present.sum() - 1 / BINS) * np.sqrt(1 + len(observed) / count)
+    if shared_errors is not None:
+        errors = shared_errors[:, varied]
+        shifted = np.array([shares_of((members - errors)[:_SHIFTED] + error) for error in errors[:_SHIFTED]])
+        # The trials hold one error for each batch already, which is all there is to it for a single batch.
+        deviations += generator.choice(shifted - shifted.mean(axis=0), _TRIALS) * np.sqrt(1 - 1 / len(observed))
     worse = np.sum(deviations**2, axis=1) >= np.sum((shares - 1 / BINS) ** 2)
     band = (1 / BINS + np.quantile(deviations, [0.025, 0.975], axis=0)).clip(0, 1)
     return RankHistogram(shares, band, float(worse.mean()))

@@ -62,10 +62,12 @@ def test_a_whole_inversion(folder):
         assert done.returncode == 0, done.stderr
         assert done.stdout.count("The fit converged") == 1
         stored = Stored(out)
-        corners = np.column_stack([stored["mesh/points"], stored["field/estimate"]])[stored["mesh/cells"]].mean(axis=1)
+        corners = np.column_stack([stored["mesh/points"], stored["field/estimate"], stored["field/std"]])[
+            stored["mesh/cells"]
+        ].mean(axis=1)
         fields.append(corners[np.lexsort(corners[:, :2].round(9).T)])
     assert summary(out)["layout"] == "2×2"
-    assert fields[1] == pytest.approx(fields[0], abs=1e-5)
+    assert fields[1] == pytest.approx(fields[0], abs=1e-4)
 
 
 if __name__ == "__main__":

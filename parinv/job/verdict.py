@@ -13,7 +13,6 @@ from parinv.job.results import Result
 from parinv.job.run import Run
 from parinv.job.schema import ScoreSection
 from parinv.job.scoring import build_score
-from parinv.parallel import on_root
 from parinv.verification import coverage, member_errors, rank_histogram
 
 MEMBERS = 400
@@ -28,32 +27,34 @@ _VERDICTS = {
 
 
 def add_verification(
-    result: Result, run: Run, against: str, members: Array, observed: Array, every_score: Mapping[str, float]
+    result: Result,
+    run: Run,
+    against: str,
+    members: Array,
+    observed: Array,
+    every_score: Mapping[str, float],
+    shared_errors: Array | None = None,
 ) -> None:
-    """Compare fresh members, noise included, with independent batches. Only the first rank's arrays count."""
-
-    def add() -> None:
-        batches = observed[~np.isnan(observed).all(axis=1)]
-        errors = member_errors(members, batches)
-        summary = {
-            "against": against,
-            "members": len(members),
-            "rmse": np.sqrt(np.nanmean((batches - members.mean(axis=0)) ** 2)),
-            **{f"member_{name}": np.median(values) for name, values in errors.items()},
-            "scores": every_score,
-        }
-        result.arrays |= {f"verification/members/{name}": values for name, values in errors.items()}
-        if ranks := rank_histogram(members, batches, run.stream("ranks").generator()):
-            summary |= {f"coverage_{level}": coverage(members, batches, level / 100) for level in (50, 90)}
-            summary |= {"calibration": ranks.verdict, "rank_p_value": ranks.p_value}
-            result.arrays |= {"verification/ranks": ranks.shares, "verification/band": ranks.band}
-            result.findings.append(
-                f"Against {against}, the fitted ensemble {_VERDICTS[ranks.verdict]}. "
-                f"Its 90% intervals hold {summary['coverage_90']:.0%} of the values."
-            )
-        result.summary["verification"] = summary
-
-    on_root(run.layout.world, add)
+    """Compare fresh members, noise included, with independent batches. It does not communicate."""
+    batches = observed[~np.isnan(observed).all(axis=1)]
+    errors = member_errors(members, batches)
+    summary = {
+        "against": against,
+        "members": len(members),
+        "rmse": np.sqrt(np.nanmean((batches - members.mean(axis=0)) ** 2)),
+        **{f"member_{name}": np.median(values) for name, values in errors.items()},
+        "scores": every_score,
+    }
+    result.arrays |= {f"verification/members/{name}": values for name, values in errors.items()}
+    if ranks := rank_histogram(members, batches, run.stream("ranks").generator(), shared_errors):
+        summary |= {f"coverage_{level}": coverage(members, batches, level / 100) for level in (50, 90)}
+        summary |= {"calibration": ranks.verdict, "rank_p_value": ranks.p_value}
+        result.arrays |= {"verification/ranks": ranks.shares, "verification/band": ranks.band}
+        result.findings.append(
+            f"Against {against}, the fitted ensemble {_VERDICTS[ranks.verdict]}. "
+            f"Its 90% intervals hold {summary['coverage_90']:.0%} of the values."
+        )
+    result.summary["verification"] = summary
 
 
 def every_score(

@@ -107,9 +107,9 @@ class _Section(_Plan):
 
 def _wells(stored: Stored) -> Figure:
     table = stored.table("predictions").dropna(subset="observed").head(3000)
-    figure, [[axes]] = new_figure("Each reading against the fitted ensemble's mean, with two standard deviations.")
-    spread = 2 * np.hypot(table["ensemble_std"], stored.summary["assumed_noise"])
-    axes.errorbar(table["ensemble_mean"], table["observed"], spread, fmt=".", color=FITTED, ecolor="#0072b230", ms=4)
-    axes.axline((table["observed"].mean(),) * 2, slope=1, color=OBSERVED, linewidth=0.8)
+    figure, [[axes]] = new_figure("Each reading, and the fitted ensemble's mean ± two standard deviations there.")
+    mean, spread = table["ensemble_mean"], 2 * np.hypot(table["ensemble_std"], stored.summary["assumed_noise"])
+    axes.vlines(mean, mean - spread, mean + spread, color=FITTED, alpha=0.25, linewidth=1)
+    axes.plot(mean, table["observed"], ".", color=OBSERVED, markersize=3)
     axes.set(xlabel="ensemble mean", ylabel="observed", title="Readings at the wells")
     return figure

@@ -103,6 +103,8 @@ class InputSection(Section):
 class ObservationsSection(Section):
     file: File | None = None
     """A table or an HDF5 file: `[batch,] time`, then the measured quantities and known inputs. Blanks are gaps."""
+    held_out: File | None = None
+    """Records laid out like `file`, which are not fitted but verify the fit."""
     columns: dict[str, str] = {}
     """The file's name for a quantity, for `time` or for `batch`, where it differs."""
     quantities: Annotated[list[str], Field(min_length=1)] | None = None

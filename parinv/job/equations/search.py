@@ -80,6 +80,8 @@ class Search:
         """Unweighted, and NaN where the model has no solution."""
         self.failures: list[SolveError] = []
         """Of the points that were tried and passed over."""
+        self.trace: list[Array] = []
+        """The points that the optimiser evaluated, since this run began or resumed."""
         self.initial = math.nan
         """The unweighted objective at the job's start."""
         self.inert = np.zeros(len(box.start), dtype=bool)
@@ -126,6 +128,7 @@ class Search:
             return (start + scale * scaled).clip(box.low, box.high)
 
         def function(scaled: Array) -> tuple[float, Array]:
+            self.trace.append(point_at(scaled))
             try:
                 value, gradient = self.total(point_at(scaled))
             except SolveError as error:

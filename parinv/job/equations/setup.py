@@ -70,9 +70,9 @@ class Setup:
             for start, experiment in zip(starts, batches.experiments, strict=True)
         ]
 
-    def made_records(self) -> Records:
+    def made_records(self, purpose: str = "truth") -> Records:
         """Records from the truth, at the given times and inputs, with draws that no ensemble shares."""
-        records, layout, stream = self.repeated(), self.run.layout, self.run.stream("truth")
+        records, layout, stream = self.repeated(), self.run.layout, self.run.stream(purpose)
         with together(layout.world):
             batches = batches_of(self.problem, records, self.quantities, ObservationsSection())
         constants = {name: self.job.truth.get(name, value) for name, value in self.problem.system.constants.items()}

@@ -17,6 +17,7 @@ from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chos
 from parinv.job.equations.search import Search
 from parinv.job.equations.setup import Setup
 from parinv.job.equations.uncertainty import Uncertainty, no_errors, uncertainty_of
+from parinv.job.equations.verifying import Verifier
 from parinv.job.results import Result
 from parinv.job.run import Run
 from parinv.memory import peak_bytes
@@ -39,6 +40,7 @@ class SeriesStudy:
     def __init__(self, problem: Problem, job: SeriesJob, run: Run) -> None:
         self.problem, self.job, self.run = problem, job, run
         self.setup = Setup(problem, job, run)
+        self._verifier = Verifier(self.setup)
 
     def chain(self) -> Chain:
         """On the job's observed values or, if it has none, on records made from its truth."""
@@ -86,6 +88,7 @@ class SeriesStudy:
             "failed_points": len(search.failures),
         }
         result.summary |= uncertainty.summary()
+        result.arrays["history/parameters"] = np.reshape(search.trace, (-1, len(names)))
         if job.truth:
             result.summary["truth"] = job.truth
         if fit.status == "stopped":
@@ -96,6 +99,7 @@ class SeriesStudy:
                 f"profiles/{index}/score": factor * weight * values,
             }
         self._add_predictions(result, chain, fit.point)
+        self._verifier.add_to(result, chain, fit.point)
         return result
 
     def simulate(self) -> Result:

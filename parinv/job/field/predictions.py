@@ -11,15 +11,16 @@ from parinv.job.field.posterior import FieldPosterior
 from parinv.job.field.wells import Wells
 from parinv.job.results import Result
 from parinv.job.verdict import MEMBERS, add_verification, every_score
+from parinv.parallel import on_root
 
-_FRESH_SCENARIOS, _FRESH_SURVEYS = 2000, 20
+_FRESH_SCENARIOS, _FRESH_SOLVES, _FRESH_SURVEYS = 2000, 128, 20
 
 
 def add_predictions(result: Result, fitting: Fitting, estimate: Array, posterior: FieldPosterior | None) -> None:
-    """With a `posterior`, they include the field's uncertainty and are verified."""
+    """With a `posterior`, they include the field's uncertainty."""
     job, problem, wells = fitting.job, fitting.problem, fitting.wells
     everywhere = wells.joined(problem.new_wells) if problem.new_wells else wells
-    count = job.predictions.scenarios or (_FRESH_SCENARIOS if problem.forms.shares_operator else max(job.scenarios, 2))
+    count = job.predictions.scenarios or (_FRESH_SCENARIOS if problem.forms.shares_operator else _FRESH_SOLVES)
     model = problem.model("fresh forcing", count, problem.sensors_at(everywhere) if problem.new_wells else None)
     forecast = Forecast(
         ensemble_moments(model, estimate, count, fitting.layout),
@@ -27,9 +28,7 @@ def add_predictions(result: Result, fitting: Fitting, estimate: Array, posterior
         max(fitting.assumed_noise, job.observations.noise),
     )
     result.tables["predictions"] = predictions_table(everywhere, forecast, len(wells.points))
-    if posterior:
-        members = all_members(model, estimate, min(count, MEMBERS), fitting.layout)
-        _verify(result, fitting, everywhere, forecast, members)
+    _verify(result, fitting, everywhere, forecast, all_members(model, estimate, min(count, MEMBERS), fitting.layout))
 
 
 def _verify(result: Result, fitting: Fitting, wells: Wells, forecast: Forecast, members: Array) -> None:
@@ -38,6 +37,7 @@ def _verify(result: Result, fitting: Fitting, wells: Wells, forecast: Forecast, 
     generator, points = run.stream("verification").generator(), wells.points[:fitted]
     members, field_covariance = members[:, :fitted], forecast.field_covariance[:fitted, :fitted]
     observed, against = fitting.wells.readings, "the fitted readings (none are held out)"
+    errors = None
     if (held := ~np.isnan(wells.readings[:, fitted:]).all(axis=1)).any():
         # The surveys' wells stand side by side, as one batch: each has its own forcing, found from the fitted wells.
         readings = wells.readings[held][: max(2000 // (len(wells.points) - fitted), 1)]
@@ -48,11 +48,16 @@ def _verify(result: Result, fitting: Fitting, wells: Wells, forecast: Forecast, 
         observed, against = readings[:, fitted:].reshape(1, -1), "the held-out wells"
         points = np.tile(wells.points[fitted:], (len(readings), 1))
     elif fitting.truth is not None and not fitting.problem.wells.surveys:
-        members = members + gaussian_draws(field_covariance, len(members), generator)
+        errors = gaussian_draws(field_covariance, len(members), generator)
+        members = members + errors
         observed, against = (
             fitting.made_readings(fitting.truth, _FRESH_SURVEYS, "held-out"),
             "fresh surveys of the true field",
         )
-    noisy = members + noise * generator.standard_normal(members.shape)
-    scores = every_score(fitting.job.score, members, noisy, observed, forecast.noise, points)
-    add_verification(result, run, against, noisy, observed, scores)
+
+    def add() -> None:
+        noisy = members + noise * generator.standard_normal(members.shape)
+        scores = every_score(fitting.job.score, members, noisy, observed, forecast.noise, points)
+        add_verification(result, run, against, noisy, observed, scores, errors)
+
+    on_root(run.layout.world, add)

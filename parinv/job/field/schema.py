@@ -168,7 +168,7 @@ class PredictionsSection(Section):
     file: File | None = None
     """A table of further wells, laid out like the observed ones. Any readings in it are held out, to verify."""
     scenarios: Annotated[Count, Field(ge=2, le=1_000_000)] | None = None
-    """Fresh scenarios for predictions; by default 2,000 for a linear equation, and `scenarios` for another."""
+    """Fresh scenarios for predictions; by default 2,000 for a linear equation, and 128 for another."""
 
 
 class SolverSection(Section):
@@ -180,7 +180,7 @@ class SolverSection(Section):
 
 class UncertaintySection(Section):
     enabled: bool = True
-    """Whether to work out the field's uncertainty and verify the fit."""
+    """Whether to work out the field's uncertainty, which takes longer than the fit."""
     average_level: bool = True
     """With the default score, report the posterior mean over the field's level rather than the best fit."""
     max_rank: Annotated[Count, Field(ge=4, le=5000)] = 300

@@ -1,0 +1,143 @@
+"""Equations given in UFL: the two examples, and the other things that a form may do."""
+
+import json
+import runpy
+import sys
+
+import firedrake as fd
+import numpy as np
+import pytest
+from mpi4py import MPI
+from support import ROOT, launch, python, summary, taylor_order
+
+from parinv.errors import InputError
+from parinv.job.execute import study_of
+from parinv.pde import Equation, paths
+
+EXAMPLES = ROOT / "examples"
+NAMES = ["unconfined", "plume"]
+TINY = ("model.mesh.cells=[4,4]", "scenarios=5", "observations={ sensors = 9, noise = 0.05 }")
+
+
+def example(name, *settings, physics=None, **layout):
+    physics = physics or runpy.run_path(EXAMPLES / f"{name}.py")["physics"]
+    return study_of(EXAMPLES / f"{name}.toml", *settings, physics=physics, **layout)
+
+
+def point_of(study, number=0):
+    return 0.3 * study.prior.white_noise(study.run.stream("test"), number)
+
+
+def order_of(study):
+    objective = study.objective()
+
+    def score_alone(point):
+        value, gradient = objective(point)
+        return value - point @ point / 2, gradient - point
+
+    return taylor_order(score_alone, point_of(study), point_of(study, 1), step=1e-3)
+
+
+def evaluations(**layout):
+    for name in NAMES:
+        study = example(name, *TINY, **layout)
+        value, gradient = study.objective()(point_of(study))
+        keys, gradient = (np.concatenate(study.domain.comm.allgather(own)) for own in (study.domain.keys, gradient))
+        yield [value, *gradient[np.argsort(keys)]]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_is_short_and_has_the_right_gradient(name):
+    assert sum(len((EXAMPLES / f"{name}.{suffix}").read_text().splitlines()) for suffix in ("py", "toml")) < 40
+    study = example(name, *TINY)
+    assert study.model.name == "newton"
+    assert order_of(study) == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_example_halves_the_error(name, tmp_path):
+    script, job = EXAMPLES / f"{name}.py", EXAMPLES / f"{name}.toml"
+    done = launch(sys.executable, script, "invert", job, "--out", tmp_path, "--set", "uncertainty.enabled=false")
+    assert (done.returncode, "WARNING" in done.stdout + done.stderr) == (0, False), done.stderr
+    assert summary(tmp_path)["rmse"] < 0.5 * summary(tmp_path)["prior_rmse"]
+
+
+@pytest.mark.parametrize("groups", [2, 1])
+def test_the_examples_on_two_ranks(groups):
+    expected = np.array(list(evaluations()))
+    assert python(__file__, groups, ranks=2) == pytest.approx(expected, rel=1e-8, abs=1e-9)
+
+
+def test_unconfined_flow_without_recharge_has_a_parabolic_water_table():
+    study = example("unconfined", "forcing={}", "truth.field=0", "observations={ sensors = 20 }")
+    assert study.wells.readings[0] == pytest.approx(np.sqrt(4 - 3 * study.wells.points[:, 0]), abs=1e-4)
+
+
+def test_warm_starts_leave_no_trace(monkeypatch):
+    study = example("unconfined", *TINY)
+    objective = study.objective()
+    objective(3 * point_of(study, 1))
+    warm = np.append(*objective(point_of(study)))
+    monkeypatch.setattr(paths, "KEPT_BYTES", 0)
+    assert np.append(*example("unconfined", *TINY).objective()(point_of(study))) == pytest.approx(warm, rel=1e-8)
+
+
+def coupled(domain):
+    """Vector-valued and not symmetric, but linear."""
+
+    def residual(u, m, xi, v):
+        carried = fd.inner(u.dx(0), v) - u[0] * v[1]
+        return (fd.exp(m) * fd.inner(fd.grad(u), fd.grad(v)) + carried - (1 + xi) * v[0]) * fd.dx + m**2 * u[1] * v[
+            1
+        ] * fd.ds
+
+    space = fd.VectorFunctionSpace(domain.mesh, "CG", 1)
+    return Equation(space, residual, {"left": (0, 1)}, observed=lambda u: u[0] + 2 * u[1])
+
+
+def random_boundary(domain):
+    def residual(u, m, xi, v):
+        return fd.exp(m) * fd.inner(fd.grad(u), fd.grad(v)) * fd.dx
+
+    return Equation(fd.FunctionSpace(domain.mesh, "CG", 1), residual, {"left": lambda xi: xi, "right": 0})
+
+
+def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton(monkeypatch):
+    def evaluate(path):
+        study = example("unconfined", *TINY, f"solver.path={path}", physics=coupled)
+        return study.model.name, np.append(*study.objective()(point_of(study)))
+
+    found = dict(map(evaluate, paths.PATHS))
+    assert order_of(example("unconfined", *TINY, physics=coupled)) == pytest.approx(2, abs=0.05)
+    monkeypatch.setattr("parinv.pde.equation.Forms.shares_operator", False)
+    name, expected = evaluate("auto")
+    assert (name, list(found)) == ("newton", list(paths.PATHS))
+    for values in found.values():
+        assert values == pytest.approx(expected, rel=1e-9, abs=1e-10)
+
+
+def test_a_random_boundary_value():
+    study = example("unconfined", *TINY, physics=random_boundary)
+    assert order_of(study) == pytest.approx(2, abs=0.05)
+    assert study.model.at(study.truth).forward(range(5)).std(axis=0).min() > 0.005
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"observed": lambda u: u}, "one number"),
+        ({"observed": lambda u: u[0] ** 2}, "linear in the state"),
+        ({"observed": lambda u: u[0] + 1}, "linear in the state"),
+        ({"fixed": {"north": 0}}, "no boundary 'north'"),
+        ({"residual": lambda u, m, xi, v: fd.inner(xi * u, v) * fd.dx}, "does not depend on the field"),
+    ],
+)
+def test_a_wrong_equation_is_explained(change, message):
+    with pytest.raises(InputError, match=message):
+        example("unconfined", *TINY, physics=lambda domain: Equation(**vars(coupled(domain)) | change))
+
+
+if __name__ == "__main__":
+    found = list(evaluations(world=MPI.COMM_WORLD, groups=int(sys.argv[1])))
+    if MPI.COMM_WORLD.rank == 0:
+        print(json.dumps(found))

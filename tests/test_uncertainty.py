@@ -1,0 +1,127 @@
+"""The field's posterior, its forecasts, and the automatic weight."""
+
+import numpy as np
+import pytest
+from aquifers import TWIN, run, study_of
+from mpi4py import MPI
+from support import taylor_order
+
+from parinv.chain import Moments
+from parinv.ensembles import all_members
+from parinv.forecast import Forecast
+from parinv.job.field import posterior
+from parinv.job.field.posterior import FieldPosterior
+from parinv.laplace import laplace_at
+from parinv.scores import DawidSebastiani
+from parinv.weight import matching_weight
+
+SMALL = ('truth.field="prior"', "observations={ sensors = 30, noise = 0.02, surveys = 3 }", "scenarios=40")
+
+
+def posterior_of(study):
+    objective = study.objective()
+    return FieldPosterior(study, objective, study.minimise(objective, "fit"))
+
+
+def test_laplace_variances_match_a_dense_calculation(tmp_path, monkeypatch):
+    study = study_of(tmp_path, *SMALL, "model.mesh.cells=[10,10]", "uncertainty.average_level=false")
+    found = posterior_of(study)
+    root, size = study.prior.colour(np.eye(121)), 1e-5
+
+    def moments(field):
+        members = all_members(study.model, field, 40, study.layout)
+        return members.mean(axis=0), np.cov(members.T) + study.assumed_noise**2 * np.eye(30)
+
+    # A Gaussian's Fisher information, from differences of its mean and covariance along every variable
+    mean, covariance = moments(found.mean)
+    moved, precision = [moments(found.mean + size * row) for row in root], np.linalg.inv(covariance)
+    means = np.array([other - mean for other, _ in moved]) / size
+    spreads = np.array([precision @ (other - covariance) for _, other in moved]) / size
+    information = 3 * (means @ precision @ means.T + np.einsum("aij,bji->ab", spreads, spreads) / 2)
+    dense = np.diag(root.T @ np.linalg.solve(np.eye(121) + information, root))
+    error = np.abs(found.deviation() ** 2 / dense - 1).max()
+    print(f"largest difference in variance {error:.2%}")
+    assert error < 0.01
+    assert dense.mean() < 0.5 * np.mean(np.sum(root**2, axis=0))
+    monkeypatch.setattr(posterior, "_EXACT_VERTICES", 0)
+    assert found.deviation() ** 2 == pytest.approx(dense, rel=0.2)
+
+
+def test_samples_have_the_posteriors_mean_and_deviation(tmp_path):
+    found = posterior_of(study_of(tmp_path, *TWIN))
+    samples = np.array([found.sample(number) for number in range(1000)])
+    assert samples.std(axis=0) == pytest.approx(found.deviation(), rel=0.1)
+    assert samples.mean(axis=0) == pytest.approx(found.mean, abs=0.15)
+
+
+def test_averaging_over_the_level_is_the_exact_posterior_of_a_uniform_field(tmp_path):
+    """Under a very long range the field is its level alone, whose posterior is a one-dimensional integral."""
+    prior = "prior={ mean = 0, gamma = 1e4, delta = 0.5 }"
+    study = study_of(tmp_path, *TWIN, prior, "model.inflow={}", "truth.field=0.3", "scenarios=30")
+    found, objective = posterior_of(study), study.objective()
+    unit = np.sqrt(study.domain.volumes)
+    steps = np.linspace(-4, 4, 161)
+    costs = np.array([objective.value(step * unit) for step in steps])
+    levels, weights = 2 * steps, np.exp(costs.min() - costs)
+    mean = np.average(levels, weights=weights)
+    assert abs(levels[np.argmin(costs)] - mean) > 0.2
+    assert found.mean == pytest.approx(mean, abs=0.05)
+    assert found.deviation() == pytest.approx(np.average((levels - mean) ** 2, weights=weights) ** 0.5, rel=0.05)
+
+
+def test_a_rank_that_is_too_small_is_reported():
+    curvatures = np.linspace(1, 50, 60)
+    start = np.random.default_rng(0).normal(size=60)
+    for most, expected in ((20, False), (60, True)):
+        found, enough = laplace_at(
+            lambda x: (0, (1 + curvatures) * x), 0 * start, start, MPI.COMM_SELF, range(10, most)
+        )
+        assert enough == expected
+    assert np.sort(found.curvatures) == pytest.approx(curvatures)
+
+
+def test_gradients_of_the_scores_that_the_posterior_uses():
+    rng = np.random.default_rng(0)
+    observed, members = rng.normal(size=(3, 4)), rng.normal(size=(9, 4))
+    observed[0, 1] = np.nan
+    score = DawidSebastiani(observed, 0.2)
+    expected = score.expected_under(Moments(members.mean(axis=0), np.cov(members.T)))
+    assert expected(members)[1] == pytest.approx(0, abs=1e-12)
+    for variant in (expected, score.with_uncertain_mean(rng.normal(size=(2, 4)))):
+        assert taylor_order(variant, 2 * members, rng.normal(size=(9, 4)), 1e-4) == pytest.approx(2, abs=0.05)
+
+
+def test_a_forecast_is_gaussian_conditioning_on_forcing_and_field_together():
+    rng = np.random.default_rng(0)
+    response, jacobian, readings = rng.normal(size=(5, 3)), rng.normal(size=(5, 4)), rng.normal(size=3)
+    forcing, noise = response @ response.T, 0.09 * np.eye(3)
+    misfit = np.linalg.inv(forcing[:3, :3] + noise)
+    field = np.linalg.inv(np.eye(4) + jacobian[:3].T @ misfit @ jacobian[:3])
+    estimate = field @ jacobian[:3].T @ misfit @ readings
+    forecast = Forecast(Moments(jacobian @ estimate, forcing), jacobian @ field @ jacobian.T, 0.3)
+    mean, covariance = forecast.given(np.append(readings, [np.nan] * 2))
+    joint = forcing + jacobian @ jacobian.T
+    gain = joint[:, :3] @ np.linalg.inv(joint[:3, :3] + noise)
+    assert mean == pytest.approx(gain @ readings)
+    assert covariance == pytest.approx(joint - gain @ joint[:3])
+
+
+def test_the_weight_turns_a_squared_error_into_a_log_likelihood():
+    rng, scales = np.random.default_rng(0), np.array([3.0, 2.0, 0.1])
+
+    def objective_for(batches):
+        return lambda x: (None, 2 * scales * (scales * x - batches.mean(axis=0)) + x)
+
+    weight = matching_weight(objective_for, 0.2 * rng.normal(size=(500, 3)), np.zeros(3), MPI.COMM_SELF)
+    assert weight == pytest.approx(1 / (2 * 0.2**2), rel=0.1)
+
+
+def test_the_automatic_weight_does_not_depend_on_the_unit_of_head(tmp_path):
+    def fitted(unit):
+        heads = (f"model.head={{ top = {unit}, bottom = 0 }}", "model.inflow={}", f"forcing.std={0.7 * unit}")
+        settings = (*TWIN, *heads, f"observations.noise={0.05 * unit}", "score.kind=variogram")
+        return run("invert", tmp_path, *settings, "uncertainty.enabled=false", out=str(unit)).summary
+
+    metres, centimetres = fitted(1), fitted(100)
+    assert centimetres["weight"] * 100**4 == pytest.approx(metres["weight"], rel=1e-3)
+    assert centimetres["rmse"] == pytest.approx(metres["rmse"], rel=1e-3)

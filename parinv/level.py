@@ -142,11 +142,15 @@ class LevelAverage:
         mixing = (rotation[:, kept] / np.sqrt(curvatures[kept])).T @ root
         cost = objective.weight * self.score.of_moments(moments)[0] + 0.5 * self._comm.allreduce(float(point @ point))
         cost += 0.5 * np.log1p(curvatures.clip(0)).sum()
+        # The field would have followed part of any noise that the score only imagines.
+        responses = mixing @ products
+        blur = (objective.weight / self.score.batches) ** 2 * self.score.variance_from_blur(moments)
+        cost -= 0.5 * np.sum(np.einsum("ij,ij->i", responses @ blur, responses) / (1 + curvatures[kept]))
         # One rank's rounding decides, so that all go on to the same levels.
         position, cost, curvatures, mixing = objective.layout.world.bcast(
             (float(self._along(point)[0]), float(cost), curvatures[kept], mixing)
         )
-        return _Level(position, point, cost, Laplace(curvatures, mixing @ jacobian, self._comm), mixing @ products)
+        return _Level(position, point, cost, Laplace(curvatures, mixing @ jacobian, self._comm), responses)
 
     def _width(self, level: _Level, step: float = 0.01) -> float:
         """A rough standard deviation of the level, from the objective's curvature with the rest free to adjust."""

@@ -45,20 +45,17 @@ class Kind:
         return resolve_name(self.groups_name)(job, world) if self.groups_name else world.size
 
 
+_FIELD = "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
 KINDS = {
-    "pde": Kind(
-        "parinv.job.field.schema:ScriptJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
-    ),
-    "darcy": Kind(
-        "parinv.job.field.schema:DarcyJob", "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
-    ),
+    "darcy": Kind("parinv.job.field.schema:DarcyJob", *_FIELD),
+    "pde": Kind("parinv.job.field.schema:ScriptJob", *_FIELD),
     "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
 }
-_CORRECTION = Kind("parinv.job.correction.schema:CorrectionJob", "parinv.job.correction.study:CorrectionStudy")
+CORRECTION = Kind("parinv.job.correction.schema:CorrectionJob", "parinv.job.correction.study:CorrectionStudy")
 
 
 def kind_of(document: dict[str, Any]) -> Kind | None:
     """Of a job, as written or as resolved."""
     model = document.get("model")
     name = str(model.get("kind", "")).lower() if isinstance(model, dict) else ""
-    return _CORRECTION if name == "equations" and "correction" in document else KINDS.get(name)
+    return CORRECTION if name == "equations" and "correction" in document else KINDS.get(name)

@@ -25,7 +25,9 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     for (title, cases), panels in zip(rows, grid, strict=True):
         for outcome, axes in zip(outcomes, panels, strict=True):
             _draw(axes, cases, plot["x"], outcome, plot["lines"])
-            axes.set(xlabel=plot["x"], ylabel=outcome, title=f"{plot['rows']}: {title}" if plot["rows"] else "")
+            axes.set(
+                xlabel=plot["x"], ylabel=outcome, title=f"{plot['rows']} = {_or_usual(title)}" * bool(plot["rows"])
+            )
     if plot["lines"]:
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2 * len(outcomes))
     yield "sweep", figure
@@ -45,7 +47,7 @@ def _draw(axes: Any, cases: pd.DataFrame, x: str, y: str, lines: list[str]) -> N
     for names, line in cases.groupby(lines, sort=False) if lines else [((), cases)]:
         found = line.groupby(x, sort=numeric)[y].agg(["mean", "min", "max"])
         spread = [(found["mean"] - found["min"]).clip(0), (found["max"] - found["mean"]).clip(0)]
-        label = ", ".join(map(str, names))
+        label = ", ".join(map(_or_usual, names))
         axes.errorbar(
             found.index, found["mean"], spread, fmt="o-" if numeric else "o", ms=4, elinewidth=0.5, label=label
         )
@@ -56,3 +58,7 @@ def _draw(axes: Any, cases: pd.DataFrame, x: str, y: str, lines: list[str]) -> N
         axes.set_xscale("log")
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
+
+
+def _or_usual(setting: Any) -> str:
+    return str(setting) or "as in the job"

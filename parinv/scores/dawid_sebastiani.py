@@ -52,7 +52,7 @@ class DawidSebastiani(Score):
 
     def __init__(self, observed: ArrayLike, noise: ArrayLike = 0.0, members: int | None = None) -> None:
         super().__init__(observed)
-        self.members = members
+        self.members, self._blur = members, 0.0
         if self.outputs > MAX_OUTPUTS:
             raise InputError(f"{self.outputs:,} outputs are past the Dawid–Sebastiani score's limit of {MAX_OUTPUTS:,}")
         noise = np.asarray(noise, dtype=float)
@@ -95,6 +95,21 @@ class DawidSebastiani(Score):
 
     def _shrink(self, outputs: int) -> float:
         return (self.members - outputs - 2) / (self.members - 1) if self.members else 1.0
+
+    def blurred(self, std: float) -> Self:
+        """The score's expectation if the observations had this much more noise, and the score knew of it."""
+        score = self.with_uncertain_mean(std * np.eye(self.outputs))
+        score.noise_covariance, score._blur = self.noise_covariance + std**2 * np.eye(self.outputs), std
+        return score
+
+    def variance_from_blur(self, moments: Moments) -> Array:
+        """The covariance that this extra noise would give the gradient in the mean, summed over the batches."""
+        variance = np.zeros_like(moments.covariance)
+        for sample in self._samples if self._blur else ():
+            square = sample.square(self.outputs)
+            precision, _ = _inverse((moments.covariance + self.noise_covariance)[square])
+            variance[square] += sample.count * self._blur**2 * precision @ precision
+        return variance
 
     def information(self, moments: Moments) -> Array:
         """The score's second derivative in the ensemble's mean."""

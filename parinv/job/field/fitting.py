@@ -18,7 +18,7 @@ from parinv.job.scoring import build_score
 from parinv.noise import SensorNoise
 from parinv.objective import Objective
 from parinv.optimiser import Fit, Function, Variables
-from parinv.scores import DawidSebastiani
+from parinv.scores import DawidSebastiani, Score
 from parinv.weight import matching_weight
 
 _FLOOR = 0.02
@@ -79,10 +79,12 @@ class Fitting:
             raise InputError(
                 f"the {section.kind} score needs the sensor noise: give observations.noise, and keep score.noise"
             )
-        score = build_score(section, wells.readings if readings is None else readings, self.assumed_noise, wells.points)
-        if isinstance(score, DawidSebastiani) and section.noise and self.assumed_noise > noise:
-            # Scored as if the readings had the extra noise too; else the forcing's effect would shrink to make room.
-            score = score.with_uncertain_mean(math.sqrt(self.assumed_noise**2 - noise**2) * np.eye(score.outputs))
+        readings = wells.readings if readings is None else readings
+        if section.kind == "dawid-sebastiani" and section.noise and self.assumed_noise > noise:
+            # Merely assuming more noise than there is would shrink the forcing's effect to make room for it.
+            score: Score = DawidSebastiani(readings, noise).blurred(math.sqrt(self.assumed_noise**2 - noise**2))
+        else:
+            score = build_score(section, readings, self.assumed_noise, wells.points)
         drawn = section.noise and noise and not section.is_log_density
         return Objective(
             self.model,

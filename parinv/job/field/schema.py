@@ -62,6 +62,7 @@ class ScriptModel(FieldModelSection):
 
 class DarcyModel(FieldModelSection):
     kind: Annotated[Literal["darcy"], LowerCase]
+    """Steady flow in a confined aquifer."""
     head: dict[str, Spatial] = {}
     """The head on boundaries, by name or tag. At least one is needed."""
     inflow: dict[str, Spatial] = {}

@@ -1,0 +1,40 @@
+"""The unconfined example's objective and gradient against pyadjoint's, along the first points of a fit.
+
+./run python bench/nonlinear_speed.py [KEY=VALUE...]
+"""
+
+import runpy
+import sys
+
+import firedrake as fd
+import numpy as np
+from harness import ROOT, median_seconds
+from taping import taped
+
+from parinv.job.execute import study_of
+from parinv.optimiser import Variables, minimise
+
+STEPS = 12
+LU = {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "umfpack", "snes_rtol": 1e-10}
+
+physics = runpy.run_path(ROOT / "examples" / "unconfined.py")["physics"]
+study = study_of(ROOT / "examples" / "unconfined.toml", *sys.argv[1:], physics=physics)
+objective, forms, points = study.objective(), study.problem.forms, []
+minimise(lambda point: points.append(point) or objective(point), Variables(0 * study.prior.mean), max_iterations=STEPS)
+
+
+def solver_for(u, m, xi):
+    u.assign(forms.equation.guess)
+    residual = forms.equation.residual(u, m, study.job.forcing.mean + xi, fd.TestFunction(forms.space))
+    problem = fd.NonlinearVariationalProblem(
+        residual, u, forms.conditions, form_compiler_parameters={"quadrature_degree": 4}
+    )
+    return fd.NonlinearVariationalSolver(problem, solver_parameters=LU)
+
+
+peer, ours, theirs = taped(study, objective, solver_for), iter(points), iter(points)
+own, other = median_seconds(lambda: objective(next(ours)), lambda: peer(next(theirs)), repeats=STEPS - 1)
+gradient, peer_gradient = objective(points[-1])[1], peer(points[-1])[1]
+print(f"{forms.space.dim()} unknowns, {objective.scenarios} scenarios: {own:.3f} s against {other:.3f} s")
+difference = np.linalg.norm(gradient - peer_gradient) / np.linalg.norm(gradient)
+print(f"{other / own:.1f} times faster; the gradients differ by {difference:.0e}")

@@ -1,0 +1,37 @@
+"""A field study's objective and gradient by pyadjoint, written as a Firedrake user would."""
+
+import firedrake as fd
+import firedrake.adjoint as adjoint
+import numpy as np
+
+
+def taped(study, objective, solver_for):
+    """`solver_for(u, m, xi)` gives the one solver that every scenario reuses."""
+    forms, prior, forcing = study.problem.forms, study.prior, study.problem.forms.forcing
+    draws = forcing.fields(study.model.stream.normal(range(objective.scenarios), forcing.modes))
+    forcings = [fd.Function(study.domain.space, val=row) for row in draws]
+    wells = fd.VertexOnlyMesh(study.domain.mesh, study.wells.points)
+    readings = fd.FunctionSpace(wells, "DG", 0)
+    order = np.linalg.norm(wells.coordinates.dat.data_ro[:, None] - study.wells.points, axis=2).argmin(axis=1)
+    m, xi, u = fd.Function(study.domain.space), fd.Function(study.domain.space), fd.Function(forms.space)
+    solver = solver_for(u, m, xi)
+
+    def evaluate(point):
+        m.dat.data_wo[:] = prior.parameters(point)
+        if isinstance(solver, fd.LinearVariationalSolver):
+            solver.invalidate_jacobian()
+        adjoint.continue_annotation()
+        with adjoint.set_working_tape():
+            control, heads = adjoint.Control(m), []
+            for scenario in forcings:
+                xi.assign(scenario)
+                solver.solve()
+                heads.append(fd.assemble(fd.interpolate(u, readings)))
+            value, slopes = objective.score(np.array([head.dat.data_ro for head in heads])[:, np.argsort(order)])
+            weights = [fd.Function(readings, val=objective.weight * slope[order]) for slope in slopes]
+            linearised = sum(fd.assemble(weight * head * fd.dx) for weight, head in zip(weights, heads, strict=True))
+            adjoint.pause_annotation()
+            gradient = adjoint.compute_derivative(linearised, control)
+        return objective.weight * value + 0.5 * point @ point, prior.pull_back(gradient.dat.data_ro.copy()) + point
+
+    return evaluate

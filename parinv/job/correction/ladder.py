@@ -36,7 +36,7 @@ class Effort(NamedTuple):
     iterations: int
 
 
-_GLANCE, _PIECE = Effort(1e-2, 10), Effort(1e-2, 20)
+_GLANCE, _PIECE = Effort(1e-2, 10), Effort(3e-3, 30)
 
 
 @dataclass

@@ -51,8 +51,9 @@ class CorrectionSection(Section):
     """The share of each record on which a network's start and penalty are chosen. The last fit uses it too."""
     penalty: Positive | None = None
     """The weight of the penalty on the correction, as the summary reports it. By default the data choose it."""
-    first_row: Annotated[Literal["exact", "noisy"], LowerCase] = "exact"
-    """Whether the measured states start exactly from each batch's first row, or it is fitted like any other row."""
+    first_row: Annotated[Literal["pinned", "fitted"], LowerCase] = "pinned"
+    """Whether the measured states start exactly from each batch's first row, or it is fitted like any other row. Made
+    records have noise in their first rows only if these are fitted."""
     known_initial: list[str] = []
     """Hidden states whose `model.initial` is known, and no guess."""
     method: Annotated[Literal["gauss-newton", "proximal", "adam"], LowerCase] = "gauss-newton"

@@ -45,7 +45,7 @@ def true_curves(job: CorrectionJob, trials: Trials) -> list[Array]:
 
 
 def made_records(job: CorrectionJob, setup: Setup) -> Records:
-    """At the job's times and inputs. The first row has no noise, unless the job says that it is noisy."""
+    """At the job's times and inputs. The first row has no noise, unless the job fits it."""
     truth, given = job.truth or TruthSection(), setup.given
     records = setup.repeated(len(truth.initial) if isinstance(truth.initial, list) and not given.labels[1:] else None)
     # The model needs an initial value only where the truth gives none.
@@ -57,7 +57,7 @@ def made_records(job: CorrectionJob, setup: Setup) -> Records:
     stream = setup.run.stream("truth").child("noise")
     for batch, (curves, experiment) in enumerate(zip(true_curves(job, trials), trials.misfit.experiments, strict=True)):
         noise = setup.noise * stream.generator(batch).standard_normal((len(curves), len(setup.noise)))
-        noise[0] *= job.correction.first_row == "noisy"
+        noise[0] *= job.correction.first_row == "fitted"
         rows = np.searchsorted(records.times, experiment.timeline.samples - 1e-3 * job.model.dt)
         values[batch, rows] = curves[:, : len(trials.measured)] + noise
     measured = {name: values[..., channel] for channel, name in enumerate(trials.measured)}

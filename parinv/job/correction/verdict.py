@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import chdtri
 
 from parinv.chain import Array
 from parinv.dynamics.corrections import Network, variables_read
@@ -18,7 +16,6 @@ _NO_PRIOR = 10.0
 """A prior so many times wider than the unknowns' sizes."""
 _NARROW, _LITTLE_WIDER = 0.1, 1.5
 """The data determine a state if, with no prior, its band is this share of its size, or at most so much wider."""
-_RARE = 1e-3
 _MOST_NAMES = 12
 
 
@@ -32,10 +29,9 @@ class Verdict:
         self._directions = undetermined_directions(jacobian)
         self.undetermined = self._directions.shape[1]
         self._noise = self._noise_level(residuals, jacobian)
-        self._widths = widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
-        self.deviations = self._deviations(covariance_root(jacobian / self._noise, widths))
+        widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
+        self.deviations, unaided = self._deviations(widths, np.maximum(widths, _NO_PRIOR))
         """The standard deviation of each batch's outputs."""
-        unaided = self._deviations(covariance_root(jacobian / self._noise, np.maximum(widths, _NO_PRIOR)))
         sizes = _root_mean_square(misfit.curves(point)).clip(1e-300)
         self._bands, self._unaided = (
             dict(zip(outputs, _root_mean_square(each) / sizes, strict=True)) for each in (self.deviations, unaided)
@@ -55,7 +51,7 @@ class Verdict:
             findings.append(f"Undetermined directions: {count}.")
         else:
             findings.append(f"Undetermined directions: {count}. Along these, the fit to the data stays the same.")
-        return findings + self._remedies() + self._of_first_rows()
+        return findings + self._remedies()
 
     def _of_state(self, name: str) -> str:
         band = f"±{200 * self._bands[name]:.2g}% of its size"
@@ -90,30 +86,6 @@ class Verdict:
             f"{listed} would be one way to leave no direction open."
         ]
 
-    def _of_first_rows(self) -> list[str]:
-        """A linearised likelihood-ratio test of the measured initial values that were taken as exact."""
-        misfit, system = self._unknowns.misfit.moved_to(self._point), self._trials.system
-        measured = np.flatnonzero([name in self._trials.measured for name in system.states])
-        freed = [replace(each, free=np.union1d(each.free, measured)) for each in misfit.experiments]
-        pairs = zip(freed, misfit.experiments, strict=True)
-        new = np.concatenate([np.zeros(len(misfit.parameters), bool), *(~np.isin(a.free, b.free) for a, b in pairs)])
-        if not new.any():
-            return []
-        residuals, jacobian = replace(misfit, experiments=freed).linearised(np.zeros(len(new)))
-        widths, point = np.ones(len(new)), np.zeros(len(new))
-        widths[~new], point[~new] = self._widths, self._point
-        slopes = residuals @ jacobian / self._noise**2 + point / widths**2
-
-        def gain(free: NDArray[np.bool_]) -> float:
-            return np.sum((slopes[free] @ covariance_root(jacobian[:, free] / self._noise, widths[free])) ** 2)
-
-        if gain(new | ~new) - gain(~new) < chdtri(new.sum(), _RARE):
-            return []
-        return [
-            "The rest of the records disagree with their first rows, from which the measured states start. If those "
-            'are as noisy as the others, set correction.first_row = "noisy"; until then the bands are too narrow.'
-        ]
-
     def _noise_level(self, residuals: Array, jacobian: Array) -> float:
         """Of a weighted residual, as if they were independent."""
         misfit, stated = self._unknowns.misfit, self._trials.setup.noise
@@ -130,14 +102,34 @@ class Verdict:
             width = max(float(np.linalg.norm(self._point[corrective]) / np.sqrt(max(informed, 1.0))), _LEAST_NOISE)
         return width
 
-    def _deviations(self, root: Array) -> list[Array]:
-        misfit = self._unknowns.misfit
+    def _deviations(self, *priors: Array) -> list[list[Array]]:
+        """For each prior's widths. First rows that the fit was pinned to have the same noise as the others."""
+        fitted, system = self._unknowns.misfit.moved_to(self._point), self._trials.system
+        measured = np.flatnonzero([name in self._trials.measured for name in system.states])
+        misfit = replace(
+            fitted, experiments=[replace(e, free=np.union1d(e.free, measured)) for e in fitted.experiments]
+        )
+        pairs = zip(misfit.experiments, fitted.experiments, strict=True)
+        pinned = np.concatenate([np.zeros(len(fitted.parameters), bool), *(~np.isin(a.free, b.free) for a, b in pairs)])
+        states = np.concatenate([each.free for each in misfit.experiments])[pinned[len(fitted.parameters) :]]
+        weights = misfit.weights[[system.outputs.index(system.states[state]) for state in states]]
+        slips = np.diag(self._noise / weights / misfit.sizes[pinned])
+        origin = np.zeros(len(pinned))
+        jacobian = misfit.linearised(origin).jacobian / self._noise
 
-        def of_batch(index: int) -> Array:
-            own = np.linalg.qr(root[misfit.columns[index]].T, mode="r")
-            return np.linalg.norm(np.tensordot(own, misfit.tangents(index, self._point)[1], axes=1), axis=0)
+        def root_for(widths: Array) -> Array:
+            root, whole = covariance_root(jacobian[:, ~pinned], widths), np.zeros((len(pinned), len(pinned)))
+            response = -root @ ((jacobian[:, ~pinned] @ root).T @ jacobian[:, pinned] @ slips)
+            whole[~pinned], whole[pinned, len(root) :] = np.hstack([root, response]), slips
+            return whole
 
-        return misfit.each(of_batch)
+        def of_batch(index: int) -> list[Array]:
+            tangents = misfit.tangents(index, origin)[1]
+            triangles = [np.linalg.qr(root[misfit.columns[index]].T, mode="r") for root in roots]
+            return [np.linalg.norm(np.tensordot(triangle, tangents, axes=1), axis=0) for triangle in triangles]
+
+        roots = [root_for(widths) for widths in priors]
+        return [list(batches) for batches in zip(*misfit.each(of_batch), strict=True)]
 
     def _is_renamed_freely(self, state: str) -> bool:
         """A wide network could absorb any change of this variable, which a narrow one's Jacobian need not show."""

@@ -272,10 +272,8 @@ def test_two_ranks_give_the_result_of_one():
 def test_a_run_that_is_stopped_again_and_again_reaches_the_same_states(tmp_path, kind):
     write_job(tmp_path, DUFFING, duffing_table(duration=3)[0])
     settings = f"correction.kind={kind}", "correction.units=2"
-    for stops in range(20):
-        result = run("invert", tmp_path, *settings, resume=True, stop=StopAfter(4))
-        if result.summary["status"] != "stopped":
-            break
+    results = (run("invert", tmp_path, *settings, resume=True, stop=StopAfter(4)) for _ in range(20))
+    stops, result = next(pair for pair in enumerate(results) if pair[1].summary["status"] != "stopped")
     assert stops >= 2 and result.tables["states"].equals(
         run("invert", tmp_path, *settings, out="whole").tables["states"]
     )

@@ -22,6 +22,10 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
         axes.legend(axes.lines, names)
         axes.set(xlabel="evaluation", title="Parameters")
     objective.plot(stored["history/objective"], ".-", color=FITTED)
+    values = stored["history/objective"]
+    if 0 < 100 * values.min() < values.max():
+        objective.set_yscale("log")
+        objective.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     objective.set(xlabel="iteration", title="Objective")
     gradient.semilogy(stored["history/gradient_norm"].clip(1e-300), ".-", color=FITTED)
     gradient.set(xlabel="iteration", title="Norm of the gradient")

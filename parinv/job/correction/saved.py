@@ -27,9 +27,7 @@ def add_model(result: Result, job: CorrectionJob, trials: Trials, unknowns: Unkn
     system, correction, first = trials.system, unknowns.correction, fitted.experiments[0]
     parameters = dict(zip(system.parameters, fitted.parameters.tolist(), strict=False))
     weights = fitted.parameters[unknowns.weights]
-    result.summary["parameters"] = parameters
     result.arrays |= {"correction/names": [weight.name for weight in correction.weights], "correction/weights": weights}
-    result.findings += [f"{name} = {value:.6g}." for name, value in parameters.items()]
     if isinstance(correction, Linear) and correction.entries:
         rows, columns = zip(*correction.entries, strict=True)
         result.tables["correction"] = pd.DataFrame({"equation": rows, "variable": columns, "value": weights})

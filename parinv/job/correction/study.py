@@ -21,6 +21,7 @@ from parinv.job.correction.unknowns import Unknowns
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
 from parinv.job.equations.model import read_problem
+from parinv.job.equations.search import Box
 from parinv.job.equations.setup import Setup
 from parinv.job.equations.study import SeriesStudy, modes_at_rest, result_of_made
 from parinv.job.results import Result
@@ -70,14 +71,15 @@ class CorrectionStudy:
         if job.truth and (not self.setup.has_data or job.truth.initial or not trials.hidden):
             curves["true"] = true_curves(job, trials)
             _add_errors(result, trials, curves)
+        _add_parameters(result, best, verdict, unknowns.box)
         add_model(result, job, trials, unknowns, best)
         _add_curves(result, "states", trials, curves | {"deviation": verdict.deviations})
         result.tables["states"] = _table(trials, curves["corrected"])
         result.tables["deviations"] = _table(trials, verdict.deviations)
         self._add_method(result, fitted)
         result.findings += [outcome, f"The corrected model is saved as {JOB}, which parinv simulate runs."]
-        if ignored := self.setup.given.ignored:
-            result.findings += [f"These columns were not used: {', '.join(ignored[:30])}."] * (not validation)
+        if ignored := [name for name in self.setup.given.ignored if not validation or name in validation.ignored]:
+            result.findings.append(f"These columns were not used: {', '.join(ignored[:30])}.")
         return result
 
     def simulate(self) -> Result:
@@ -158,6 +160,13 @@ def _compared(after: Mapping[str, float], before: Mapping[str, float]) -> str:
         return f"{error:.3g}" if np.isfinite(error) else "infinite"
 
     return ", ".join(f"{shown(after[name])} in {name} (uncorrected {shown(before[name])})" for name in [*after][:6])
+
+
+def _add_parameters(result: Result, best: Misfit, verdict: Verdict, box: Box) -> None:
+    errors, values = verdict.standard_errors, best.parameters[: len(box.start)]
+    result.summary |= {"parameters": dict(zip(errors, values, strict=True)), "standard_errors": errors}
+    for (name, error), value, at_bound in zip(errors.items(), values, box.at_bound(values), strict=True):
+        result.findings.append(f"{name} = {value:.6g} ± {error:.2g}{', which is its bound' * bool(at_bound)}.")
 
 
 def _add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Array]]) -> None:

@@ -34,6 +34,8 @@ class Validation:
         if not setup.has_data:
             raise InputError(f"{file}: the validation record has no column for {', '.join(fitted.measured)}")
         self.trials, self.settle = Trials.of(setup, setup.given, job.correction), section.settle
+        self.ignored = setup.given.ignored if file == observations.file else fitted.setup.given.ignored
+        """Those of the observations' columns that it has no use for."""
         self._skipped = [
             max(math.ceil(self.settle * len(rows)), 2) * bool(self.settle) for rows in self.trials.observed
         ]

@@ -16,6 +16,9 @@ _NO_PRIOR = 10.0
 """A prior so many times wider than the unknowns' sizes."""
 _NARROW, _LITTLE_WIDER = 0.1, 1.5
 """The data determine a state if, with no prior, its band is this share of its size, or at most so much wider."""
+_INVOLVED = 1e-4
+_PATTERNED, _EXACT = 4.0, 1e-6
+"""Residuals have a pattern if so many are worth one, which matters unless they are this small."""
 _MOST_NAMES = 12
 
 
@@ -28,10 +31,14 @@ class Verdict:
         residuals, jacobian = misfit.linearised(point)
         self._directions = undetermined_directions(jacobian)
         self.undetermined = self._directions.shape[1]
+        self._correlation = correlation_factor(misfit.residuals(point))
         self._noise = self._noise_level(residuals, jacobian)
         widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
         self.deviations, unaided = self._deviations(widths, np.maximum(widths, _NO_PRIOR))
         """The standard deviation of each batch's outputs."""
+        spreads = misfit.sizes * np.linalg.norm(covariance_root(jacobian / self._noise, widths), axis=1)
+        self.standard_errors = dict(zip(trials.system.parameters, spreads.tolist(), strict=False))
+        """Of the model's own free parameters."""
         sizes = _root_mean_square(misfit.curves(point)).clip(1e-300)
         self._bands, self._unaided = (
             dict(zip(outputs, _root_mean_square(each) / sizes, strict=True)) for each in (self.deviations, unaided)
@@ -46,17 +53,29 @@ class Verdict:
         findings = [self._of_state(name) for name in self._trials.hidden[:_MOST_NAMES]]
         if open_ := [name for name in self._trials.hidden[_MOST_NAMES:] if not self.determined[name]]:
             findings.append(f"The prior also sets {len(open_)} more hidden state(s), which summary.json names.")
-        count = f"{self.undetermined} of the {self._unknowns.count} directions in which the unknowns can change"
+        return [*findings, self._of_directions(), *self._remedies(), *self._of_residuals()]
+
+    def _of_directions(self) -> str:
+        finding = f"Undetermined directions: {self.undetermined}, among {self._unknowns.count} unknown(s)."
         if not self.undetermined:
-            findings.append(f"Undetermined directions: {count}.")
-        else:
-            findings.append(f"Undetermined directions: {count}. Along these, the fit to the data stays the same.")
-        return findings + self._remedies()
+            return finding
+        names = self._unknowns.names(self._trials.labels)
+        moved = [names[i] for i in np.flatnonzero(np.linalg.norm(self._directions, axis=1) > _INVOLVED)]
+        return f"{finding} They leave the fit as it is, and move {_listed(moved)}."
+
+    def _of_residuals(self) -> list[str]:
+        if self._correlation < _PATTERNED or self._noise < _EXACT * np.sqrt(self._correlation):
+            return []
+        return [
+            "What is left of the misfit follows a pattern, so the correction misses something. The bands are "
+            f"{np.sqrt(self._correlation):.2g} times as wide as for independent noise."
+        ]
 
     def _of_state(self, name: str) -> str:
         band = f"±{200 * self._bands[name]:.2g}% of its size"
         if self.determined[name]:
-            return f"The hidden state {name} is determined by the data, to {band} (two standard deviations)."
+            how = "to" if self._bands[name] <= _NARROW else "but only to"
+            return f"The hidden state {name} is determined by the data, {how} {band} (two standard deviations)."
         if self._is_renamed_freely(name):
             return (
                 f"The hidden state {name} is set by the prior: the network corrects every equation in which it stands, "
@@ -68,7 +87,7 @@ class Verdict:
         )
 
     def _remedies(self) -> list[str]:
-        open_ = ", ".join([name for name, known in self.determined.items() if not known][:_MOST_NAMES])
+        open_ = _listed([name for name, known in self.determined.items() if not known])
         if not open_:
             return []
         measure = f"To settle it, measure {open_} in at least one batch, or"
@@ -78,19 +97,16 @@ class Verdict:
             return [f"{measure} add batches from other initial states, free fewer unknowns, or lower the noise."]
         names = self._unknowns.names(self._trials.labels)
         chosen = [names[i] for i in settling_unknowns(self._directions, np.where(self._unknowns.corrective, 1, 1e-3))]
-        listed = ", ".join(chosen[:_MOST_NAMES]) + (
-            f" and {len(chosen) - _MOST_NAMES} more" * (len(chosen) > _MOST_NAMES)
-        )
         return [
             f"{measure} fix what you trust, by correction.mask, correction.known_initial or a known parameter. Knowing "
-            f"{listed} would be one way to leave no direction open."
+            f"{_listed(chosen)} would be one way to leave no direction open."
         ]
 
     def _noise_level(self, residuals: Array, jacobian: Array) -> float:
         """Of a weighted residual, as if they were independent."""
         misfit, stated = self._unknowns.misfit, self._trials.setup.noise
         freedom = max(misfit.count - jacobian.shape[1] + self.undetermined, 1)
-        variance = residuals @ residuals / freedom * correlation_factor(misfit.residuals(self._point))
+        variance = residuals @ residuals / freedom * self._correlation
         return float(np.max([np.sqrt(variance), (stated * misfit.weights[: len(stated)]).min(), _LEAST_NOISE]))
 
     def _correction_width(self, jacobian: Array) -> float:
@@ -139,6 +155,10 @@ class Verdict:
         rows = {*system.unknowns, *self._trials.measured}
         readers = {row for row, names in variables_read(system).items() if state in names and row in rows}
         return {state, *readers} <= set(network.equations)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
 
 
 def _root_mean_square(batches: list[Array]) -> Array:

@@ -8,9 +8,9 @@ from parinv.pde import Equation
 
 def physics(domain):
     def residual(h, m, xi, v):
-        return (exp(m) * h * inner(grad(h), grad(v)) - xi * v) * dx
+        return (exp(m) * h * inner(grad(h), grad(v)) - xi * v) * dx - domain.along("left", 1.5 * v)
 
-    return Equation(FunctionSpace(domain.mesh, "CG", 2), residual, fixed={"left": 2.0, "right": 1.0}, guess=1.5)
+    return Equation(FunctionSpace(domain.mesh, "CG", 2), residual, fixed={"right": 1.0}, guess=1.5)
 
 
 if __name__ == "__main__":

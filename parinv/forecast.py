@@ -1,6 +1,6 @@
 """Predictions at sensors, with the uncertainty of the forcing and of the field."""
 
-from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import pinvh
@@ -11,25 +11,28 @@ NINETY_PERCENT = 1.6448536269514722
 """Standard deviations on either side of a Gaussian's mean."""
 
 
-@dataclass(frozen=True)
 class Forecast:
-    ensemble: Moments
-    """At the estimated field."""
-    field_covariance: Array
-    """Of the ensemble's mean, over the field's posterior."""
-    noise: float
+    """`ensemble` is at the estimated field, and `field_covariance` is that of its mean over the field's posterior."""
+
+    def __init__(self, ensemble: Moments, field_covariance: Array, noise: float) -> None:
+        self.ensemble, self.field_covariance, self.noise = ensemble, field_covariance, noise
+        self._conditioning = lru_cache(maxsize=1)(self._condition_on)
 
     def given(self, readings: Array) -> Moments:
         """The noise-free outputs under the forcing that gave these readings, which are NaN where there are none."""
-        known, (mean, covariance) = ~np.isnan(readings), self.ensemble
-        gain = covariance[:, known] @ pinvh(covariance[np.ix_(known, known)] + self.noise**2 * np.eye(known.sum()))
+        known, mean = np.flatnonzero(~np.isnan(readings)), self.ensemble.mean
+        gain, covariance = self._conditioning(tuple(known))
+        return Moments(mean + gain @ (readings - mean)[known], covariance)
+
+    def _condition_on(self, sensors: tuple[int, ...]) -> tuple[Array, Array]:
+        known, covariance = list(sensors), self.ensemble.covariance
+        gain = covariance[:, known] @ pinvh(covariance[np.ix_(known, known)] + self.noise**2 * np.eye(len(known)))
 
         def remainder(matrix: Array) -> Array:
             return matrix - gain @ matrix[known]
 
         # An error in the field moves the readings too, and the gain takes back that part of it.
-        spread = remainder(covariance) + remainder(remainder(self.field_covariance).T)
-        return Moments(mean + gain @ (readings - mean)[known], spread)
+        return gain, remainder(covariance) + remainder(remainder(self.field_covariance).T)
 
 
 def gaussian_draws(covariance: Array, count: int, generator: np.random.Generator) -> Array:

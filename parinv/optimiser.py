@@ -109,7 +109,7 @@ def minimise(
         if variables.bounds:
             tao.setVariableBounds(*map(vector, variables.bounds))
         tao.setTolerances(gatol=tolerance, grtol=0.0, gttol=0.0)
-        tao.setMaximumIterations(max(max_iterations - resumed_at, 0))
+        tao.setMaximumIterations(max(max_iterations - resumed_at, 1))
         tao.setMaximumFunctionEvaluations(50 * max_iterations + 50)
         tao.setMonitor(record)
         with petsc_options(_DEFAULT_OPTIONS, options or {}):

@@ -56,12 +56,12 @@ class RankHistogram:
     def verdict(self) -> str:
         if self.p_value >= 0.01:
             return "calibrated"
-        position = np.linspace(-1, 1, BINS)
-        bend = position**2 - np.mean(position**2)
-        tilt, bowl = (self.shares @ shape / np.linalg.norm(shape) for shape in (position, bend))
-        if abs(tilt) > abs(bowl):
-            return "too low" if tilt > 0 else "too high"
-        return "too narrow" if bowl > 0 else "too wide"
+        below, above = self.shares[[0, -1]] * BINS
+        if min(below, above) > 1:
+            return "too narrow"
+        if max(below, above) < 1:
+            return "too wide"
+        return "too low" if above > below else "too high"
 
 
 def rank_histogram(

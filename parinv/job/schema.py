@@ -1,5 +1,6 @@
 """The parts of a job's schema that every kind of problem shares. Each field's docstring is its documentation."""
 
+from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -77,12 +78,17 @@ class ScoreSection(Section):
 class OptimiserSection(Section):
     tolerance: Positive = 1e-3
     """The norm of the scaled gradient at which a fit has converged."""
-    max_iterations: Annotated[int, Field(ge=0, le=10_000_000)] = 1000
+    max_iterations: Annotated[Count, Field(le=10_000_000)] = 1000
     """The fit stops, unconverged, after this many iterations."""
     petsc: dict[str, bool | int | float | str] = {}
     """PETSc options, such as `{ tao_monitor = true }`."""
 
 
+Clock = Annotated[
+    str,
+    Field(pattern=r"^(\d{1,3}-)?\d{1,4}:\d\d:\d\d$"),
+    BeforeValidator(lambda value: str(value) if isinstance(value, time) else value),  # TOML's own, without quotes
+]
 SlurmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.,+@-]+$")]
 
 
@@ -93,7 +99,7 @@ class ResourcesSection(Section):
     """The nodes that it asks for; by default Slurm decides."""
     groups: Count | None = None
     """Scenario groups, as by `--groups`."""
-    wall_time: Positive | Annotated[str, Field(pattern=r"^(\d{1,3}-)?\d{1,4}:\d\d:\d\d$")] | None = None
+    wall_time: Positive | Clock | None = None
     """Seconds, or "[days-]hours:minutes:seconds". Any run saves and stops before it; `submit` asks for an hour."""
     warning: Annotated[Count, Field(le=65535)] | None = None
     """Seconds before Slurm's limit at which it sends SIGUSR1; by default a tenth of the limit, at most 300."""

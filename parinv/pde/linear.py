@@ -2,6 +2,7 @@
 
 import numpy as np
 import ufl
+from mpi4py import MPI
 from petsc4py import PETSc
 
 from parinv.chain import Array
@@ -21,6 +22,7 @@ class LinearSystem:
 
     def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
         self.forms, self.timings = forms, timings or Timings()
+        self._field: Array | None = None
         self._boundary_values = forms.boundary_values()
         self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
         self._assemble_residual = forms.assembler(forms.residual)
@@ -34,7 +36,7 @@ class LinearSystem:
 
     def set_field(self, field: Array) -> Array:
         """Assemble and factor. Returns the mean state, as a block of one."""
-        forms = self.forms
+        forms, self._field = self.forms, None
         with self.timings.phase("assembly"):
             forms.field.dat.data_wo[:] = field
             state = forms.state.dat.data_wo.reshape(-1)
@@ -48,7 +50,13 @@ class LinearSystem:
             self._solver.factor()
         state = forms.state.dat.data.reshape(1, -1)
         state += self.solve(-residual)
+        self._field = field.copy()
         return state.copy()
+
+    def holds(self, field: Array) -> bool:
+        """Whether the factors and the mean state are those of this field already."""
+        same = self._field is not None and np.array_equal(self._field, field)
+        return self.forms.domain.comm.allreduce(same, op=MPI.LAND)
 
     def loads(self, coefficients: Array) -> Array:
         """The block L Φᵀz, for a row z of the forcing's coefficients each."""

@@ -99,7 +99,8 @@ class LinearPath(ABC):
     def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
         system = self.system
         with together(self.layout.across):
-            system.set_field(parameters)
+            if not system.holds(parameters):
+                system.set_field(parameters)
         return sensor_gradients(self, lambda loads: transform(system.forms.sensitivities(system.solve(loads, True))))
 
     def _own_blocks(self, count: int) -> list[range]:

@@ -89,7 +89,7 @@ class FieldStudy(Fitting):
             f"The job is valid. {self._description()}",
             f"The gradient {'passes' if test.passed else 'FAILS'} its Taylor test, with order {test.order:.2f}.",
             f"On {self.layout} ranks an evaluation took {seconds:.2g} s and {memory / 2**30:.2f} GiB a rank. "
-            f"A whole fit takes about {_TYPICAL_EVALUATIONS}, or {_TYPICAL_EVALUATIONS * seconds:.0f} s.",
+            f"A whole fit takes about {_TYPICAL_EVALUATIONS}, or {math.ceil(_TYPICAL_EVALUATIONS * seconds):,} s.",
             "Expect a whole run to need, for each rank: "
             + ", ".join(f"{count / 2**30:.1f} GiB on {layout}" for layout, count in predicted.items())
             + ".",

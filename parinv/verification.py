@@ -54,7 +54,8 @@ class RankHistogram:
 
     @property
     def verdict(self) -> str:
-        if self.p_value >= 0.01:
+        # With enough data any flaw is significant, so it must also be large enough to matter.
+        if self.p_value >= 0.01 or np.abs(self.shares * BINS - 1).max() < 0.15:
             return "calibrated"
         below, above = self.shares[[0, -1]] * BINS
         if min(below, above) > 1:

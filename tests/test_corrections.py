@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from aquifers import run
+from aquifers import as_options, run
 from corrections_ranks import fits
 from mpi4py import MPI
 from scipy.integrate import solve_ivp
@@ -156,6 +156,21 @@ def test_gaps_late_starts_ragged_batches_and_units_do_not_matter(tmp_path):
     states = study_of(chain_job(tmp_path, table[kept], units), MASK).invert().tables["states"]
     assert states[["batch", "time"]].to_numpy().tolist() == table[kept][["batch", "time"]].to_numpy().tolist()
     assert states[NAMES].to_numpy() == pytest.approx(paths.reshape(-1, 5)[kept], rel=1e-7)
+
+
+def test_a_model_that_blows_up_is_corrected_from_a_table_with_no_times(tmp_path):
+    text = DUFFING.replace('{ x = "v", v = "-0.2*v - x + push" }', '{ x = "x^2" }').replace("v = 0", "")
+    write_job(tmp_path, text, pd.DataFrame({"x": 2 / (1 + np.exp(2 * np.arange(40) / 10))}))
+    done = parinv(
+        "invert",
+        tmp_path / "job.toml",
+        "--out",
+        tmp_path / "out",
+        *as_options("correction.kind=linear", "observations.interval=0.1"),
+    )
+    assert done.returncode == 0 and not done.stderr, done.stderr
+    assert "(uncorrected infinite)" in done.stdout
+    assert pd.read_csv(tmp_path / "out/correction.csv").value[0] == pytest.approx(-2, abs=1e-3)
 
 
 def test_parameters_of_a_dae_are_corrected_through_an_output(tmp_path):

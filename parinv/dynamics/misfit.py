@@ -125,6 +125,26 @@ class Misfit:
         """Each experiment's outputs: sample, output."""
         return self.each(lambda index: self.integrator.run(self._paths(index, point)).outputs[0])
 
+    def partial_curves(self) -> list[Array]:
+        """The curves at the point zero as far as they exist, and NaN from about there on."""
+
+        def curve(index: int) -> Array:
+            whole, paths = self.experiments[index], self._paths(index, np.zeros(len(self.sizes)))
+            values, samples = np.full(whole.observed.shape, np.nan), len(whole.observed)
+            while True:
+                part = whole.first(samples)
+                try:
+                    values[:samples] = self.integrator.run(replace(paths, timeline=part.timeline, series=part.series))[
+                        0
+                    ]
+                    return values
+                except SolveError:
+                    if samples <= 2:
+                        raise
+                    samples = samples * 3 // 4
+
+        return self.each(curve)
+
     def residuals(self, point: Array) -> list[Array]:
         """Weighted, and NaN where nothing is fitted."""
         pairs = zip(self.curves(point), self.experiments, strict=True)

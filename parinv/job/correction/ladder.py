@@ -24,6 +24,8 @@ _ROUNDING = 1e-13
 _VAGUE = 1e-4
 """The penalty on what is not part of the correction, over that on what is. It only keeps the problem regular."""
 _GROWTH, _PIECES, _MOST_PIECE_STATES = 1.5, 16, 400
+_LOST, _MOST_RETRIES = 100.0, 20
+"""A stretch ends early where the model is off by so many times the data's spread."""
 _SHORTEST, _LEAST_SHARE = 8, 0.025
 """Of the first stretch of the records: its samples, and its share of them."""
 
@@ -57,10 +59,16 @@ class Ladder:
         misfit = self.unknowns.misfit
         longest = max(len(each.observed) for each in misfit.experiments)
         stretches = int(math.log(min(longest / _SHORTEST, 1 / _LEAST_SHARE), _GROWTH))
-        for share in _GROWTH ** -np.arange(stretches, 0, -1):
-            shortened = [each.first(max(math.ceil(share * len(each.observed)), 2)) for each in misfit.experiments]
-            title = f"the first {share:.0%} of the records"
-            self._solve(title, replace(misfit, experiments=shortened), 10.0**_FIRST_DECADE, 1.0, _GLANCE)
+        shares = [*_GROWTH ** -np.arange(stretches, 0, -1), *[1.0] * _MOST_RETRIES]
+        for number, share in enumerate(shares, 1):
+            shortened = [
+                each.first(max(min(math.ceil(share * len(each.observed)), followed), 2))
+                for each, followed in zip(misfit.experiments, self._followed(), strict=True)
+            ]
+            part = replace(misfit, experiments=shortened)
+            if share == 1 and part.count == misfit.count:
+                return
+            self._solve(f"stretch {number} of the records", part, 10.0**_FIRST_DECADE, 1.0, _GLANCE)
 
     def approach_by_pieces(self) -> None:
         """Fit short pieces of the records, each from its own start, and then join them pair by pair. The correction
@@ -126,6 +134,15 @@ class Ladder:
         residuals, jacobian = misfit.linearised(point)
         squares = residuals @ residuals + np.sum((roots * point) ** 2) + misfit.count * _ROUNDING**2
         return float(misfit.count * np.log(squares) + np.log1p(np.linalg.svdvals(jacobian / roots) ** 2).sum())
+
+    def _followed(self) -> list[int]:
+        """For how many samples of each experiment the fit so far stays anywhere near the data."""
+        misfit = self.unknowns.misfit.moved_to(self.fit.point)
+        lost = [
+            (np.isnan(curves) | (np.abs(curves - each.observed) > _LOST / misfit.weights)).any(axis=1)
+            for curves, each in zip(misfit.partial_curves(), misfit.experiments, strict=True)
+        ]
+        return [int(np.argmax(np.append(rows, True))) for rows in lost]
 
     def _roots(self, misfit: Misfit, penalty: float, vague: float) -> Array:
         penalties = np.where(self.unknowns.corrective, penalty, vague * min(penalty, 10.0**_FIRST_DECADE))

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from mpi4py import MPI
 
 from parinv.chain import Array
 from parinv.dynamics import Integrator, Kernels, System, Timeline
 from parinv.dynamics.corrections import Scales
 from parinv.dynamics.misfit import Experiment, Misfit
 from parinv.dynamics.system import TIME
-from parinv.errors import InputError, SolveError
+from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.equations.batches import batches_of
 from parinv.job.equations.schema import ObservationsSection
@@ -76,26 +75,8 @@ class Trials:
     def first_point(self) -> Array:
         return _first_point(self.system, self.misfit.experiments[0], self.misfit.parameters)
 
-    def curves(self, misfit: Misfit) -> list[Array]:
-        """Each batch's outputs at the point zero as far as they exist, and NaN from about there on."""
-
-        def curve(index: int) -> Array:
-            experiment = misfit.experiments[index]
-            values, samples = np.full(experiment.observed.shape, np.nan), len(experiment.observed)
-            while True:
-                alone = replace(misfit, experiments=[experiment.first(samples)], comm=MPI.COMM_SELF)
-                try:
-                    values[:samples] = alone.curves(np.zeros(len(alone.sizes)))[0]
-                    return values
-                except SolveError:
-                    if samples <= 2:
-                        raise
-                    samples = samples * 3 // 4
-
-        return misfit.each(curve)
-
     def uncorrected(self) -> list[Array]:
-        return self.curves(self.misfit)
+        return self.misfit.partial_curves()
 
     def errors(self, curves: Sequence[Array], skipped: Sequence[int] | None = None) -> dict[str, float]:
         """The root mean square error in each measured quantity, but for the `skipped` first rows of each batch."""
@@ -112,7 +93,7 @@ class Trials:
         centre = np.nanmean(data, axis=0)
         reach = _ASTRAY * np.maximum(np.nanmax(np.abs(data - centre), axis=0), 0.1 * np.abs(centre))
         experiments = []
-        for curves, each in zip(self.curves(misfit), misfit.experiments, strict=True):
+        for curves, each in zip(misfit.partial_curves(), misfit.experiments, strict=True):
             near = (np.abs(curves[:, :count] - centre) <= reach).all(axis=1)
             kept = np.argmin(np.append(near, False)) if near[0] else np.isfinite(curves[:, 0]).sum()
             experiments.append(each.first(max(int(kept), 2)))

@@ -50,7 +50,7 @@ class Validation:
             carried = [
                 replace(e, initial=np.where(hidden, fitted.experiments[0].initial, e.initial)) for e in experiments
             ]
-            return self.trials.curves(replace(misfit, experiments=carried))
+            return replace(misfit, experiments=carried).partial_curves()
 
         if count := len(point) - shared:
             first = replace(misfit, experiments=[e.first(n) for e, n in zip(experiments, self._skipped, strict=True)])
@@ -61,7 +61,7 @@ class Validation:
                 return Linearisation(residuals, jacobian[:, shared:]).joined(pull)
 
             point[shared:] = gauss_newton(of_initial_values, Variables(np.zeros(count)), gain=1e-6).point
-        return self.trials.curves(misfit.moved_to(point))
+        return misfit.moved_to(point).partial_curves()
 
     def errors(self, curves: list[Array]) -> dict[str, float]:
         return self.trials.errors(curves, self._skipped)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-import zipfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
@@ -23,6 +23,11 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
+_SPACED_THOUSANDS = "(?<=\\d)[ '\u00a0\u202f](?=\\d{3}\\b)"
+_NUMERAL = re.compile(r"[+−(-]?[.,]?\d(?!/[^\W\d])")
+"""How a number or a date starts, and the unit 1/s does not."""
+_NUMBER = re.compile(r"[+−-]?[\d.,]*\d([eE][+-]?\d+)?")
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|mittelwert):?", re.IGNORECASE)
 
 
 class NoHeader(InputError):
@@ -69,7 +74,11 @@ class Table:
         return line if column is None else f"{line}, column '{self.names[self.position(column)]}'"
 
     def text(self, column: str | int) -> list[str]:
-        return self._cells.iloc[:, self.position(column)].tolist()
+        return [cell.replace("\u00a0", " ") for cell in self._cells.iloc[:, self.position(column)].tolist()]
+
+    def is_text(self, column: str | int) -> bool:
+        """Whether a column holds words alone, as names and remarks do."""
+        return _is_text(self._cells.iloc[:, self.position(column)].tolist())
 
     def numbers(self, column: str | int, *, blanks: bool = False) -> Array:
         """A column of finite numbers. With `blanks`, an empty cell is NaN."""
@@ -82,13 +91,14 @@ class Table:
             if cell.lower() not in _BLANKS:
                 raise InputError(f"{self.place(row, column)}: {cell[:40]!r} is not a number")
             if not blanks:
-                raise InputError(f"{self.place(row, column)}: a number is needed, but the cell is blank")
+                raise InputError(f"{self.place(row, column)}: a number is needed, but the cell is {cell or 'blank'}")
         return values
 
     @cached_property
     def _decimal_comma(self) -> bool | None:
         """Whether the numbers have decimal commas, or None if no cell settles it."""
         cells = pd.Series(self._cells.iloc[:2000].to_numpy().ravel(), dtype=str)
+        cells = cells.str.replace(_SPACED_THOUSANDS, "", regex=True)
         for mark, is_comma in ((",", True), (r"\.", False)):
             decimal = cells.str.fullmatch(rf"[+−-]?[\d.,]*{mark}\d+(?:[eE][+-]?\d+)?")
             if (decimal & ~cells.str.fullmatch(_GROUPED.format(mark=mark))).any():
@@ -96,11 +106,11 @@ class Table:
         return True if self._separator == ";" and cells.str.fullmatch(r"[+-]?\d+,\d{3}").any() else None
 
     def _with_decimal_points(self, cells: pd.Series, column: str | int) -> pd.Series:
-        cells = cells.str.replace("−", "-").str.replace("(?<=\\d)[ '\u00a0\u202f](?=\\d{3}\\b)", "", regex=True)
+        cells = cells.str.replace("−", "-").str.replace(_SPACED_THOUSANDS, "", regex=True)
         decimal, thousands = (",", ".") if self._decimal_comma else (".", ",")
         grouped = _GROUPED.format(mark=re.escape(thousands))
         # Beside decimal commas, a lone 1.234 may as well be a decimal that was typed in by hand.
-        doubtful = cells.str.fullmatch(grouped) & (self._decimal_comma is not False)
+        doubtful = cells.str.fullmatch(grouped.removesuffix("+")) & (self._decimal_comma is not False)
         if doubtful.any():
             row = int(np.argmax(doubtful))
             raise InputError(
@@ -117,7 +127,7 @@ def read_table(path: Path, required: Sequence[str | Sequence[str]], hint: str = 
     A column that may go by several names is required as a list of them.
     """
     choices = [[column] if isinstance(column, str) else column for column in required]
-    first_lines: list[str] = []
+    likeliest: list[str] = []
     for separator, read_rows in _readings(path):
         for number, row in enumerate(islice(read_rows(), HEADER_WITHIN)):
             names = [cell.strip() for cell in row]
@@ -125,9 +135,10 @@ def read_table(path: Path, required: Sequence[str | Sequence[str]], hint: str = 
                 names[0] = names[0].lstrip("# ")
             if all(any(_matches(name, names) for name in choice) for choice in choices):
                 return _table(path, names, islice(read_rows(), number + 1, None), number + 2, separator)
-            if any(names) and not first_lines:
-                first_lines.append(", ".join(names)[:200])
-    found = f"the file starts with '{first_lines[0]}'" if first_lines else "the file is empty"
+            # Split at blanks, any title would look like a header.
+            if any(names) and (not likeliest or (separator != " " and _words(names) > _words(likeliest))):
+                likeliest = list(filter(None, names))
+    found = f"the likeliest one has {', '.join(likeliest)[:200]}" if likeliest else "the file is empty"
     wanted = ", ".join(" or ".join(choice[:20]) for choice in choices)
     raise NoHeader(f"{path}: no header line names the columns {wanted}; {found}{hint and '. '}{hint}")
 
@@ -153,14 +164,11 @@ def check_size(path: Path, max_bytes: int) -> None:
 def _readings(path: Path) -> Iterator[tuple[str | None, Callable[[], Iterator[list[str]]]]]:
     """Each way to read the file as rows: by each separator, or from each sheet of a workbook."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        check_size(path, MAX_BYTES // 16)
-        try:
-            sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-        except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
-            raise InputError(f"{path}: this is not an Excel workbook ({error})") from None
-        for sheet in sheets.values():
-            yield None, sheet.to_numpy().tolist().__iter__
+        for sheet in _sheets(path):
+            yield None, sheet.__iter__
         return
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
+        raise InputError(f"{path}: save this workbook as .xlsx or as CSV")
     text = read_text(path)
 
     def rows(separator: str) -> Iterator[list[str]]:
@@ -174,13 +182,28 @@ def _readings(path: Path) -> Iterator[tuple[str | None, Callable[[], Iterator[li
         yield separator, partial(rows, separator)
 
 
+def _sheets(path: Path) -> list[list[list[str]]]:
+    """The cells of each sheet as text. An error such as #DIV/0! stays what it is, and is not taken for a blank."""
+    import openpyxl
+
+    check_size(path, MAX_BYTES // 16)
+    sheets = []
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # some programs state them wrongly
+                sheets.append([["" if cell is None else str(cell) for cell in row] for row in sheet.values])
+    except Exception as error:  # openpyxl lets whatever its parsers meet escape
+        raise InputError(f"{path}: this is not an Excel workbook ({error})") from None
+    return sheets
+
+
 def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
     width = len(names)
     kept: dict[int, list[str]] = {}
     for line, row in enumerate(rows, first_line):
         cells = [cell.strip() for cell in row]
-        # A line of its own that starts with # is a comment, but #7 may be the name of a well.
-        if not any(cells) or (cells[0].startswith("#") and len(cells) != width) or cells == names:
+        if not any(cells) or cells == names or _is_comment(cells):
             continue
         # Where blanks separate the cells, a short row does not say which cell is missing.
         if any(cells[width:]) or (separator == " " and len(cells) < len(list(filter(None, names)))):
@@ -189,11 +212,31 @@ def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: 
                 "look for a missing cell or an unquoted decimal comma"
             )
         kept[line] = cells[:width] + [""] * (width - len(cells))
+    if kept and _is_text(kept[min(kept)]):  # a row of units
+        units = [unit.strip("()[]") for unit in kept.pop(min(kept))]
+        names = [f"{name} ({unit})" if name and unit else name for name, unit in zip(names, units, strict=True)]
     if not kept:
         raise InputError(f"{path}: there are no rows below the header")
+    for cell in filter(_SUMMARY.fullmatch, kept[max(kept)][:1]):
+        raise InputError(f"{path}, line {max(kept)}: the row '{cell}' seems to sum up the others; delete or rename it")
     frame = pd.DataFrame(list(kept.values()), index=list(kept), dtype=str)
     used = [position for position, name in enumerate(names) if name or (frame[position] != "").any()]
     return Table(path, [names[position] for position in used], frame[used], separator)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """#7 may be the name of a well, whose row has numbers, and #N/A or #DIV/0! is a spreadsheet's."""
+    if not cells[0].startswith("#") or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", cells[0]):
+        return False
+    return cells[0][1:2] in ("", " ") or not any(map(_NUMBER.fullmatch, cells[1:]))
+
+
+def _is_text(cells: list[str]) -> bool:
+    return not any(map(_NUMERAL.match, cells)) and any(cell.lower() not in _BLANKS for cell in cells)
+
+
+def _words(cells: list[str]) -> int:
+    return sum(cell[:1].isalpha() for cell in cells)
 
 
 def _matches(name: str, names: Sequence[str]) -> list[int]:

@@ -47,6 +47,16 @@ def test_batches_count_from_zero_unless_their_times_are_a_clock(read, first, sec
     assert (records.labels, records.columns["v"].tolist()) == (["a", "b"], [[1, 2], [3, 4]])
 
 
+@pytest.mark.parametrize("days", [("31.05.2024", "1.6.2024"), ("31/05/2024", "01/06/2024"), ("5/31/2024", "6/1/2024")])
+def test_dates_whose_order_is_clear(read, days):
+    assert read(f"time,v\n{days[0]} 23:00,1\n{days[1]} 1:00,2").times.tolist() == [0, 7200]
+
+
+def test_a_unit_below_the_header_counts(read):
+    with pytest.raises(InputError, match="the times are in ms"):
+        read("time,v\nms,1/s\n0,1\n20,2")
+
+
 def test_a_stated_origin_and_unit(read):
     assert read("time (ms),v\n1500,1\n1600,2", time_unit=1e-3, origin=1000).times == pytest.approx([0.5, 0.6])
 
@@ -73,7 +83,7 @@ def test_rounded_stamps_and_dropped_rows_land_on_their_grid(read, rate, dropped,
     ("text", "message"),
     [
         ("time,v\n0,1\n1,2\n0,3", "line 4: this time occurs twice"),
-        ("time,v\n01/02/2024 10:00,1", "line 2, column 'time': '01/02/2024 10:00' is no time"),
+        ("time,v\n01/02/2024 10:00,1", "line 2, column 'time': in '01/02/2024 10:00' the day or the month"),
         ("time [ms],v\n0,1\n10,2", "observations.time_unit"),
         ("time,v\n45425.41667,1\n45425.41668,2", "count of days"),
         ("when,v\n0,1", "observations.columns.time"),

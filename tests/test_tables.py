@@ -30,6 +30,7 @@ def read(folder, text):
         'name,x,head\nA 1,1.5,−2.25\nB,"1,200.125",#N/A\n',
         'name  x  head\n"A 1"  1.5  -2.25\nB  1200.125  nan\n',
         "Wells, spring 2026\n\nNAME,X (m),Head [m],\n,,,\nA 1,1.5,-2.25,\n\nB,1200.125\n# checked\n",
+        "name;x;head\n;[m];m NN\nA\u00a01;1,5;-2,25\n# C;3;4\nB;1\u00a0200,125;\n#checked;;\n",
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
@@ -46,6 +47,16 @@ def test_a_workbook(tmp_path):
     assert table.place(1).endswith("line 5")
 
 
+def test_an_error_in_a_workbook_is_no_blank(tmp_path):
+    pd.DataFrame({"x": [1, "#N/A", "#DIV/0!"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="line 4, column 'x': '#DIV/0!' is not a number"):
+        read_table(tmp_path / "t.xlsx", ["x"]).numbers("x", blanks=True)
+
+
+def test_a_short_row_of_a_numbered_well_is_no_comment(tmp_path):
+    assert read(tmp_path, 'name,x,head\n#7,5.404.100\n#8,2,"0,5"') == (["#7", "#8"], [5404100, 2], [0, 0.5])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -56,6 +67,8 @@ def test_a_workbook(tmp_path):
         ("name,x,x,head\nA,1,2,3\n", "columns 2 and 3"),
         ("name,x,head\n", "no rows"),
         ("", "empty"),
+        ("name,x,head\nA,1,2\nTotal,1,2\n", "line 3: the row 'Total' seems to sum up"),
+        ("Stände 2024;;\nname;Rechtswert;Stand\nA;1,5;2", "the likeliest one has name, Rechtswert, Stand"),
         ("name,x,head\nJosé,1,2\n".encode("latin-1"), "line 2: this is not UTF-8"),
     ],
 )

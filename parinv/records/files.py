@@ -18,6 +18,7 @@ from parinv.tables import NoHeader, Table, read_table
 
 _TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date", "t")
 _SMALL_UNIT = re.compile(r"[(\[]\s*(ms|us|µs|ns|msec|(?:milli|micro|nano)seconds?)\s*[)\]]$", re.IGNORECASE)
+_DAY_AND_MONTH = r"^(\d\d?)[./](\d\d?)[./](\d{4})\b"
 _SPREADSHEET_DAYS = (32_874, 54_789)
 """The years 1990 to 2050."""
 _EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
@@ -91,7 +92,7 @@ def _stamps(table: Table, column: int, reading: Reading) -> tuple[NDArray[Any], 
             "the model's time for 1 in the file (0.001 for milliseconds and a model in seconds)"
         )
     cells = pd.Series(table.text(column), dtype=str)
-    if re.search(r"\d[-/:]\d", cells[0]):
+    if re.search(r"\d[-/:]\d", cells[0]) or re.match(_DAY_AND_MONTH, cells[0]):
         return _dates(cells, lambda row: table.place(row, column)), 1e-9 * (reading.time_unit or 1.0)
     if cells[0].isdigit() and cells.str.fullmatch(r"\d{1,18}|[1-8]\d{18}").all():
         return cells.to_numpy(dtype=object).astype(np.int64), reading.time_unit
@@ -106,7 +107,18 @@ def _stamps(table: Table, column: int, reading: Reading) -> tuple[NDArray[Any], 
 
 def _dates(cells: pd.Series, place: Callable[[int], str]) -> NDArray[np.int64]:
     """Nanoseconds since 1970."""
-    dates = pd.to_datetime(cells.str.replace(",", "."), format="ISO8601", utc=True, errors="coerce")
+
+    def parsed(order: str) -> pd.Series:
+        iso = cells.str.replace(_DAY_AND_MONTH, order, regex=True) if re.match(_DAY_AND_MONTH, cells[0]) else cells
+        return pd.to_datetime(iso.str.replace(",", "."), format="ISO8601", utc=True, errors="coerce")
+
+    dates = parsed(r"\3-\2-\1")
+    if "/" in cells[0]:
+        month_first = parsed(r"\3-\1-\2")
+        if month_first.isna().sum() < dates.isna().sum():
+            dates = month_first
+        elif month_first.notna().all() and not month_first.equals(dates):
+            raise InputError(f"{place(0)}: in {cells[0][:40]!r} the day or the month may be first; write 2024-05-31")
     for row in np.flatnonzero(dates.isna() | ~dates.dt.year.between(1678, 2261))[:1].tolist():
         raise InputError(f"{place(row)}: {cells[row][:40]!r} is no time; write seconds, or 2024-05-31 13:00:00.02")
     return dates.dt.as_unit("ns").astype("int64").to_numpy()

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.status import Status
-from rich.text import Text
+_ERASE = "\x1b[K"
+_LIVE = "\x1b[?7l{}\x1b[?7h\x1b[A"
+"""A line that does not wrap, and whose newline leads back to its own start: mpiexec passes on whole lines only."""
 
 
 class Progress:
@@ -16,37 +16,36 @@ class Progress:
 
     def __init__(self, speaks: bool) -> None:
         self._speaks = speaks
-        self._status: Status | None = None
+        self._live = False
         self._started = time.monotonic()
 
     def say(self, line: str) -> None:
         if self._speaks:
-            print(line, flush=True)
+            print(_ERASE * self._live + line, flush=True)
 
     @contextmanager
     def task(self, title: str, announce: bool = True) -> Iterator[None]:
-        if not (self._speaks and _on_terminal()) or self._status:
-            if announce:
-                self.update(title)
+        outermost = self._speaks and not self._live and _on_terminal()
+        self._live |= outermost
+        if announce or outermost:
+            self.update(title)
+        try:
             yield
-            return
-        with Console().status(Text(title)) as self._status:
-            try:
-                yield
-            finally:
-                self._status = None
+        finally:
+            if outermost:
+                self.say(_LIVE.format(""))
+                self._live = False
 
     def update(self, line: str) -> None:
         """News that the next news makes stale."""
         line = f"[{time.monotonic() - self._started:6.1f} s] {line}"
-        if self._status:
-            self._status.update(Text(line))
-        else:
-            self.say(line)
+        self.say(_LIVE.format(line) if self._live else line)
 
 
 def _on_terminal() -> bool:
     """Open MPI gives each rank a pseudo-terminal even in a batch job, so there the launcher's output counts."""
+    if os.environ.get("TERM") == "dumb":
+        return False
     if "OMPI_COMM_WORLD_SIZE" not in os.environ:
         return sys.stdout.isatty()
     launcher_output = os.path.realpath(f"/proc/{os.getppid()}/fd/1")

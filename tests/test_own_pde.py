@@ -137,6 +137,27 @@ def test_a_wrong_equation_is_explained(change, message):
         example("unconfined", *TINY, physics=lambda domain: Equation(**vars(coupled(domain)) | change))
 
 
+def diffusion(u, m, xi, v):
+    return (fd.exp(m) * fd.inner(fd.grad(u), fd.grad(v)) - xi * v) * fd.dx
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"fixed": {}}, "u plus any constant"),
+        ({"fixed": []}, "no DirichletBC"),
+        ({"residual": lambda u, m, xi, v: diffusion(u, m, xi, v) + xi * fd.dx}, "linear in v"),
+        ({"residual": lambda u, m, xi, v: diffusion(u, m, xi, v) + u * v * fd.ds(9)}, "no boundary '9'"),
+    ],
+)
+def test_the_habits_of_plain_firedrake_are_explained(change, message):
+    def physics(domain):
+        return Equation(**{"space": domain.space, "residual": diffusion, "fixed": {"left": 0}} | change)
+
+    with pytest.raises(InputError, match=message):
+        example("unconfined", *TINY, physics=physics)
+
+
 if __name__ == "__main__":
     found = list(evaluations(world=MPI.COMM_WORLD, groups=int(sys.argv[1])))
     if MPI.COMM_WORLD.rank == 0:

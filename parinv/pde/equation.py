@@ -9,6 +9,8 @@ import firedrake as fd
 import numpy as np
 import ufl
 from firedrake.assemble import get_assembler
+from ufl.algorithms.check_arities import ArityMismatch, check_form_arity
+from ufl.algorithms.remove_complex_nodes import remove_complex_nodes
 
 from parinv.chain import Array
 from parinv.errors import InputError
@@ -42,8 +44,8 @@ class Forms:
     """An equation with functions in the places of its state u, its field m and the random part of its forcing."""
 
     def __init__(self, domain: Domain, equation: Equation, forcing: Forcing) -> None:
+        _check(equation, domain)
         self.domain, self.equation, self.forcing, self.space = domain, equation, forcing, equation.space
-        _check(equation)
         self.state, self.adjoint = fd.Function(self.space), fd.Function(self.space)
         self.field, self.random = fd.Function(domain.space), fd.Function(domain.space)
         self.size = self.space.dof_dset.size * self.space.block_size
@@ -53,8 +55,7 @@ class Forms:
         if forcing.mean:
             xi = xi + domain.function(fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
         self.residual = equation.residual(self.state, self.field, xi, fd.TestFunction(self.space))
-        if not isinstance(self.residual, ufl.Form) or len(self.residual.arguments()) != 1:
-            raise InputError("the equation's residual must return a form that is linear in v, such as (...) * v * dx")
+        _check_residual(self.residual, domain)
         random_boundary = any(map(_is_random, equation.fixed.values()))
         needed = {"the state u": self.state, "the field m": self.field}
         for name, function in (needed if random_boundary else needed | {"the forcing ξ": self.random}).items():
@@ -63,12 +64,14 @@ class Forms:
         self.jacobian = derivative(self.residual, self.state)
         self.load = derivative(-self.residual, self.random)
         self.conditions = [
-            fd.DirichletBC(self.space, value(xi) if _is_random(value) else value, domain.boundary(name))
+            fd.DirichletBC(self.space, value(xi) if _is_random(value) else value, domain.boundary(name, "fixed"))
             for name, value in equation.fixed.items()
         ]
         nodes = np.unique(np.concatenate([np.empty(0, int), *(condition.nodes for condition in self.conditions)]))
         unknowns = (nodes[:, None] * self.space.block_size + np.arange(self.space.block_size)).ravel()
         self.fixed = unknowns[unknowns < self.size]
+        if not self.conditions and self.shares_operator and self._floats():
+            raise InputError("the equation holds for u plus any constant; give it a `fixed` boundary, or a Robin term")
 
     @property
     def shares_operator(self) -> bool:
@@ -98,6 +101,11 @@ class Forms:
         tensor = assembler.allocate()
         return lambda: assembler.assemble(tensor=tensor)
 
+    def _floats(self) -> bool:
+        """Whether the operator takes constants to zero. A direct solver would return rounding errors, and not fail."""
+        matrix = self.assembler(self.jacobian, mat_type="aij")().petscmat
+        return bool(matrix.getRowSum().norm() < 1e-14 * matrix.getDiagonal().norm())
+
     @cached_property
     def _assemble_field_matrix(self) -> Callable[[], fd.MatrixBase]:
         return self.assembler(derivative(self.residual, self.field), mat_type="aij")
@@ -114,7 +122,29 @@ def _is_random(value: Any) -> bool:
     return callable(value) and not isinstance(value, ufl.core.expr.Expr)
 
 
-def _check(equation: Equation) -> None:
+def _check_residual(residual: Any, domain: Domain) -> None:
+    try:
+        linear = isinstance(residual, ufl.Form) and len(residual.arguments()) == 1
+        if linear:
+            check_form_arity(remove_complex_nodes(ufl.algorithms.expand_derivatives(residual)), residual.arguments())
+    except ArityMismatch:
+        linear = False
+    if not linear:
+        raise InputError("the equation's residual must return a form that is linear in v, such as (...) * v * dx")
+    for integral in residual.integrals():
+        if isinstance(tag := integral.subdomain_id(), int):
+            if integral.integral_type() == "cell":
+                raise InputError(f"the equation has dx({tag}), but only boundaries have tags; use ufl.conditional")
+            domain.boundary(tag, "the equation's residual")
+
+
+def _check(equation: Equation, domain: Domain) -> None:
+    if not isinstance(equation, Equation):
+        raise InputError("the script's physics(domain) must return an Equation")
+    if equation.space.mesh() is not domain.mesh:
+        raise InputError("the equation's space must be on domain.mesh; the job's model.mesh says what that is")
+    if not isinstance(equation.fixed, Mapping):
+        raise InputError('the equation\'s `fixed` gives values by boundary, as in {"left": 0.0}, and no DirichletBC')
     if equation.space.ufl_element().family() != "Lagrange" or len(equation.space) > 1:
         raise InputError('the equation needs a FunctionSpace or VectorFunctionSpace of the family "CG"')
     probe = fd.Function(equation.space)

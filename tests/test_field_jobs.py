@@ -8,8 +8,10 @@ from aquifers import JOB, TWIN, job_in, run, study_of, write_gmsh
 from support import summary
 
 from parinv.errors import InputError
-from parinv.job.field.profiles import profile
-from parinv.job.field.schema import FieldFile
+from parinv.job.field.profiles import profile, read_samples
+from parinv.job.field.schema import FieldFile, WellColumns
+from parinv.job.field.wells import read_wells
+from parinv.pde.geometry import read_gmsh
 from parinv.stored import Stored
 
 WELLS = "name,x,y,spring,autumn\n=A1,0.7,0.2,0.31,0.25\nB,0,0.5,0.5,\nC,1,1,1.02,0.97\nD,0.3,0.8,0.8,0.85\n"
@@ -126,6 +128,59 @@ def test_a_bad_table_of_wells_is_named(tmp_path, text, message):
     (tmp_path / "wells.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         run("invert", tmp_path, "observations.file=wells.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Nr,Bore,x,y,spring,autumn,Remarks\n1,A,0,0,0.5,0.7,silted\n2,B,1,0,0.25,,\n",
+        "spring,autumn,y,x,name\n0.5,0.7,0,0,A\n0.25,,0,1,B\n",
+    ],
+)
+def test_surveys_are_told_from_labels_and_remarks(tmp_path, text):
+    (tmp_path / "wells.csv").write_text(text)
+    wells = read_wells(tmp_path / "wells.csv", WellColumns(), 2)
+    assert wells.surveys == ["spring", "autumn"]
+    assert np.nan_to_num(wells.readings).tolist() == [[0.5, 0.25], [0.7, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y,Ground level (m),spring\n0,0,120,100", r"'Ground level \(m\)' may or may not .* \[\"spring\"\]"),
+        ("x,y,Tiefe,Mai,Juni\n" + "\n".join(f"{x},0,30,10{x},10{x}.5" for x in range(5)), "'Tiefe' may or may not"),
+        ("date,x,y,level\n2024-05-01,0,0,100\n2024-06-01,0,0,101", "line 3: this well has a reading in an earlier"),
+    ],
+)
+def test_what_may_be_no_survey_is_not_fitted(tmp_path, text, message):
+    (tmp_path / "wells.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_wells(tmp_path / "wells.csv", WellColumns(), 2)
+
+
+def test_permeabilities_are_never_taken_for_their_logarithms(tmp_path):
+    def measured(title):
+        (tmp_path / "k.csv").write_text(f"Bore,x,y,{title},Remarks\nA,0,0,20,slug test")
+        return read_samples(FieldFile.model_construct(file=tmp_path / "k.csv"), 2, permeabilities=True)[1][0]
+
+    for title in ("kf [m/s]", "K_h", "Hydraulic conductivity (m/d)"):
+        assert measured(title) == pytest.approx(np.log(20))
+    assert measured("ln_k") == measured("ln(transmissivity)") == 20
+    for title, message in {"T": "k or ln k", "logK": "base 10", "k (log10)": "base 10"}.items():
+        with pytest.raises(InputError, match=message):
+            measured(title)
+    for setting, message in {"prior.mean=100": "this is ln k", "prior.range=0.001": "the mesh's units"}.items():
+        with pytest.raises(InputError, match=message):
+            study_of(tmp_path, setting)
+
+
+def test_a_mesh_saved_with_all_elements_is_explained(tmp_path):
+    (tmp_path / "all.msh").write_text(
+        '$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$PhysicalNames\n1\n1 1 "river"\n$EndPhysicalNames\n'
+        "$Nodes\n3\n1 0 0 0\n2 1 0 0\n3 0 1 0\n$EndNodes\n$Elements\n2\n1 1 2 0 1 1 2\n2 2 2 0 1 1 2 3\n$EndElements\n"
+    )
+    with pytest.raises(InputError, match="SaveAll = 0"):
+        read_gmsh(tmp_path / "all.msh")
 
 
 def test_columns_can_be_mapped(tmp_path):

@@ -128,5 +128,9 @@ def _label_facets(plex: PETSc.DMPlex, whole: Geometry) -> None:
         for vertices in facets:
             joined = plex.getFullJoin((vertices + first_vertex).tolist()) if vertices.min() >= 0 else []
             if len(joined) != 1:
-                raise InputError(f"model.mesh: boundary {tag} leaves the elements' sides; embed it in the domain")
+                name = next((f"'{name}'" for name, other in whole.names.items() if other == tag), tag)
+                raise InputError(
+                    f"model.mesh: boundary {name} leaves the elements' sides; "
+                    "embed it in the domain, as with Gmsh's Curve{...} In Surface{...}"
+                )
             label.setValue(joined[0], tag)

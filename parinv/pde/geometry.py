@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import digits
 
 import meshio.gmsh
 import numpy as np
@@ -22,7 +23,9 @@ MAX_CELLS = 100_000_000
 MAX_FILE_BYTES = 2**33
 
 Indices = NDArray[np.integer]
-_SIMPLICES = {1: ("line", "line3"), 2: ("triangle", "triangle6"), 3: ("tetra", "tetra10")}
+_SIMPLICES = {1: "line", 2: "triangle", 3: "tetra"}
+"""meshio names those of higher order by their count of nodes too, as in triangle6."""
+_SAVED_ALL = "its physical groups cannot be told apart; save it without 'save all elements' (Mesh.SaveAll = 0)"
 
 
 @dataclass(frozen=True)
@@ -73,14 +76,14 @@ def read_gmsh(path: Path) -> Geometry:
         with contextlib.redirect_stderr(io.StringIO()):
             mesh = meshio.gmsh.read(path)
     except Exception as error:  # meshio lets whatever its parser meets escape
-        raise InputError(
-            f"{path}: it cannot be read as a Gmsh mesh ({type(error).__name__}: {error}); "
-            "save it as version 2.2 or 4.1, with physical groups and without 'save all elements'"
-        ) from None
+        if "gmsh:physical" in str(error):
+            raise InputError(f"{path}: {_SAVED_ALL}") from None
+        cause = f" ({error})" if str(error) else ""
+        raise InputError(f"{path}: it cannot be read as a Gmsh mesh{cause}; save it as version 2.2 or 4.1") from None
     dimension = max((block.dim for block in mesh.cells), default=0)
     if dimension < 2:
         raise InputError(f"{path}: it has no triangles or tetrahedra; put the domain in a physical group too")
-    other = {block.type for block in mesh.cells if block.dim == dimension} - set(_SIMPLICES[dimension])
+    other = {block.type.rstrip(digits) for block in mesh.cells if block.dim == dimension} - {_SIMPLICES[dimension]}
     if other:
         raise InputError(f"{path}: it has {other.pop()} elements; parinv needs triangles or tetrahedra")
     corners = np.concatenate([block.data[:, : dimension + 1] for block in mesh.cells if block.dim == dimension])
@@ -96,6 +99,8 @@ def read_gmsh(path: Path) -> Geometry:
         raise InputError(f"{path}: its triangles do not lie in a plane of constant z, and it has no tetrahedra")
     names = {name: int(tag) for name, (tag, of) in mesh.field_data.items() if of == dimension - 1}
     facets = {tag: renumbered[nodes] for tag, nodes in _physical_facets(mesh, dimension, names).items()}
+    if names and not facets:
+        raise InputError(f"{path}: {_SAVED_ALL}")
     geometry = Geometry(points[:, :dimension], cells.reshape(-1, dimension + 1), facets, names)
     _check_elements(geometry, path)
     return geometry
@@ -105,7 +110,7 @@ def _physical_facets(mesh: meshio.Mesh, dimension: int, names: dict[str, int]) -
     found: dict[int, list[Indices]] = {}
     for position, tags in enumerate(mesh.cell_data.get("gmsh:physical", [])):
         block = mesh.cells[position]
-        if block.type not in _SIMPLICES[dimension - 1]:
+        if block.type.rstrip(digits) != _SIMPLICES[dimension - 1]:
             continue
         members = {int(tag): tags == tag for tag in np.unique(tags) if tag > 0}
         # Version 4 tags an element with its first group only; the named sets hold the others.

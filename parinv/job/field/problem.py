@@ -29,6 +29,8 @@ from parinv.pde.sensors import Sensors, inside
 
 MAX_MEASURED = 2000
 _DEFAULT_SENSORS = 300
+_MAX_LN_K = 60
+"""Beyond any rock in any units: the tightest shale has 1e-23 m², or −53."""
 
 
 class FieldProblem:
@@ -96,7 +98,15 @@ class FieldProblem:
 
     def _field(self, source: Spatial, where: str) -> Array:
         with together(self.domain.comm):
-            return profile(source, self.domain.dimension, where)(self.domain.points)
+            return self._plausible(profile(source, self.domain.dimension, where)(self.domain.points), where)
+
+    def _plausible(self, values: Array, where: str) -> Array:
+        if self.is_darcy and np.abs(values).max(initial=0) > _MAX_LN_K:
+            raise InputError(
+                f"{where}: this is ln k, which cannot be {values[np.abs(values).argmax()]:g}; "
+                'write "ln(100)" for k = 100, or { file = "...", log = true } for a file of k'
+            )
+        return values
 
     def _equation(self) -> Equation:
         model, physics = self.job.model, self.run.physics
@@ -133,6 +143,11 @@ class FieldProblem:
         if given.gamma and given.delta:
             return Smoothing(given.gamma, given.delta, theta)
         ranges = self._per_axis(given.range or [size[:2].max() / 2] * 2 + list(size[2:] / 2), "prior.range")
+        if (ranges < size / self.domain.space.dim() ** (1 / len(size)) / 20).any():
+            raise InputError(
+                f"prior.range: it is far shorter than the elements of a mesh that measures {show(size)}; "
+                "give it in the mesh's units"
+            )
         return Smoothing.matern(given.std or 1.0, ranges.tolist(), theta)
 
     def _per_axis(self, given: ArrayLike, where: str) -> Array:
@@ -144,18 +159,22 @@ class FieldProblem:
         source = self.job.prior.measured
         if not source:
             return None
-        points, values = read_samples(source, self.domain.dimension)
+        points, values = read_samples(source, self.domain.dimension, permeabilities=self.is_darcy)
         if len(points) > MAX_MEASURED:
             raise InputError(
                 f"{source.file}: past the limit of {MAX_MEASURED:,} measurements; give a map as prior.mean"
             )
         self._require_inside(replace(Wells.at(points), places=[str(source.file)] * len(points)), "measurement")
-        return points, values
+        return points, self._plausible(values, "prior.measured")
 
     def _wells(self) -> Wells:
         given, domain = self.job.observations, self.domain
         if given.file:
-            return self._require_inside(read_wells(given.file, given.columns, domain.dimension))
+            wells = self._require_inside(read_wells(given.file, given.columns, domain.dimension))
+            if wells.surveys and given.columns.head is None:
+                shown = wells.surveys if len(wells.surveys) < 9 else [*wells.surveys[:4], "…", *wells.surveys[-3:]]
+                self.run.progress.say(f"The surveys in {given.file.name} are: {', '.join(shown)}.")
+            return wells
         count = given.sensors or _DEFAULT_SENSORS
         generator, points = self.run.stream("sensors").generator(), np.empty((0, domain.dimension))
         for _ in range(20):

@@ -17,7 +17,9 @@ from parinv.tables import read_table, read_text
 
 AXES = ("x", "y", "z")
 LABELS = ("name", "id", "well", "well id", "well name", "site", "station", "no")
-_NOT_YET_LOGARITHMS = ("k", "permeability", "perm", "conductivity", "transmissivity")
+_PERMEABILITY = re.compile(r"^(k ?([fhsx]|sat)?|perm) *($|[(\[])|permeability|conductivity|transmissivity")
+_NATURAL_LOGARITHM = re.compile(r"\bln|^m$")
+_OTHER_LOGARITHM = re.compile(r"\b(log|lg)(?![a-z]{2})")
 
 
 def profile(source: float | str | FieldFile, dimension: int, where: str) -> Callable[[Array], Array]:
@@ -35,8 +37,8 @@ def profile(source: float | str | FieldFile, dimension: int, where: str) -> Call
     return evaluate
 
 
-def read_samples(source: FieldFile, dimension: int) -> tuple[Array, Array]:
-    """The points of a file that have values, and those values."""
+def read_samples(source: FieldFile, dimension: int, permeabilities: bool = False) -> tuple[Array, Array]:
+    """The points of a file that have values, and those values. `permeabilities` may be k as well as ln k."""
     path = source.file
     if path.suffix.lower() == ".asc":
         if dimension != 2:
@@ -50,12 +52,18 @@ def read_samples(source: FieldFile, dimension: int) -> tuple[Array, Array]:
         table = read_table(path, AXES[:dimension])
         taken = [table.find(name) for name in (*AXES, *LABELS)]
         others = [position for position, name in enumerate(table.names) if name and position not in taken]
-        if not source.column and len(others) != 1:
-            raise InputError(f'{path}: say which column holds the values, as in {{ file = "...", column = "ln_k" }}')
+        others = [position for position in others if not table.is_text(position)]
+        if not source.column and not others:
+            raise InputError(f"{path}: none of the columns {', '.join(table.names)} holds the values")
+        if not source.column and len(others) > 1:
+            raise InputError(
+                f"{path}: say which column holds the values, {' or '.join(table.names[other] for other in others)}, "
+                f'as in {{ file = "{path.name}", column = "{table.names[others[-1]]}" }}'
+            )
         column = table.position(source.column or others[0])
         points = np.column_stack([table.numbers(axis) for axis in AXES[:dimension]])
         values = table.numbers(column, blanks=True)
-        logarithm = column in map(table.find, _NOT_YET_LOGARITHMS) if source.log is None else source.log
+        logarithm = _needs_logarithm(path, table.names[column], permeabilities) if source.log is None else source.log
 
         def place(row: int) -> str:
             return table.place(row, column)
@@ -67,6 +75,23 @@ def read_samples(source: FieldFile, dimension: int) -> tuple[Array, Array]:
     if not known.any():
         raise InputError(f"{path}: every value is blank")
     return points[known], np.log(values[known]) if logarithm else values[known]
+
+
+def _needs_logarithm(path: Path, title: str, permeabilities: bool) -> bool:
+    words = title.lower().replace("_", " ")
+    if _NATURAL_LOGARITHM.search(words):
+        return False
+    if _OTHER_LOGARITHM.search(words):
+        raise InputError(
+            f"{path}: the column '{title}' may hold logarithms to base 10, and parinv needs k or ln k; "
+            f'if they are natural ones, say {{ file = "{path.name}", log = false }}'
+        )
+    if permeabilities and not _PERMEABILITY.search(words):
+        raise InputError(
+            f"{path}: the column '{title}' may hold k or ln k; "
+            f'say {{ file = "{path.name}", log = true }} for k, and log = false for ln k'
+        )
+    return bool(_PERMEABILITY.search(words))
 
 
 def show(point: Array) -> str:

@@ -1,5 +1,6 @@
 """Tables of wells."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,11 @@ from parinv.job.field.schema import MAX_SURVEYS, MAX_WELLS, WellColumns
 from parinv.tables import Table, read_table
 
 _NO_DATA = (-9999.0, -999.0, -99999.0)
+_NO_READING = re.compile(
+    r"\b(depth|ground|elev(ation)?|surface|screen|casing|top|bottom|diameter|lat(itude)?|lon(g|gitude)?|year|error|std"
+    r"|sigma|noise|uncertainty|weight|k|permeability|conductivity|transmissivity|(pumping )?rate)\b"
+)
+_OCCASION = re.compile(r"date|datum|time|year|survey|campaign", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ def read_wells(path: Path, columns: WellColumns, dimension: int, only: Sequence[
         titles = {table.find(name): name for name in only}
         surveys = [position for position in titles if position is not None]
     labels += [position for position in range(min(coordinates)) if position not in surveys]
+    labels = [position for position in labels if not _OCCASION.match(table.names[position])]
     names = table.text(labels[0]) if labels else [""] * len(table)
     try:
         readings = np.array([table.numbers(survey, blanks=True) for survey in surveys]).reshape(-1, len(table))
@@ -67,10 +74,14 @@ def read_wells(path: Path, columns: WellColumns, dimension: int, only: Sequence[
             "leave the cell blank"
         )
     filled = ~np.isnan(readings).all(axis=1)
+    points = np.column_stack([table.numbers(position) for position in coordinates])
+    if only is None and columns.head is None:
+        _check_alike(table, [table.names[survey] for survey in np.array(surveys, dtype=int)[filled]], readings[filled])
+    _check_distinct(table, names, points, readings)
     return Wells(
         names=[name or str(row + 1) for row, name in enumerate(names)],
         places=[table.place(row) for row in range(len(table))],
-        points=np.column_stack([table.numbers(position) for position in coordinates]),
+        points=points,
         surveys=[titles[survey] for survey, kept in zip(surveys, filled, strict=True) if kept],
         readings=readings[filled],
     )
@@ -81,13 +92,48 @@ def _survey_columns(table: Table, columns: WellColumns, coordinates: list[int], 
         return [table.position(name) for name in ([columns.head] if isinstance(columns.head, str) else columns.head)]
     # Beside a mesh in two dimensions, z is the elevation of the screen or of the ground.
     taken = [*coordinates, *labels, table.find(columns.z)]
-    others = [position for position in range(len(table.names)) if position not in taken]
-    heads = [position for position in others if table.names[position].lower().startswith("head")]
-    surveys = [position for position in others if position > min(coordinates) or position in heads]
-    if heads and surveys != heads:
-        doubtful = table.names[next(position for position in surveys if position not in heads)]
+    others = [position for position in range(len(table.names)) if position not in taken and not table.is_text(position)]
+    # Before the coordinates, whole numbers and codes identify the wells.
+    return [
+        position
+        for position in others
+        if position > min(coordinates)
+        or _is_head(table.names[position])
+        or any(re.fullmatch(r"[+−-]?\d*[.,]\d+", cell) for cell in table.text(position))
+    ]
+
+
+def _is_head(title: str) -> bool:
+    return title.lower().startswith("head")
+
+
+def _check_alike(table: Table, titles: list[str], readings: Array) -> None:
+    """Refuse to take a column of depths or ground levels for one more survey."""
+    if len({re.sub(r"[\W\d_]", "", title) for title in titles}) < 2 or all(map(_is_head, titles)):
+        return
+    if any(map(_is_head, titles)):
+        doubtful = [title for title in titles if not _is_head(title)]
+    else:
+        doubtful = [title for title in titles if _NO_READING.search(title.lower().replace("_", " "))]
+    if not doubtful and readings.shape[1] >= 5:
+        lowest, highest = np.nanmin(readings, axis=1), np.nanmax(readings, axis=1)
+        apart = (lowest > np.median(highest)) | (highest < np.median(lowest))
+        doubtful = [titles[survey] for survey in np.flatnonzero(apart)]
+    if doubtful:
+        example = ", ".join(f'"{title}"' for title in [title for title in titles if title not in doubtful][:3])
         raise InputError(
-            f"{table.path}: the column '{doubtful}' may or may not be a survey; name the surveys in the job, "
-            f'as in observations.columns.head = ["{table.names[heads[0]]}"]'
+            f"{table.path}: the column '{doubtful[0]}' may or may not be a survey; name the surveys in the job, "
+            f"as in observations.columns.head = [{example or '...'}]"
         )
-    return surveys
+
+
+def _check_distinct(table: Table, names: list[str], points: Array, readings: Array) -> None:
+    """A well that is read twice in one survey is a row pasted twice, or a table with a row for each date."""
+    rows: dict[tuple[object, ...], int] = {}
+    for row, (name, point) in enumerate(zip(names, points.tolist(), strict=True)):
+        first = rows.setdefault((name, *point), row)
+        if first != row and np.isfinite(readings[:, first] + readings[:, row]).any():
+            raise InputError(
+                f"{table.place(row)}: this well has a reading in an earlier row too; give each well one row, "
+                "with a column for each survey, and wells at one point different names"
+            )

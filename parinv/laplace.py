@@ -14,8 +14,8 @@ from parinv.parallel import summed
 
 WEAKEST_CURVATURE = 0.01
 """A direction that is curved less than this, against the prior's 1, keeps the prior's variance."""
-_RESOLVED = 0.8
-"""A rank is enough if the directions that are curved more than that take less than this share of it."""
+_RESOLVED = 0.7
+"""A rank is enough if the directions that are curved five times that or more take less than this share of it."""
 _STEP = 1e-4
 
 
@@ -57,7 +57,7 @@ def laplace_at(
     rank, most = min(ranks.start, ranks.stop, size), min(ranks.stop, size)
     while True:
         found = _ritz_pairs(curvature_times, free.root(trial), rank, comm)
-        enough = len(found.curvatures) < _RESOLVED * rank or rank == size
+        enough = np.sum(found.curvatures > 5 * WEAKEST_CURVATURE) < _RESOLVED * rank or rank == size
         if enough or rank == most:
             return (found if held is None else found.holding(held)), enough
         rank = min(2 * rank, most)

@@ -169,6 +169,7 @@ def _on_all_ranks(work: Callable[["Request", "MPI.Intracomm", "Progress"], int],
         from parinv.job.failure import guarded
         from parinv.job.progress import Progress
 
+    stop.listen()  # again: PETSc has started, and with some MPIs it takes SIGTERM for itself
     request, world = Request(context.info_name, *options, stop=stop, physics=context.obj), MPI.COMM_WORLD  # type: ignore[misc]
     raise typer.Exit(guarded(lambda: work(request, world, Progress(speaks=world.rank == 0)), world))
 

@@ -62,6 +62,15 @@ def test_teams_of_ranks_give_what_one_rank_gives(tmp_path, ranks, team):
     assert together["parameters.rate"].tolist() == pytest.approx(alone["parameters.rate"].tolist(), nan_ok=True)
 
 
+def test_a_sweep_over_another_job_shows_its_cases_figures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job_in(tmp_path, decay.JOB)
+    (tmp_path / "study.toml").write_text('[sweep]\njob = "job.toml"\nseeds = 2\nfigures = ["score"]')
+    assert sweep(Request("sweep", tmp_path / "study.toml"), MPI.COMM_SELF, Progress(False)) == 0
+    assert [path.name for path in (tmp_path / "results").iterdir()] == ["study-sweep"]
+    assert (tmp_path / "results" / "study-sweep" / "report.html").read_text().count("<img") == 3
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

@@ -47,6 +47,10 @@ class Case:
         assert self.request.out
         return self.request.out
 
+    @property
+    def title(self) -> str:
+        return str(self.values.get("label") or ", ".join(f"{key} = {value}" for key, value in self.values.items()))
+
     def outcome(self) -> dict[str, Any]:
         if self.invalid or (self.folder / FAILURE).exists():
             message = self.invalid or (self.folder / FAILURE).read_text(encoding="utf-8").splitlines()[-1]
@@ -99,9 +103,8 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
             continue
         if on_root(team, partial(_claim, case, claims)):
             _run(replace(case, request=replace(case.request, stop=request.stop)), team)
-            shown = ", ".join(f"{key} = {value}" for key, value in case.values.items())
             if team.rank == 0:
-                print(f"case {number} of {len(cases)} ({shown}): {case.outcome()['status']}", flush=True)
+                print(f"case {number} of {len(cases)} ({case.title}): {case.outcome()['status']}", flush=True)
     stopped_by = max(world.allgather(request.stop.reason))
 
     def gather() -> int:
@@ -116,6 +119,7 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
 
 
 def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Case:
+    folder = sweep_folder(request) / "cases"
     own = [setting for setting in request.settings if not setting.startswith("sweep.")]
     settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
     request = replace(request, command="invert", job_file=job_file or request.job_file, settings=settings, resume=True)
@@ -124,7 +128,7 @@ def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Ca
     except InputError as error:
         return Case(values, replace(request, out=Path()), str(error))
     name = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:12]
-    return Case(values, replace(request, out=sweep_folder(request) / "cases" / name))
+    return Case(values, replace(request, out=folder / name))
 
 
 def _claims_folder(out: Path) -> Path:

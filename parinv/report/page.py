@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from parinv.atomic import replacing
 from parinv.report.figures import Picture, pictures, save
@@ -45,7 +46,7 @@ def write_report(folder: Path) -> Path:
         answer=[picture for picture in drawn if picture.name not in ("convergence", *_VERIFYING)],
         convergence=[picture for picture in drawn if picture.name == "convergence"],
         verifying=[picture for picture in drawn if picture.name in _VERIFYING],
-        cases=stored.table("sweep").drop(columns="folder").head(_MOST_ROWS) if stored.command == "sweep" else None,
+        cases=_cases(stored) if stored.command == "sweep" else None,
         gallery=_gallery(stored),
         job=_as_lines(stored.job),
     )
@@ -65,6 +66,14 @@ def _badges(summary: dict[str, Any]) -> list[Badge]:
         good = calibration == "calibrated"
         badges.append(Badge(calibration if good else f"not calibrated: {calibration}", good))
     return badges
+
+
+def _cases(stored: Stored) -> pd.DataFrame:
+    """The answers first, and then the settings."""
+    table, settings = stored.table("sweep"), stored.summary["settings"]
+    answers = [name for name in table if name.startswith(("parameters.", "standard_errors.")) and name not in settings]
+    first = ["case", "label", "status", *answers[:12], "rmse", "prior_rmse", "verification.calibration"]
+    return table[[name for name in dict.fromkeys([*first, *settings, "error"]) if name in table]].head(_MOST_ROWS)
 
 
 def _gallery(stored: Stored) -> list[tuple[str, list[Picture]]]:

@@ -1,6 +1,6 @@
 """Consistent initial values, steady states, and the modes about them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -82,9 +82,13 @@ class Start:
         raise SolveError(f"no {sought} was found; give closer values in model.initial")
 
 
-def modes(kernels: Kernels, point: Array) -> NDArray[np.complex128]:
-    """The eigenvalues of the system linearised at `point`, the least damped first."""
-    jacobian, states = kernels.linearised(point).jacobian.toarray(), len(kernels.system.states)
+def modes(kernels: Kernels, point: Array, without: Collection[str] = ()) -> NDArray[np.complex128]:
+    """The eigenvalues of the system linearised at `point`, the least damped first. The states `without` stay put."""
+    kept = ~np.isin(kernels.system.unknowns, list(without))
+    jacobian, states = (
+        kernels.linearised(point).jacobian[kept][:, kept].toarray(),
+        len(kernels.system.states) - len(without),
+    )
     try:
         following = np.linalg.solve(jacobian[states:, states:], jacobian[states:, :states])
         values = np.linalg.eigvals(jacobian[:states, :states] - jacobian[:states, states:] @ following)
@@ -94,8 +98,7 @@ def modes(kernels: Kernels, point: Array) -> NDArray[np.complex128]:
 
 
 def _value_and_slopes(name: str, expression: Expression, system: System, parameters: Array) -> tuple[float, Array]:
-    expression = sympy.sympify(expression, strict=True)
-    if expression.is_Number:
+    if isinstance(expression, int | float) or expression.is_Number:
         return float(expression), np.zeros(len(parameters))
     numbers = {**system.constants, **dict(zip(system.parameters, parameters.tolist(), strict=True))}
     real = {symbol: sympy.Symbol(symbol.name, real=True) for symbol in expression.free_symbols}

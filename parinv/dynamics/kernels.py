@@ -64,6 +64,16 @@ class Kernels:
             slopes[:, column] = change[:-1, 0]
         return slopes
 
+    def output_slopes(self, point: Array) -> Array:
+        """The Jacobian of the outputs in the unknowns."""
+        outputs, rows = len(self.system.outputs), []
+        for first in range(0, outputs, self.lanes):
+            weights, slopes = aligned(outputs + 1, self.lanes), self._lanes(np.zeros(len(point) + len(self.fixed)))
+            weights[:] = np.eye(outputs + 1, self.lanes, -first)
+            self._call("observe_pull", point, weights, slopes)
+            rows.append(slopes[: len(self.system.unknowns)].T)
+        return np.vstack(rows)[:outputs]
+
     def matrix(self, entries: Array) -> sparse.csr_array:
         return sparse.csr_array((entries.copy(), self.columns, self.row_starts), shape=(len(self.row_starts) - 1,) * 2)
 

@@ -177,7 +177,7 @@ class Assembly:
             binding[name] = float(values[symbol])
             if name in unit.rates or symbol in varying:
                 binding[name] = state = f"{name}.{machine.label}"
-                self._given[state] = formulas[symbol]
+                self._given[state] = formulas[symbol] if symbol in varying else float(values[symbol])
                 self.passive += [state] * (name not in unit.rates)
         values |= {Symbol("vr"): values[Symbol("vr0")], Symbol("vi"): values[Symbol("vi0")]}
         for name, limited in unit.limited.items():

@@ -50,6 +50,7 @@ KINDS = {
     "darcy": Kind("parinv.job.field.schema:DarcyJob", *_FIELD),
     "pde": Kind("parinv.job.field.schema:ScriptJob", *_FIELD),
     "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
+    "grid": Kind("parinv.job.grid.schema:GridJob", "parinv.job.grid.study:GridStudy"),
 }
 CORRECTION = Kind("parinv.job.correction.schema:CorrectionJob", "parinv.job.correction.study:CorrectionStudy")
 

@@ -9,12 +9,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from parinv.atomic import replacing
-from parinv.report import convergence, field, series, states, sweep, verification
+from parinv.report import convergence, field, inertia, series, states, sweep, verification
 from parinv.report.style import STYLE
 from parinv.stored import Stored
 
 DRAWERS: list[Callable[[Stored], Iterator[tuple[str, Figure]]]] = [
     field.figures,
+    inertia.figures,
     series.figures,
     states.figures,
     sweep.figures,

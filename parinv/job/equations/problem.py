@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from parinv.dynamics import Process, Start, System
-from parinv.job.equations.schema import FeaturesSection, Free
+from parinv.job.equations.schema import Free
 from parinv.records import Records
 
 
@@ -27,8 +27,8 @@ class Problem:
     """For each series that is taken for an input only because nothing declares it, what to say if it has no column."""
     first_row: Sequence[str] = ()
     """The states that start from their measured value, where the records have one at time 0."""
-    features: FeaturesSection | None = None
-    """What is scored unless the job says otherwise."""
+    records: Records | None = None
+    """The job's observations, if building the problem has read them."""
 
     @property
     def known(self) -> list[str]:

@@ -19,7 +19,8 @@ from parinv.noise import SensorNoise
 from parinv.objective import Objective
 from parinv.records import Records
 
-_MEMBERS_PER_OUTPUT = 16
+NOTHING_TO_SCORE = "observations: nothing is left to score, because every sample or feature in the window is a gap"
+MEMBERS_PER_OUTPUT = 16
 """With fewer, the error of the ensemble's covariance blurs the default score."""
 _POOLED_BLOCKS = 12
 _OVERLAP = 4
@@ -94,12 +95,12 @@ def _branch(
 
 def chosen_features(problem: Problem, job: SeriesJob, batches: Batches) -> FeaturesSection | None:
     """The job's, or else few enough that the default score can tell their covariance from the ensemble."""
-    if section := job.features or problem.features:
-        return section
+    if job.features:
+        return job.features
     if job.score.kind != "dawid-sebastiani" or not problem.processes:
         return None
     count, samples, channels = batches.observed.shape
-    affordable = max(job.scenarios // (_MEMBERS_PER_OUTPUT * channels), 1)
+    affordable = max(job.scenarios // (MEMBERS_PER_OUTPUT * channels), 1)
     if samples <= affordable or not batches.interval:
         return None
     size = math.ceil(samples / affordable)
@@ -120,6 +121,8 @@ class Total:
     """For each objective, the model's paths."""
     observed: Sequence[Array]
     """For each objective, as (batch, row, output). No batch is blank."""
+    scenarios: float
+    """Infinite where the ensemble's moments have no error."""
     weight: float = 1.0
 
     @property
@@ -129,10 +132,6 @@ class Total:
     @property
     def batches(self) -> int:
         return sum(map(len, self.observed))
-
-    @property
-    def scenarios(self) -> float:
-        return self.objectives[0].scenarios
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         values, gradients = zip(*(objective(parameters) for objective in self.objectives), strict=True)
@@ -150,7 +149,10 @@ class Total:
         return self.weight * np.hstack(shares)
 
     def _without_gradients(self) -> list[Objective]:
-        return [replace(each, model=replace(each.model, derivatives="none")) for each in self.objectives]  # type: ignore[type-var]
+        return [
+            replace(each, model=replace(each.model, derivatives="none")) if isinstance(each.model, Ensemble) else each
+            for each in self.objectives
+        ]
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,7 @@ def build_total(
     if section.kind == "dawid-sebastiani" and members <= outputs + 2 and not exact:
         raise InputError(
             f"scenarios = {scenarios} cannot give the covariance of {outputs} outputs; use about "
-            f"{_MEMBERS_PER_OUTPUT} for each, or score fewer outputs with features.block or features.pool"
+            f"{MEMBERS_PER_OUTPUT} for each, or score fewer outputs with features.block or features.pool"
         )
     parts, positions = [], np.repeat(scored.times[:length], len(spread))
     for experiment, ensemble in zip(batches.experiments, ensembles, strict=True):
@@ -203,7 +205,10 @@ def build_total(
             objective = Objective(ensemble, score, scenarios, run.layout, sensors, scored.features)
             parts.append((replace(objective, weight=score.batches, timings=run.timings), ensemble, rows))
     if not parts:
-        raise InputError(
-            "observations: nothing is left to score, because every sample or feature in the window is a gap"
-        )
-    return Total([part[0] for part in parts], [part[1] for part in parts], [part[2] for part in parts])
+        raise InputError(NOTHING_TO_SCORE)
+    return Total(
+        [part[0] for part in parts],
+        [part[1] for part in parts],
+        [part[2] for part in parts],
+        scenarios if random else math.inf,
+    )

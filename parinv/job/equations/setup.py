@@ -98,11 +98,7 @@ class Setup:
                 *(() if key == "quantities" else (*inputs, "time", "batch")),
             }:
                 raise InputError(f"observations.{key}: the model has no state, algebraic variable or output '{name}'")
-        if section.file:
-            reading = Reading(names, section.columns, section.time_unit, section.origin, interval=section.interval)
-            records = read_records(section.file, replace(reading, jitter=_JITTER) if problem.processes else reading)
-        else:
-            records = self._even_times()
+        records = problem.records or read_observations(section, names, bool(problem.processes)) or self._even_times()
         for name in inputs:
             if name not in records.columns:
                 cause = f"inputs.{name} has no values: give it a file, or give the observations such a column"
@@ -167,6 +163,13 @@ class Setup:
         for name in noise.keys() - set(self.problem.system.outputs):
             raise InputError(f"observations.noise.{name}: the model has no such quantity")
         return np.array([noise.get(name, 0.0) for name in self.quantities])
+
+
+def read_observations(section: ObservationsSection, names: Sequence[str], is_random: bool) -> Records | None:
+    if not section.file:
+        return None
+    reading = Reading(names, section.columns, section.time_unit, section.origin, interval=section.interval)
+    return read_records(section.file, replace(reading, jitter=_JITTER) if is_random else reading)
 
 
 def _runs(numbers: Sequence[int], size: int) -> list[range]:

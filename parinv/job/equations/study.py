@@ -1,6 +1,7 @@
 """The commands, for any problem that fits scalar parameters to time series."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from parinv.dynamics import Ensemble, Kernels, Start, modes
 from parinv.errors import InputError, SolveError
 from parinv.features import Composed
 from parinv.job.equations import pictures
+from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.schema import SeriesJob
+from parinv.job.equations.schema import FeaturesSection, SeriesJob
 from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
 from parinv.job.equations.search import Search
 from parinv.job.equations.setup import Setup
@@ -44,14 +46,20 @@ class SeriesStudy:
 
     def chain(self) -> Chain:
         """On the job's observed values or, if it has none, on records made from its truth."""
-        setup, job = self.setup, self.job
+        setup = self.setup
         records = setup.given if setup.has_data else setup.made_records()
         batches = setup.batches(records)
         ensembles = setup.ensembles(batches, self.run.stream("forcing"), setup.box.start)
         with together(self.run.layout.world):
-            scored = Scored.of(chosen_features(self.problem, job, batches), batches)
-            total = build_total(job, self.run, batches, scored, ensembles, setup.noise)
-        return Chain(records, batches, ensembles, scored, total)
+            scored = Scored.of(self._features(batches), batches)
+        return Chain(records, batches, ensembles, scored, self._total(batches, scored, ensembles))
+
+    def _features(self, batches: Batches) -> FeaturesSection | None:
+        return chosen_features(self.problem, self.job, batches)
+
+    def _total(self, batches: Batches, scored: Scored, ensembles: Sequence[Ensemble]) -> Total:
+        with together(self.run.layout.world):
+            return build_total(self.job, self.run, batches, scored, ensembles, self.setup.noise)
 
     def estimate(self) -> Estimate:
         names, job = list(self.problem.parameters), self.job
@@ -122,12 +130,13 @@ class SeriesStudy:
         else:
             [ensemble, *_] = setup.ensembles(setup.batches(setup.given), self.run.stream("forcing"), start)
         result.findings += self._start_findings(ensemble, start)
-        summary, finding = on_root(
-            world, lambda: modes_at_rest(ensemble.integrator.kernels, ensemble.initial(start)[0])
-        )
+        summary, finding = on_root(world, lambda: self._modes(ensemble))
         result.summary |= summary
         result.findings.append(finding)
         return result
+
+    def _modes(self, ensemble: Ensemble) -> tuple[dict[str, Any], str]:
+        return modes_at_rest(ensemble.integrator.kernels, ensemble.initial(self.setup.box.start)[0])
 
     def _check_gradient(self, result: Result, total: Total) -> None:
         box, world = self.setup.box, self.run.layout.world
@@ -179,7 +188,7 @@ class SeriesStudy:
             findings.append(f"These columns were not used: {', '.join(records.ignored[:30])}.")
         if batches.observed[..., 0].size < 0.25 * len(records.labels) * len(records.times):
             findings.append("The window leaves out most of the records; observations.cut = true would use them all.")
-        if section and not (self.job.features or self.problem.features):
+        if section and not (self.job.features or section.series):
             pooled = f", in pooled windows of {section.pool:g}" if section.pool else ""
             findings.append(
                 f"The job has no [features], so means over blocks of {section.block:g} were scored{pooled}."

@@ -173,9 +173,8 @@ class _Scatter:
     def _split(self, slopes: Array) -> tuple[float, Array]:
         """From each batch's slope in each draw, the data's first: the total's slope, and a column of deviations."""
         total = self._total
-        scenarios = total.scenarios if self._setup.problem.processes else math.inf
         gradients = slopes[1:] if self.is_made else slopes.T
-        return float(slopes[0].sum()), deviations_of(gradients[..., None], total.batches, scenarios)
+        return float(slopes[0].sum()), deviations_of(gradients[..., None], total.batches, total.scenarios)
 
 
 def _made_rows(setup: Setup, chain: Chain, point: Array) -> list[Array]:

@@ -1,0 +1,51 @@
+"""The grids that the benchmarks run on: public cases beside the checkout, and synthetic ones of any size."""
+
+import json
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import JOBS, ROOT
+
+from parinv.job.execute import study_of
+
+PUBLIC = ROOT.parent / "shared/data/grid"
+CASES = {
+    "kundur": (PUBLIC / "andes/kundur.raw", PUBLIC / "andes/kundur_full.dyr"),
+    "ieee39": (PUBLIC / "uqgrid/IEEE39_v33.raw", PUBLIC / "uqgrid/IEEE39.dyr"),
+    "valley": (JOBS / "grid/valley.raw", JOBS / "grid/valley.dyr"),
+}
+
+
+def grid_study(files, *settings):
+    """A twin experiment on a RAW and a DYR file."""
+    with tempfile.TemporaryDirectory() as folder:
+        job, (raw, dyr) = Path(folder, "job.toml"), (json.dumps(str(path)) for path in files)
+        job.write_text(f'[model]\nkind = "grid"\nraw = {raw}\ndyr = {dyr}\nignore = ["Toggle"]\n[truth]\n')
+        return study_of(job, *settings)
+
+
+def synthetic(buses, folder):
+    """A lattice with 1.5 lines a bus. Every fourth bus has a GENROU with exciter and governor, the rest a load."""
+    rng, width, numbers = np.random.default_rng(0), round(math.sqrt(buses)) | 1, range(1, buses + 1)
+    plants = numbers[::4]
+    lines = [(bus, bus + 1) for bus in numbers[:-1]] + [(bus, bus + width) for bus in numbers[:-width:2]]
+    sections = [
+        [f"{bus},'',230,{3 if bus == 1 else 2 if bus in plants else 1}" for bus in numbers],
+        [f"{bus},'1',1,1,1,{rng.uniform(45, 55):.1f},12" for bus in numbers if bus not in plants],
+        [],
+        [f"{bus},'1',150,0,200,-200,1.02,0,250,0.002,0.22" for bus in plants],
+        [f"{near},{far},'1',0.004,{rng.uniform(0.04, 0.08):.3f},0.05" for near, far in lines],
+    ]
+    raw, dyr = folder / f"{buses}.raw", folder / f"{buses}.dyr"
+    raw.write_text("0,100,33,0,1,60\n\n\n" + "".join("\n".join([*records, "0\n"]) for records in sections) + "Q\n")
+    dyr.write_text(
+        "".join(
+            f"{bus} 'GENROU' 1 7 0.04 0.7 0.06 {rng.uniform(3, 7):.2f} 1 1.8 1.7 0.3 0.5 0.22 0.15 0.1 0.35 /\n"
+            f"{bus} 'IEEET1' 1 0.02 40 0.06 6 -5 1 0.5 0.06 1 0 2.9 0.08 3.9 0.33 /\n"
+            f"{bus} 'TGOV1' 1 0.05 0.5 1.2 0 2 7 0 /\n"
+            for bus in plants
+        )
+    )
+    return raw, dyr

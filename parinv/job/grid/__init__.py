@@ -1,0 +1,1 @@
+"""Jobs of kind "grid": a PSS/E case and PMU records."""

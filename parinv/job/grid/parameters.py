@@ -1,0 +1,124 @@
+"""From a job's [parameters] and [truth] to the values of single devices."""
+
+import difflib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from parinv.errors import InputError
+from parinv.grid import LOAD_NOISE, Machine
+from parinv.job.equations.schema import Free
+from parinv.job.grid.schema import Fitted, GridJob
+
+T = TypeVar("T")
+
+_USUAL_LOAD_NOISE, _LOAD_NOISE_BOUNDS = 0.01, (1e-5, 0.2)
+_RANGE = 5.0
+_MOST_DAMPING = 50.0
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """By full name, such as H_3."""
+
+    owners: Mapping[str, tuple[Machine, str]]
+    """The machine that has each device parameter, and its short name."""
+    free: Mapping[str, Free]
+    known: Mapping[str, float]
+    """All the values before the fit: the file's, or the job's in their place."""
+    truth: Mapping[str, float]
+
+    @classmethod
+    def of(cls, job: GridJob, machines: Sequence[Machine]) -> "Parameters":
+        owners = {f"{name}_{machine.label}": (machine, name) for machine in machines for name in machine.values}
+        entries = dict(_spelled_out(job.parameters, owners, "parameters"))
+        if not job.events and any(isinstance(entry, Fitted) for entry in entries.values()):
+            entries.setdefault(LOAD_NOISE, Fitted())
+        known = {full: machine.values[name] for full, (machine, name) in owners.items()}
+        known[LOAD_NOISE] = 0.0 if job.events and LOAD_NOISE not in entries else _USUAL_LOAD_NOISE
+        known |= {name: entry for name, entry in entries.items() if not isinstance(entry, Fitted)}
+        free = {
+            name: _free(name, entry, known[name], owners.get(name))
+            for name, entry in entries.items()
+            if isinstance(entry, Fitted)
+        }
+        parameters = cls(owners, free, known, dict(_spelled_out(job.truth, owners, "truth")))
+        parameters._check(machines)
+        return parameters
+
+    @property
+    def starts(self) -> dict[str, float]:
+        return {**self.known, **{name: entry.first for name, entry in self.free.items()}}
+
+    def _check(self, machines: Sequence[Machine]) -> None:
+        for machine in machines:
+            machine.check()
+        starts = self.starts
+        for table, values in (("parameters", starts), ("truth", {**self.known, **self.truth})):
+            if values[LOAD_NOISE] < 0:
+                raise InputError(f"{table}.{LOAD_NOISE} must not be negative")
+            for machine in machines:
+                try:
+                    machine.with_values(values).check()
+                except InputError as error:
+                    raise InputError(f"with the values of [{table}] in place, {error}") from None
+        for name, value in self.truth.items():
+            if _shapes_equations(self.owners.get(name)) and (value == 0) != (starts[name] == 0):
+                raise InputError(f"truth.{name}: a value of 0 changes the equations, so the model's must be 0 too")
+        if self.truth.get(LOAD_NOISE) and not starts[LOAD_NOISE]:
+            raise InputError(f"truth.{LOAD_NOISE}: the model's loads do not fluctuate; give parameters.{LOAD_NOISE}")
+
+
+def _shapes_equations(owner: tuple[Machine, str] | None) -> bool:
+    return owner is not None and owner[1] in owner[0].device_with(owner[1]).model.marked("?")
+
+
+def _spelled_out(
+    table: Mapping[str, T], owners: Mapping[str, tuple[Machine, str]], where: str
+) -> Iterator[tuple[str, T]]:
+    """Entries for every machine come first, so that one for a single machine overrules them."""
+    single = {name.casefold(): name for name in (*owners, LOAD_NOISE)}
+    for key in sorted(table, key=lambda key: key.casefold() in single):
+        if key.casefold() in single:
+            yield single[key.casefold()], table[key]
+            continue
+        # Not an infinite bus, nor a block that the file has switched off.
+        found = [
+            full
+            for full, (machine, name) in owners.items()
+            if name.casefold() == key.casefold()
+            and not machine.is_infinite
+            and (machine.values[name] or not _shapes_equations((machine, name)))
+        ]
+        if not found:
+            short = list(dict.fromkeys(name for _, name in owners.values()))
+            close = difflib.get_close_matches(key, [*short, *single.values()], n=3)
+            raise InputError(
+                f"{where}.{key}: no device in service uses such a parameter; "
+                + (f"did you mean {' or '.join(close)}?" if close else f"they have {', '.join(short)}")
+            )
+        yield from ((name, table[key]) for name in found)
+
+
+def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | None) -> Free:
+    start = value * (entry.factor or 1.0) if entry.start is None else entry.start
+    if not start and (_shapes_equations(owner) or not owner):
+        raise InputError(f"parameters.{name}: a value of 0 changes the equations, so give another start")
+    bounds = entry.bounds or (_usual_bounds(*owner, start) if owner else _LOAD_NOISE_BOUNDS)
+    try:
+        return Free(start=start, bounds=bounds)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"parameters.{name}: {cause} [{bounds[0]:g}, {bounds[1]:g}]") from None
+
+
+def _usual_bounds(machine: Machine, name: str, start: float) -> tuple[float, float]:
+    model = machine.device_with(name).model
+    if name in ("D", "Dt"):
+        return min(0.0, _RANGE * start), max(_MOST_DAMPING, _RANGE * start)
+    if name in (*model.marked("!"), *model.marked("+")):
+        return (start / _RANGE, start * _RANGE) if start > 0 else (0.0, math.inf)
+    return -math.inf, math.inf

@@ -1,0 +1,148 @@
+"""What the PMUs measure, in which units and with how much noise, and what is scored of it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from parinv.errors import InputError
+from parinv.grid import Case, Machine, Meters, PowerFlow
+from parinv.job.equations.schema import SeriesSection
+from parinv.job.grid.schema import PmuSection
+from parinv.records import Records
+
+KINDS = ("vm", "va", "f")
+_NOISE_PU, _NOISE_DEGREES, _NOISE_HZ = 1e-4, 0.01, 1e-3
+_VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
+"""A record further than this from the power flow is in other units."""
+
+
+class Pmus:
+    def __init__(self, section: PmuSection, case: Case, machines: Sequence[Machine]) -> None:
+        self._section, self._case = section, case
+        self._machine_buses = list(dict.fromkeys(machine.generator.bus for machine in machines))
+        self.measurable = [f"{kind}_{bus}" for bus in case.buses if bus > 0 for kind in KINDS]
+        self.measurable += [f"{kind}_{machine.label}" for machine in machines for kind in ("delta", "speed")]
+        self.turn = 360.0 if section.angle_unit == "degrees" else 2 * math.pi
+        self._nominal_frequency = case.hertz if section.frequency_unit == "hz" else 1.0
+        for bus in set(section.buses or ()) - set(case.buses):
+            raise InputError(f"observations.buses: {case.path.name} has no bus {bus} in service")
+        named = {"quantities": section.quantities, "noise": section.noise, "columns": section.columns}
+        for key, names in named.items():
+            others = ("time", "batch") if key == "columns" else KINDS
+            for name in set(names if isinstance(names, list | dict) else ()) - {*self.measurable, *others}:
+                raise InputError(
+                    f"observations.{key}: '{name}' cannot be measured; the names are vm_BUS, va_BUS and f_BUS, and for "
+                    "a machine delta_BUS and speed_BUS"
+                )
+
+    def quantities(self, records: Records | None) -> list[str]:
+        """Those that the job names, as far as the records have them."""
+        section, found = self._section, list(records.columns) if records else []
+        if records and records.ignored and not found:
+            raise InputError(
+                f"{records.source}: none of the columns {', '.join(records.ignored[:20])} has a name such as "
+                f"{self.measurable[0]} or {self.measurable[1]}; say which holds which in observations.columns"
+            )
+        if found and not (section.buses or section.quantities):
+            return found
+        listed = section.quantities or KINDS
+        buses = section.buses or (self._case.buses if found else self._machine_buses)
+        names = [f"{kind}_{bus}" for bus in buses for kind in listed if kind in KINDS]
+        names = [name for name in names if name in found or not found] + [name for name in listed if name not in KINDS]
+        if records and found:
+            for bus in section.buses or ():
+                if not any(f"{kind}_{bus}" in names for kind in KINDS):
+                    raise InputError(f"{records.source}: there is no column for the PMU at bus {bus}")
+            if not names:
+                raise InputError(f"{records.source}: there is no column of {', '.join(listed)}")
+        return list(dict.fromkeys(names))
+
+    def meters(self, quantities: Sequence[str]) -> Meters:
+        return Meters(
+            _buses(quantities, "f"),
+            {bus: self._volts(bus) for bus in _buses(quantities, "vm")},
+            self.turn / (2 * math.pi),
+            self._nominal_frequency,
+            self._section.frequency_lag,
+        )
+
+    def noise(self, quantities: Sequence[str]) -> dict[str, float]:
+        given = self._section.noise
+        if not isinstance(given, dict):
+            return dict.fromkeys(quantities, given)
+        usual = {f"vm_{bus}": _NOISE_PU * self._volts(bus) for bus in _buses(quantities, "vm")}
+        usual |= {"va": _NOISE_DEGREES * self.turn / 360, "f": _NOISE_HZ * self._nominal_frequency / self._case.hertz}
+        return {
+            name: given.get(name, given.get(_kind(name), usual.get(name, usual.get(_kind(name), 0.0))))
+            for name in quantities
+        }
+
+    def assumed_noise(self, quantities: Sequence[str]) -> list[str]:
+        """The usual levels that stand in for those that the job does not give."""
+        given = self._section.noise
+        usual = {"vm": f"{_NOISE_PU:g} pu", "va": f"{_NOISE_DEGREES:g}°", "f": f"{_NOISE_HZ:g} Hz"}
+        unsaid = {_kind(name) for name in quantities if isinstance(given, dict) and not {name, _kind(name)} & {*given}}
+        return [f"{level} on {kind}" for kind, level in usual.items() if kind in unsaid]
+
+    def series(self, quantities: Sequence[str], ambient: bool) -> dict[str, SeriesSection]:
+        """Differences lose a meter's offset, and in ambient records the drift of the frequency too.
+
+        A PMU works out its frequency from its angle, through a filter of its maker's, so the angle is preferred.
+        """
+        series = {}
+        for name in quantities:
+            kind, _, place = name.partition("_")
+            if kind in ("va", "delta"):
+                series[name + "′" * (1 + ambient)] = SeriesSection(angle=name, turn=self.turn, differences=1 + ambient)
+            elif kind != "f" or f"va_{place}" not in quantities:
+                series[name + "′" * ambient] = SeriesSection(value=name, differences=int(ambient))
+        return series
+
+    def check_units(self, records: Records, quantities: Sequence[str], flow: PowerFlow) -> None:
+        """Differences would hide a wrong unit, and the inertia would take up the factor."""
+        section = self._section
+        columns = {name: rows for name, rows in records.columns.items() if np.isfinite(rows).any()}
+        quantities = [name for name in quantities if name in columns]
+        voltages = dict(zip(self._case.buses, flow.voltages, strict=True))
+        expected = {f"vm_{bus}": abs(voltages[bus]) * self._volts(bus) for bus in _buses(quantities, "vm")}
+        expected |= {f"f_{bus}": self._nominal_frequency for bus in _buses(quantities, "f")}
+        for name, value in expected.items():
+            usual, is_voltage = float(np.nanmedian(columns[name])), _kind(name) == "vm"
+            if abs(usual / value - 1) > (_VOLTAGE_SLACK if is_voltage else _FREQUENCY_SLACK):
+                keys = "voltage_unit and line_to_line" if is_voltage else "frequency_unit"
+                raise InputError(
+                    f"{records.source}: {name} is about {usual:.5g}, but the case has {value:.5g} there; "
+                    f"look at observations.{keys}"
+                )
+        buses = _buses(quantities, "va")
+        if not buses:
+            return
+        angles = np.array([columns[f"va_{bus}"] for bus in buses])
+        apart = np.abs(np.angle([voltages[bus] / voltages[buses[0]] for bus in buses], deg=True)).max()
+        jumps, seen = np.abs(np.diff(angles)), np.nan_to_num(np.abs(angles - angles[0])).max()
+        in_radians = np.nanmax(np.abs(angles)) <= 2 * math.pi and (
+            (np.abs(jumps - 2 * math.pi) < 0.1).any() or seen < apart / 10 > 0.1
+        )
+        in_degrees = (np.abs(jumps - 360) < 6).any() or (np.nanmedian(np.abs(angles - angles[0]), axis=2) > 7).any()
+        if in_radians if section.angle_unit == "degrees" else in_degrees:
+            raise InputError(
+                f"{records.source}: the angles do not seem to be in {section.angle_unit}; see observations.angle_unit"
+            )
+
+    def _volts(self, bus: int) -> float:
+        """1 pu in the records' unit."""
+        section, kv = self._section, self._case.buses[bus].kv
+        if section.voltage_unit == "pu":
+            return 1.0
+        if not kv:
+            raise InputError(f"{self._case.path}: bus {bus} has no base voltage, so its records must be in per unit")
+        return kv * (1000 if section.voltage_unit == "v" else 1) / (1 if section.line_to_line else math.sqrt(3))
+
+
+def _kind(name: str) -> str:
+    return name.partition("_")[0]
+
+
+def _buses(quantities: Sequence[str], kind: str) -> list[int]:
+    return [int(name.partition("_")[2]) for name in quantities if _kind(name) == kind]

@@ -1,0 +1,141 @@
+"""The commands for a grid: those for any time series, with defaults that suit PMUs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from parinv.dynamics import Ensemble, modes
+from parinv.errors import InputError
+from parinv.grid import LOAD_NOISE
+from parinv.job.equations.batches import Batches
+from parinv.job.equations.schema import FeaturesSection
+from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT, Chain, Scored, Total
+from parinv.job.equations.setup import read_observations
+from parinv.job.equations.study import Estimate, SeriesStudy
+from parinv.job.grid import ambient, outputs
+from parinv.job.grid.model import Grid
+from parinv.job.grid.pmus import Pmus
+from parinv.job.grid.schema import GridJob
+from parinv.job.results import Result
+from parinv.job.run import Run
+from parinv.parallel import on_root, together
+
+_INTERVAL, _AMBIENT_DURATION, _AFTER_EVENTS = 1 / 30, 600.0, 10.0
+"""Of made records."""
+_WARM_UP, _BATCH = 20.0, 10.2
+_BLOCK = 0.1
+_SHORTEST_WINDOW, _LONGEST_WINDOW, _MOST_OUTPUTS = 3, 20, 1000
+"""In blocks, and in values."""
+
+
+class GridStudy(SeriesStudy):
+    def __init__(self, job: GridJob, run: Run) -> None:
+        section, world = job.observations, run.layout.world
+        with together(world):
+            self.grid = grid = Grid(job)
+            self._pmus = pmus = Pmus(section, grid.case, grid.machines)
+        is_random = bool(grid.parameters.starts[LOAD_NOISE])
+        self._is_ambient = is_random and not job.events
+        records = on_root(world, lambda: read_observations(section, pmus.measurable, is_random))
+        with together(world):
+            quantities = pmus.quantities(records)
+            if records:
+                pmus.check_units(records, quantities, grid.flow)
+            problem = grid.problem(quantities, pmus.meters(quantities), records)
+        self._given = job
+        super().__init__(problem, self._with_defaults(job, quantities, bool(records and records.columns)), run)
+
+    def _with_defaults(self, job: GridJob, quantities: Sequence[str], has_data: bool) -> GridJob:
+        section, parameters = job.observations, self.grid.parameters
+        last_event = max((event.until or event.at for event in job.events), default=0.0)
+        defaults: dict[str, Any] = {"quantities": quantities, "noise": self._pmus.noise(quantities)}
+        if self._is_ambient and (section.cut or "cut" not in section.model_fields_set):
+            defaults |= {"cut": True, "window": section.window or (_WARM_UP, _WARM_UP + _BATCH)}
+        elif section.cut:
+            raise InputError("observations.cut is for ambient records, with fluctuating loads and no events")
+        if not section.file:
+            duration = _AMBIENT_DURATION if "cut" in defaults else last_event + _AFTER_EVENTS
+            if section.window and "cut" not in defaults:
+                duration = section.window[1]
+            defaults |= {"interval": section.interval or _INTERVAL, "duration": section.duration or duration}
+            defaults["batches"] = section.batches or 1
+        truth = dict(parameters.truth)
+        if not has_data:
+            truth = {name: parameters.known[name] for name in parameters.free} | truth
+        return job.model_copy(update={"observations": section.model_copy(update=defaults), "truth": truth})
+
+    def _features(self, batches: Batches) -> FeaturesSection:
+        """The job's settings, and for those that it leaves out, as much detail as the score can afford."""
+        given, job = self.job.features or FeaturesSection(), self._given
+        series = given.series or self._pmus.series(batches.quantities, self._is_ambient)
+        features = given.model_copy(update={"series": series, "block": given.block or _BLOCK})
+        affordable = job.scenarios / (MEMBERS_PER_OUTPUT * len(series))
+        if self._is_ambient and not given.pool:
+            features = features.model_copy(update={"pool": 1.0})
+            blocks = _MOST_OUTPUTS / len(series) if self._is_linear(features) else affordable * _BATCH
+            pool = (given.block or _BLOCK) * int(np.clip(blocks, _SHORTEST_WINDOW, _LONGEST_WINDOW))
+            return features.model_copy(update={"pool": pool})
+        if self.problem.processes and not (given.block or given.pool) and job.score.kind == "dawid-sebastiani":
+            block = np.ptp(batches.timeline.samples) / max(affordable, _SHORTEST_WINDOW)
+            return features.model_copy(update={"block": max(float(block), _BLOCK)})
+        return features
+
+    def _is_linear(self, features: FeaturesSection | None) -> bool:
+        model, job = self._given.model, self.job
+        wanted = model.linear and model.scheme == "trapezoid" and job.score.kind == "dawid-sebastiani"
+        return bool(wanted and job.observations.cut and features and ambient.is_linear(features))
+
+    def _total(self, batches: Batches, scored: Scored, ensembles: Sequence[Ensemble]) -> Total:
+        if not self._is_linear(scored.section):
+            return super()._total(batches, scored, ensembles)
+        return ambient.ambient_total(self.setup, batches, scored, ensembles[0])
+
+    def estimate(self) -> Estimate:
+        if not self.problem.parameters:
+            raise InputError("no parameter is free; to fit every machine's inertia, write H = {} in [parameters]")
+        if not self.setup.has_data and "truth" not in self._given.model_fields_set:
+            raise InputError("there are no observed values: give observations.file, or a [truth] to make them from")
+        return super().estimate()
+
+    def result_of(self, estimate: Estimate) -> Result:
+        result = super().result_of(estimate)
+        if estimate.fit.status != "stopped":
+            outputs.add_inertias(result, self.grid, estimate.uncertainty, self.job.truth)
+        if estimate.fit.status == "converged":
+            outputs.add_dyr(result, self.grid, estimate.uncertainty)
+        return self._with_case(result)
+
+    def simulate(self) -> Result:
+        return self._with_case(super().simulate())
+
+    def check(self) -> Result:
+        return self._with_case(super().check())
+
+    def _with_case(self, result: Result) -> Result:
+        result.findings += self.grid.findings
+        result.tables["power_flow"] = outputs.power_flow_table(self.grid)
+        return result
+
+    def _modes(self, ensemble: Ensemble) -> tuple[dict[str, Any], str]:
+        point, _ = ensemble.initial(self.setup.box.start)
+        return outputs.described_modes(modes(ensemble.integrator.kernels, point, without=self.grid.passive))
+
+    def _data_findings(self, chain: Chain) -> list[str]:
+        assert chain.scored.section
+        scored = [name for entry in chain.scored.section.series.values() for name in entry.quantities]
+        findings = super()._data_findings(chain)
+        if self._is_ambient and self.job.observations.cut:
+            batch = np.ptp(chain.batches.timeline.samples) + (chain.batches.interval or 0)
+            findings[0] = (
+                f"Scored {len(scored)} series from {chain.records.source}, in {chain.total.batches:,} batch(es) of "
+                f"{batch:.3g} s."
+            )
+        if self.setup.has_data and self.problem.processes and (assumed := self._pmus.assumed_noise(scored)):
+            findings.append(f"observations.noise does not say, so the PMUs' noise was taken as {', '.join(assumed)}.")
+        if ambient.is_undamped(chain.total):
+            findings.append(
+                "The model has an oscillation with no damping, so its fluctuations never settle as real ones do. "
+                "Give the machines a D, or fit it."
+            )
+        return findings

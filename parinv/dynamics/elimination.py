@@ -12,7 +12,7 @@ from scipy.sparse.linalg import splu
 from parinv.chain import Array
 from parinv.dynamics.kernels import compiled, packaged, record
 
-WRITTEN_OUT = 1000
+WRITTEN_OUT = 8000
 """Up to this many operations the elimination is written out as straight code, and past it driven by tables."""
 
 

@@ -127,7 +127,7 @@ static void settle(Pack *p, long step) {
     copy(p->first_bar, s->z, m->unknowns);
     solve_stage(s, 0, p->first_bar);
     if (!p->directions || is_explicit(m, 0)) return;
-    factor_stage(s, 0);
+    factor_solved(s, 0);
     FOR(d, p->directions) {
         copy(s->base, p->dz + d * p->slots, m->states);
         push_stage(s, 0, s->base, p->dz + d * p->slots);
@@ -146,7 +146,7 @@ static void advance(Pack *p, long step) {
             combine(p, stage, h, p->unknowns, p->rates, s->base);
             move_to(p, step, task->nodes[stage]);
             solve_stage(s, gamma, p->unknowns + (stage - 1) * n);
-            if (p->directions && !is_explicit(m, gamma)) factor_stage(s, gamma);
+            if (p->directions && !is_explicit(m, gamma)) factor_solved(s, gamma);
             FOR(d, p->directions) {
                 combine(p, stage, h, p->first_change + d * n, p->rate_change + d * all_stages, s->base);
                 push_stage(s, gamma, s->base, p->dz + d * p->slots);

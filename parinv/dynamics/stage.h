@@ -9,7 +9,7 @@
 
 #define FOR(i, count) for (long i = 0; i < (count); i++)
 
-enum { MOST_ITERATIONS = 30, PLAIN_ITERATIONS = 8 };
+enum { MOST_ITERATIONS = 30, PLAIN_ITERATIONS = 10 };
 static const double TIGHT = 1e-15, LOOSE = 1e-13, LINEAR = 1e-11, NEGLIGIBLE = 1e-40;
 
 typedef void Linear(const vec *z, const double *c, const vec *in, vec *out);
@@ -38,6 +38,7 @@ typedef struct {
     vec *base, *f, *size;
     vec *matrix, *lu, *b, *x, *scratch; /* a linear system */
     mask alive;
+    int is_stale;                      /* whether the matrix is from an earlier iterate */
 } Stage;
 
 INLINE void copy(vec *restrict to, const vec *restrict from, long count) { FOR(i, count) to[i] = from[i]; }
@@ -67,7 +68,10 @@ static mask newton(Stage *s, double gamma, mask open, int pivoting) {
     const vec *f = s->f, *size = s->size, *base = s->base;
     for (int iteration = 0;; iteration++) {
         const double tolerance = iteration < PLAIN_ITERATIONS - 3 ? TIGHT : LOOSE;
-        m->linearise(z, m->constants, s->f, s->size, s->matrix);
+        /* After two steps the matrix has all but stopped changing, so the next two keep its factors. */
+        s->is_stale = !pivoting && (iteration == 2 || iteration == 3);
+        if (s->is_stale) m->rates->value(z, m->constants, s->f);
+        else m->linearise(z, m->constants, s->f, s->size, s->matrix);
         mask small = ~(mask){0};
         if (gamma == 0) clear(b, states);
         else FOR(i, states) {
@@ -80,7 +84,7 @@ static mask newton(Stage *s, double gamma, mask open, int pivoting) {
         }
         open &= ~small;
         if (!any(open) || iteration == MOST_ITERATIONS) return open;
-        factor_stage(s, gamma);
+        if (!s->is_stale) factor_stage(s, gamma);
         if (pivoting) rescue(s, open, 0);
         else m->solve(m->order, s->lu, b, s->x);
         /* Half steps break the cycles that limits can cause. */
@@ -89,7 +93,7 @@ static mask newton(Stage *s, double gamma, mask open, int pivoting) {
     }
 }
 
-/* Solve the stage, leaving its rates in s->f and, unless it is explicit, their Jacobian in s->matrix. */
+/* Solve the stage, leaving its rates in s->f. */
 static void solve_stage(Stage *s, double gamma, vec *guess) {
     const Model *m = s->model;
     if (gamma == 0) {
@@ -101,6 +105,12 @@ static void solve_stage(Stage *s, double gamma, vec *guess) {
     if (!any(open)) return;
     for (long i = gamma ? 0 : m->states; i < m->unknowns; i++) s->z[i] = choose(open, guess[i], s->z[i]);
     s->alive &= ~newton(s, gamma, open, 1);
+}
+
+/* Factor the matrix of the stage that has just been solved. */
+static void factor_solved(Stage *s, double gamma) {
+    if (s->is_stale) s->model->linearise(s->z, s->model->constants, s->scratch, s->size, s->matrix);
+    factor_stage(s, gamma);
 }
 
 /* The lanes in which s->x does not solve the linear system. */

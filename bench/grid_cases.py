@@ -1,12 +1,14 @@
 """The grids that the benchmarks run on: public cases beside the checkout, and synthetic ones of any size."""
 
 import json
-import math
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from harness import JOBS, ROOT
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import depth_first_order, minimum_spanning_tree
+from scipy.spatial import Delaunay
 
 from parinv.job.execute import study_of
 
@@ -26,11 +28,23 @@ def grid_study(files, *settings):
         return study_of(job, *settings)
 
 
-def synthetic(buses, folder):
-    """A lattice with 1.5 lines a bus. Every fourth bus has a GENROU with exciter and governor, the rest a load."""
-    rng, width, numbers = np.random.default_rng(0), round(math.sqrt(buses)) | 1, range(1, buses + 1)
-    plants = numbers[::4]
-    lines = [(bus, bus + 1) for bus in numbers[:-1]] + [(bus, bus + width) for bus in numbers[:-width:2]]
+def network(buses, lines_each, rng):
+    """Scattered buses, numbered along their shortest tree. The further lines join neighbours at random."""
+    points = rng.random((buses, 2))
+    sides = np.unique(np.sort(Delaunay(points).simplices[:, [[0, 1], [1, 2], [0, 2]]].reshape(-1, 2)), axis=0)
+    lengths = np.linalg.norm(points[sides[:, 0]] - points[sides[:, 1]], axis=1)
+    tree = minimum_spanning_tree(coo_array((lengths, sides.T), shape=(buses, buses)))
+    in_tree = (tree + tree.T).toarray()[*sides.T] > 0
+    near = np.flatnonzero(~in_tree & (lengths < np.quantile(lengths, 0.8)))
+    further = rng.choice(near, round(lines_each * buses) - in_tree.sum(), replace=False)
+    numbers = 1 + np.argsort(depth_first_order(tree, 0, directed=False)[0])
+    return numbers[np.vstack([sides[in_tree], sides[further]])]
+
+
+def synthetic(buses, folder, lines_each=1.25):
+    """Every fourth bus has a GENROU with exciter and governor, and the rest a load."""
+    rng, numbers = np.random.default_rng(0), range(1, buses + 1)
+    plants, lines = numbers[::4], network(buses, lines_each, rng)
     sections = [
         [f"{bus},'',230,{3 if bus == 1 else 2 if bus in plants else 1}" for bus in numbers],
         [f"{bus},'1',1,1,1,{rng.uniform(45, 55):.1f},12" for bus in numbers if bus not in plants],

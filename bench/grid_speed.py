@@ -41,6 +41,7 @@ def andes_seconds(files, trip):
     """Of the integration alone, after loading, the power flow and initialisation."""
     import andes
 
+    andes.config_logger(stream_level=50, file=False)
     system = andes.load(str(files[0]), addfile=str(files[1]), setup=False, no_output=True, default_config=True)
     system.Toggle.u.v[:] = [0] * system.Toggle.n
     ends = zip(system.Line.idx.v, system.Line.bus1.v, system.Line.bus2.v, strict=True)
@@ -82,13 +83,13 @@ def gradient():
 def size():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PARINV_CACHE"] = folder
-        for buses in (200, 52, 100, 400):
+        for lines_each, buses in [(1.25, 200), (1.25, 100), (1.25, 400), (1.25, 800), (1.6, 100), (1.6, 400)]:
             started = time.perf_counter()
-            run = paths_of(synthetic(buses, Path(folder)))
+            run = paths_of(synthetic(buses, Path(folder), lines_each))
             ready, [seconds] = time.perf_counter() - started, median_seconds(lambda run=run: run(8), repeats=3)
             print(
-                f"{buses} buses, {buses // 4} machines: read, solved and compiled in {ready:.1f} s; "
-                f"{1e3 * seconds / 8:.2f} ms a path, {1e6 * seconds / 8 / buses:.1f} µs for each bus"
+                f"{buses} buses, {buses // 4} machines, {lines_each} lines a bus: read, solved and compiled in "
+                f"{ready:.1f} s; {1e3 * seconds / 8:.2f} ms a path, {1e6 * seconds / 8 / buses:.1f} µs for each bus"
             )
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import product
+from functools import lru_cache
+from itertools import compress, product
 
 import numpy as np
-import sympy
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from parinv.chain import Array
 from parinv.dynamics.kernels import Kernels, Linearised
-from parinv.dynamics.system import Expression, System
+from parinv.dynamics.system import Expression, Part, System
 from parinv.errors import SolveError
 
 _AT_REST = 1e-13
@@ -35,9 +35,15 @@ class Start:
         guesses = [self.guesses.get(name, 0.0) for name in system.unknowns]
         point = np.concatenate([guesses, parameters, series, [0.0]])
         slopes = np.zeros((size, len(parameters)))
+        formulas = {}
         for row, name in enumerate(system.states):
-            if name in self.given:
-                point[row], slopes[row] = _value_and_slopes(name, self.given[name], system, parameters)
+            if getattr(value := self.given.get(name), "free_symbols", None):
+                formulas[row] = value
+            elif value is not None:
+                point[row] = float(value)
+        if formulas:
+            rows = list(formulas)
+            point[rows], slopes[rows] = _values_and_slopes(formulas, system, parameters)
         free = np.flatnonzero([row >= states or name not in self.given for row, name in enumerate(system.unknowns)])
         point = self._root(kernels, point, free)
         if (free < states).any():
@@ -97,18 +103,23 @@ def modes(kernels: Kernels, point: Array, without: Collection[str] = ()) -> NDAr
     return np.sort_complex(values)[::-1]
 
 
-def _value_and_slopes(name: str, expression: Expression, system: System, parameters: Array) -> tuple[float, Array]:
-    if isinstance(expression, int | float) or expression.is_Number:
-        return float(expression), np.zeros(len(parameters))
-    numbers = {**system.constants, **dict(zip(system.parameters, parameters.tolist(), strict=True))}
-    real = {symbol: sympy.Symbol(symbol.name, real=True) for symbol in expression.free_symbols}
-    expression, values = expression.xreplace(real), {symbol: numbers[symbol.name] for symbol in real.values()}
-    slopes = {symbol.name: expression.diff(symbol) for symbol in values}
-    wanted = [expression, *(slopes.get(parameter, sympy.S.Zero) for parameter in system.parameters)]
-    results = [item.subs(values) if item.free_symbols else item for item in wanted]
-    if not all(result.is_real for result in results):
-        raise SolveError(f"the initial value of {name}, or its derivative, is not a finite number")
-    return float(results[0]), np.array(results[1:], dtype=float)
+def _values_and_slopes(formulas: Mapping[int, Expression], system: System, parameters: Array) -> tuple[Array, Array]:
+    """Of the initial values of these states."""
+    kernels = _compiled(tuple(formulas.values()), tuple(system.parameters), tuple(system.constants.items()))
+    point = np.concatenate([np.zeros(len(formulas)), parameters, [0.0]])
+    values, slopes = kernels.linearised(point).values, kernels.parameter_slopes(point)
+    for row in compress(formulas, ~np.isfinite(values + slopes.sum(axis=1))):
+        raise SolveError(f"the initial value of {system.states[row]}, or its derivative, is not a finite number")
+    return values, slopes
+
+
+@lru_cache(64)
+def _compiled(
+    formulas: tuple[Expression, ...], parameters: tuple[str, ...], constants: tuple[tuple[str, float], ...]
+) -> Kernels:
+    """As the rates of a system of their own. A machine's state of rest would take SymPy seconds to evaluate."""
+    rates = {f"initial {row}": formula for row, formula in enumerate(formulas)}
+    return Kernels(System([Part(rates)], list(rates), parameters=parameters, constants=dict(constants)))
 
 
 def _least_change(matrix: Array, right: Array) -> Array:

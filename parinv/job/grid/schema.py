@@ -37,8 +37,8 @@ class GridSection(Section):
     scheme: Scheme = "trapezoid"
     """The time-stepping scheme."""
     linear: bool = True
-    """For ambient records, with the default score and scheme, use the exact covariance of small fluctuations in place of
-    an ensemble."""
+    """For ambient records, with the default score and scheme, use the exact covariance of small fluctuations in place
+    of an ensemble."""
 
 
 class Fitted(Section):
@@ -49,7 +49,7 @@ class Fitted(Section):
     factor: Positive | None = None
     """Or that as a multiple of the DYR file's value."""
     bounds: tuple[Bound, Bound] | None = None
-    """The least and the greatest value; for a positive parameter, by default a fifth and five times the start."""
+    """The least and the greatest value; for a positive parameter, by default the start ÷ 5 and × 5."""
 
     @model_validator(mode="after")
     def _starts_once(self) -> Self:

@@ -1,0 +1,237 @@
+"""Jobs of kind "grid": the devices against other programs, and fits to PMU records."""
+
+import json
+import math
+import re
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from mpi4py import MPI
+from support import ROOT, python, shared, taylor_order
+
+from parinv.errors import InputError, SolveError
+from parinv.grid import read_dyr
+from parinv.job.execute import Request, execute, study_of
+from parinv.job.progress import Progress
+from parinv.objective import apply_features
+from parinv.report.page import write_report
+
+VALLEY = ROOT / "jobs/grid.toml"
+SHORT = "observations.duration=31"
+KUNDUR = "andes/kundur.raw"
+NEW_ENGLAND = "uqgrid/IEEE39_v33.raw"
+
+
+@pytest.fixture
+def public(tmp_path):
+    """The study of a job that has only a model, and these settings."""
+
+    def study(raw, dyr, *settings, renamed=("", "")):
+        (tmp_path / "case.dyr").write_text(shared(f"data/grid/{dyr}").read_text().replace(*renamed))
+        model = f"kind = 'grid'\nraw = '{shared(f'data/grid/{raw}')}'\ndyr = 'case.dyr'\nignore = ['Toggle']"
+        (tmp_path / "job.toml").write_text(f"[model]\n{model}\n")
+        return study_of(tmp_path / "job.toml", *settings)
+
+    return study
+
+
+def made(study):
+    return study.simulate().tables["observations"]
+
+
+def steady(*settings):
+    """The example with no noise of any kind."""
+    quiet = ["parameters={load_noise=0}", "truth={}", "observations.noise=0"]
+    return made(study_of(VALLEY, *quiet, *settings))
+
+
+@pytest.mark.parametrize(
+    ("name", "raw", "dyr"),
+    [
+        ("kundur_gencls", KUNDUR, "andes/kundur_gencls.dyr"),
+        ("kundur_full", KUNDUR, "andes/kundur_full.dyr"),
+        ("kundur_ieeex1", KUNDUR, "andes/kundur_full.dyr"),
+        ("ieee9", "uqgrid/ieee9_v33.raw", "uqgrid/ieee9bus.dyr"),
+        ("ieee39", NEW_ENGLAND, "uqgrid/IEEE39.dyr"),
+    ],
+)
+def test_power_flows_and_modes_are_those_of_andes(public, name, raw, dyr):
+    reference = json.loads(shared("reference/grid_modes.json").read_text())[name]
+    result = public(raw, dyr, renamed=("EXDC2 ", "IEEEX1") if "ieeex1" in name else ("", "")).check()
+    flow = result.tables["power_flow"]
+    np.testing.assert_allclose(flow["vm"], reference["vm"], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(np.radians(flow["va"]), np.radians(reference["va_deg"]), atol=1e-6, rtol=0)
+    ours, theirs = (
+        sorted((complex(*mode) for mode in modes if mode[1] > 1 and mode[0] > -2), key=lambda mode: mode.imag)
+        for modes in (result.summary["modes"], reference["modes"])
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+@pytest.mark.parametrize("variant", ["GENROU", "GENROU_NO_SAT"])
+def test_the_rotor_follows_psse_through_a_line_trip(public, variant):
+    times, angles = np.loadtxt(shared(f"data/grid/psse_reference/TEST_{variant}.csv"), delimiter=",").T
+    study = public(
+        "psse_reference/ThreeBusMulti.raw",
+        f"psse_reference/ThreeBus_{variant}.dyr",
+        "events=[{trip=[101, 102], at=1.0}]",
+        f"observations={{quantities=['delta_102'], interval=0.005, duration={times[-1]}}}",
+    )
+    ours = made(study)
+    assert np.ptp(angles) > 4
+    assert np.abs(np.interp(times, ours["time"], ours["delta_102"]) - angles).max() < 0.1
+
+
+def test_what_is_left_out_or_changed_is_refused_or_told(public):
+    with pytest.raises(InputError, match=r"ST2CUT \(lines 4, 19\), ESST3A .* EXST1 .* IEEEG1 .* IEEEST \(line 35\)"):
+        public("andes/ieee14.raw", "andes/ieee14.dyr")
+    with pytest.raises(InputError, match="have no machine model: '1' at bus 4"):
+        public(KUNDUR, "andes/kundur_gencls.dyr", renamed=("4 'GENCLS'", "4 'Toggle'"))
+    netted = public(KUNDUR, "andes/kundur_gencls.dyr", "model.unmodelled=load", renamed=("4 'GENCLS'", "4 'Toggle'"))
+    assert len(netted.check().summary["modes"]) == 6
+    findings = " ".join(public(NEW_ENGLAND, "uqgrid/IEEE39_gov.dyr").grid.findings)
+    assert "ESDC1A at bus 31 (line 12) rests at 1.818" in findings
+    assert "the plants at bus 30, 31 pass their reactive limits" in findings
+
+
+@pytest.mark.parametrize("loads", ["impedance", "power"])
+def test_an_undisturbed_grid_stays_at_rest(loads):
+    records = steady(f"model.loads={loads}", "observations.duration=60")
+    assert np.ptp(records.drop(columns="time"), axis=0).max() < 1e-9
+    assert records["f_1"][0] == pytest.approx(50)
+
+
+def test_a_fault_and_a_trip_converge_at_second_order_and_frequency_is_the_rate_of_the_angle():
+    events = "events=[{fault=8, impedance=[0, 0.1], at=0.2, until=0.3}, {trip=[9, 8], circuit=2, at=0.3}]"
+    sampling = ["observations.interval=0.02", "observations.duration=3", "observations.frequency_lag=0.02"]
+    coarse, finer, fine = (steady(events, *sampling, f"model.dt={dt}") for dt in (0.01, 0.005, 0.0025))
+    assert np.abs(coarse - finer)["va_2"].max() / np.abs(finer - fine)["va_2"].max() == pytest.approx(4, rel=0.15)
+    assert fine["vm_2"][12] < 0.9 < fine["vm_2"][20]
+    turning = 50 + np.gradient(np.unwrap(fine["va_2"], period=360), 0.02) / 360
+    assert np.abs(fine["f_2"].to_numpy()[31:] - turning[30:-1]).max() < 0.02 * np.ptp(turning[30:])
+
+
+def test_governors_share_an_added_load_by_their_droops_until_one_meets_its_limit():
+    """A resistive fault adds load. In the end, valve − its rest = −speed / R, up to VMAX."""
+
+    def speed(*settings):
+        event = "events=[{fault=7, impedance=[4, 0], at=0.1}]"
+        sampling = "observations={quantities=['speed_1'], duration=150, interval=10}"
+        return steady(event, sampling, "model.dt=0.05", *settings)["speed_1"].iloc[-1]
+
+    damping, droops = 320 + 400 + 150 + 500 + 250, [320 / 0.05, 400 / 0.05, 500 / 0.04]
+    added = -speed() * (sum(droops) + damping)
+    assert added == pytest.approx(25, rel=0.2)
+    assert -speed("parameters.VMAX_2=0.7515") * (sum(droops) - droops[1] + damping) == pytest.approx(added, rel=0.02)
+
+
+def test_the_linear_moments_are_those_of_a_long_simulation():
+    study = study_of(VALLEY, "truth={}", "observations.duration=3000", "model.dt=0.034", "features.pool=0.4")
+    objective = (chain := study.chain()).total.objectives[0]
+    covariance = objective.model.at(study.setup.truth).moments(0).covariance + objective.score.noise_covariance
+    rows = apply_features(chain.scored.features, chain.batches.observed)[0]
+    whitened = np.linalg.solve(np.linalg.cholesky(covariance), rows.T)
+    assert np.abs(np.cov(whitened) - np.eye(len(whitened))).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [SHORT, "parameters={H={}, D_1={}, Xq_2={}, KA_2={}, S12_3={}, R_1={}}"],
+        [SHORT, "model.linear=false", "scenarios=16", "observations.window=[0.5, 2]", "features.pool=0.2"],
+        ["events=[{trip=[5, 7], at=0.5}]", "observations.duration=2", "truth={H_1=4}", "parameters.Xd_3={}"],
+    ],
+    ids=["linear", "ensemble", "event"],
+)
+def test_the_gradient_has_order_two(settings):
+    study = study_of(VALLEY, *settings)
+    start = study.setup.box.start
+    direction = start * np.random.default_rng(0).uniform(-1, 1, len(start))
+    assert taylor_order(study.chain().total, start, direction, step=4e-3) == pytest.approx(2, abs=0.1)
+
+
+def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
+    records = made(study_of(VALLEY, "observations.duration=240", "observations.interval=0.02", "model.dt=0.02"))
+    for bus, kv in ((1, 15), (2, 18), (3, 13.8), (4, 21)):
+        records[f"vm_{bus}"] = (records[f"vm_{bus}"] + 0.003) * kv * 1000 / math.sqrt(3)
+        records[f"va_{bus}"] = (records[f"va_{bus}"] + 0.02 * 360 * records["time"] + 10 * bus + 180) % 360 - 180
+    records["time"] = pd.Timestamp("2024-05-31") + pd.to_timedelta(records["time"].round(2), "s")
+    records.drop(index=range(5000, 5020)).rename(columns=str.upper).to_csv(tmp_path / "pmus.csv", index=False)
+    settings = [f"observations={{file='{tmp_path / 'pmus.csv'}'}}", "model.dt=0.02"]
+    with pytest.raises(InputError, match=r"vm_1 is about 89\d\d.*, but the case has 1.03 there"):
+        study_of(VALLEY, *settings)
+    with pytest.raises(InputError, match="the angles do not seem to be in radians"):
+        study_of(VALLEY, *settings, "observations.voltage_unit=V", "observations.angle_unit=radians")
+
+    request = Request("invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "scenarios=8"])
+    summary = execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False).summary
+    truth = {"H_1": 4.5, "H_2": 5.2, "H_3": 3.3, "H_4_A": 4.0, "H_4_B": 6.5, "load_noise": 0.007}
+    for name, value in truth.items():
+        assert abs(summary["parameters"][name] - value) < 3.5 * summary["standard_errors"][name], name
+    assert max(summary["standard_errors"][name] / truth[name] for name in ("H_1", "H_2", "H_3")) < 0.02
+    assert summary["total_inertia"]["MW s"] == pytest.approx(7640, rel=0.02)
+    written = [each.values["H"] for each in read_dyr(tmp_path / "out/fitted.dyr").devices if "H" in each.values]
+    assert written == pytest.approx(list(summary["parameters"].values())[:5], rel=1e-5)
+    assert "The total inertia is 7." in write_report(tmp_path / "out").read_text()
+    assert (tmp_path / "out/figures/inertia.png").exists()
+
+
+def test_a_parameter_that_the_pmus_cannot_see_is_named_and_keeps_its_value():
+    free = "parameters={H_1={}, VMAX_1={factor=1.5}, load_noise=0.007}"
+    result = study_of(VALLEY, SHORT, free, "truth={H_1=4.5}", "scan=0", "scenarios=8").invert()
+    assert result.summary["undetermined_parameters"] == ["VMAX_1"]
+    assert "1 'TGOV1'  1   0.05  0.6  1.0  0.0" in result.texts["fitted.dyr"]
+    assert result.summary["parameters"]["H_1"] == pytest.approx(4.5, rel=0.05)
+
+
+def test_inertias_from_a_line_trip():
+    settings = ["events=[{trip=[5, 7], at=0.5}]", "observations.duration=5", "truth={H_1=4.5, H_3=3.3}"]
+    study = study_of(VALLEY, *settings, "parameters={H_1={}, H_3={}}", "scan=0")
+    estimate = study.estimate()
+    errors = estimate.uncertainty.errors.standard_errors
+    assert (np.abs(estimate.fit.point - [4.5, 3.3]) < 4 * errors).all()
+    assert errors.max() < 0.05
+
+
+def test_an_unstable_grid_is_said_to_be():
+    with pytest.raises(SolveError, match="unstable at rest"):
+        study_of(VALLEY, SHORT, "parameters.D_1={start=-60}", "truth.D_1=1").estimate()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("parameters.H_9={}", "parameters.H_9: no device in service uses such a parameter; did you mean"),
+        ("parameters.H_1=-2", "with the values of [parameters] in place"),
+        ("parameters.TR_3={}", "parameters.TR_3: a value of 0 changes the equations"),
+        ("parameters.H_1={start=9, bounds=[1, 5]}", "parameters.H_1: the start 9 lies outside the bounds"),
+        ("forcing.buses=[1]", "forcing.buses: there is no load in service at bus 1"),
+        ("observations.buses=[77]", "valley.raw has no bus 77 in service"),
+        ("observations.noise.volts=1", "observations.noise: 'volts' cannot be measured"),
+    ],
+)
+def test_bad_jobs_are_explained(setting, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        study_of(VALLEY, setting)
+
+
+def test_a_trip_must_name_one_branch():
+    with pytest.raises(InputError, match='must name one of the circuits between bus 8 and bus 9: "1", "2"'):
+        steady("events=[{trip=[8, 9], at=1}]")
+
+
+def value_and_gradient(world):
+    study = study_of(VALLEY, SHORT, world=world)
+    value, gradient = study.chain().total(study.setup.box.start)
+    return [value, *gradient]
+
+
+def test_two_ranks_agree_with_one():
+    assert python(__file__, ranks=2) == pytest.approx(value_and_gradient(MPI.COMM_SELF), rel=1e-8)
+
+
+if __name__ == "__main__":
+    numbers = value_and_gradient(MPI.COMM_WORLD)
+    sys.stdout.write(json.dumps(numbers) * (MPI.COMM_WORLD.rank == 0))

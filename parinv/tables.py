@@ -21,6 +21,7 @@ HEADER_WITHIN = 100
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_NO_DATA = (-999.0, -9999.0, -99999.0)
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
 _SPACED_THOUSANDS = "(?<=\\d)[ '\u00a0\u202f](?=\\d{3}\\b)"
@@ -92,6 +93,13 @@ class Table:
                 raise InputError(f"{self.place(row, column)}: {cell[:40]!r} is not a number")
             if not blanks:
                 raise InputError(f"{self.place(row, column)}: a number is needed, but the cell is {cell or 'blank'}")
+        coded = np.isin(values, _NO_DATA)
+        # Among values of its own size, such a number is a reading like any other.
+        if blanks and coded.any() and not (values[~coded] < values[coded].min() / 2).any():
+            row = int(np.argmax(coded))
+            raise InputError(
+                f"{self.place(row, column)}: {values[row]:g} looks like a code for 'no reading'; leave the cell blank"
+            )
         return values
 
     @cached_property
@@ -212,8 +220,8 @@ def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: 
                 "look for a missing cell or an unquoted decimal comma"
             )
         kept[line] = cells[:width] + [""] * (width - len(cells))
-    if kept and _is_text(kept[min(kept)]):  # a row of units
-        units = [unit.strip("()[]") for unit in kept.pop(min(kept))]
+    if kept and _is_units(kept[min(kept)]):
+        units = [unit.strip("()[]-") for unit in kept.pop(min(kept))]
         names = [f"{name} ({unit})" if name and unit else name for name, unit in zip(names, units, strict=True)]
     if not kept:
         raise InputError(f"{path}: there are no rows below the header")
@@ -229,6 +237,11 @@ def _is_comment(cells: list[str]) -> bool:
     if not cells[0].startswith("#") or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", cells[0]):
         return False
     return cells[0][1:2] in ("", " ") or not any(map(_NUMBER.fullmatch, cells[1:]))
+
+
+def _is_units(cells: list[str]) -> bool:
+    """A dash is the unit of a pure number."""
+    return _is_text(cells) or (len(cells) > 1 and set(cells) <= {"", "-"})
 
 
 def _is_text(cells: list[str]) -> bool:

@@ -11,6 +11,7 @@ from parinv.errors import InputError
 from parinv.job.field.profiles import profile, read_samples
 from parinv.job.field.schema import FieldFile, WellColumns
 from parinv.job.field.wells import read_wells
+from parinv.job.load import load_job
 from parinv.pde.geometry import read_gmsh
 from parinv.stored import Stored
 
@@ -181,6 +182,23 @@ def test_a_mesh_saved_with_all_elements_is_explained(tmp_path):
     )
     with pytest.raises(InputError, match="SaveAll = 0"):
         read_gmsh(tmp_path / "all.msh")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("kind =\u00a0'darcy'", "no-break"),
+        ("kind = “darcy”", "straight quotes"),
+        ('mesh = "C:\\Users\\a.msh"', "write paths with /"),
+        ("head = { top = 0,5 }", "decimals with a point"),
+        ("kind = darcy", "in quotes"),
+        ("kind = 'darcey'", "not 'darcey'"),
+    ],
+)
+def test_a_slip_in_a_job_file_is_named(tmp_path, line, message):
+    (tmp_path / "job.toml").write_text(f"[model]\n{line}\n")
+    with pytest.raises(InputError, match=message):
+        load_job(tmp_path / "job.toml")
 
 
 def test_columns_can_be_mapped(tmp_path):

@@ -53,6 +53,10 @@ def test_an_error_in_a_workbook_is_no_blank(tmp_path):
         read_table(tmp_path / "t.xlsx", ["x"]).numbers("x", blanks=True)
 
 
+def test_a_code_among_values_of_its_size_is_a_reading(tmp_path):
+    assert read(tmp_path, "name,x,head\n,-,-\nA,1,-999\nB,2,-1003")[2] == [-999, -1003]
+
+
 def test_a_short_row_of_a_numbered_well_is_no_comment(tmp_path):
     assert read(tmp_path, 'name,x,head\n#7,5.404.100\n#8,2,"0,5"') == (["#7", "#8"], [5404100, 2], [0, 0.5])
 
@@ -67,6 +71,7 @@ def test_a_short_row_of_a_numbered_well_is_no_comment(tmp_path):
         ("name,x,x,head\nA,1,2,3\n", "columns 2 and 3"),
         ("name,x,head\n", "no rows"),
         ("", "empty"),
+        ("name,x,head\nA,1,2\nB,2,-9999\n", "line 3, column 'head': -9999 looks like a code"),
         ("name,x,head\nA,1,2\nTotal,1,2\n", "line 3: the row 'Total' seems to sum up"),
         ("Stände 2024;;\nname;Rechtswert;Stand\nA;1,5;2", "the likeliest one has name, Rechtswert, Stand"),
         ("name,x,head\nJosé,1,2\n".encode("latin-1"), "line 2: this is not UTF-8"),

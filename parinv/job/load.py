@@ -18,6 +18,16 @@ from parinv.tables import read_text
 
 MAX_BYTES = 2**24
 
+_TOML_SLIPS = {
+    "[\u00a0\u202f\u200b]": "that line has a no-break or invisible space, so type it again",
+    "[“”„‘’]": 'use straight quotes, as in "darcy"',
+    r'"[^"]*\\': "write paths with / in place of \\",
+    r"^[^\[]*=\s*-?\d+,\d": "write decimals with a point",
+    r"=\s*-?\.\d": "write 0.5 in place of .5",
+    r"=\s*(True|False)\b": "write true and false in lower case",
+    r"=\s*(?!true|false|inf)[^\W\d]": "put text and formulas in quotes",
+}
+
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -27,7 +37,9 @@ def load_job(path: Path, settings: Sequence[str] = ()) -> tuple[Kind, Job]:
     kind = kind_of(document)
     if kind is None:
         sweep_only = "; this file holds a sweep, for parinv sweep" * ("sweep" in document and "model" not in document)
-        raise InputError(f"{path}: model.kind must be one of {', '.join(KINDS)}{sweep_only}")
+        given = model.get("kind") if isinstance(model := document.get("model"), dict) else None
+        instead = "" if given is None else f", not {given!r:.80}"
+        raise InputError(f"{path}: model.kind must be one of {', '.join(KINDS)}{instead}{sweep_only}")
     return kind, _validated(kind.schema(), document, path, settings)
 
 
@@ -68,10 +80,18 @@ def _validated(schema: type[Schema], document: dict[str, Any], path: Path, setti
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_BYTES)
     try:
-        return tomllib.loads(read_text(path, MAX_BYTES))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: this is not valid TOML: {error}") from None
+        raise InputError(f"{path}: this is not valid TOML: {error}{_likely_cause(text, str(error))}") from None
+
+
+def _likely_cause(text: str, message: str) -> str:
+    """TOML's messages give a place, where the fault may be invisible or look right."""
+    place = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    return next((f"; {advice}" for sign, advice in _TOML_SLIPS.items() if re.search(sign, line)), "")
 
 
 def apply_setting(document: dict[str, Any], setting: str) -> Any:

@@ -13,7 +13,6 @@ from parinv.job.field.profiles import LABELS
 from parinv.job.field.schema import MAX_SURVEYS, MAX_WELLS, WellColumns
 from parinv.tables import Table, read_table
 
-_NO_DATA = (-9999.0, -999.0, -99999.0)
 _NO_READING = re.compile(
     r"\b(depth|ground|elev(ation)?|surface|screen|casing|top|bottom|diameter|lat(itude)?|lon(g|gitude)?|year|error|std"
     r"|sigma|noise|uncertainty|weight|k|permeability|conductivity|transmissivity|(pumping )?rate)\b"
@@ -66,13 +65,8 @@ def read_wells(path: Path, columns: WellColumns, dimension: int, only: Sequence[
     try:
         readings = np.array([table.numbers(survey, blanks=True) for survey in surveys]).reshape(-1, len(table))
     except InputError as error:
-        hint = "" if columns.head else " (if that column is no survey, name the surveys in observations.columns.head)"
-        raise InputError(f"{error}{hint}") from None
-    for survey, row in np.argwhere(np.isin(readings, _NO_DATA))[:1].tolist():
-        raise InputError(
-            f"{table.place(row, surveys[survey])}: {readings[survey, row]:g} looks like a code for 'no reading'; "
-            "leave the cell blank"
-        )
+        hint = " (if that column is no survey, name the surveys in observations.columns.head)"
+        raise InputError(f"{error}{'' if columns.head else hint}") from None
     filled = ~np.isnan(readings).all(axis=1)
     points = np.column_stack([table.numbers(position) for position in coordinates])
     if only is None and columns.head is None:

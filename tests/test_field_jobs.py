@@ -52,6 +52,16 @@ def test_predictions_keep_the_wells_order_and_fill_the_blanks(tmp_path):
     assert table["predicted_std"][1] < table["predicted_std"][6] <= table["ensemble_std"][6]
 
 
+def test_overwriting_replaces_results_and_spares_the_users_files(tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "observations.csv").write_text(WELLS)
+    for _ in range(2):
+        run("simulate", tmp_path, *TWIN, overwrite=True)
+    assert (out / "observations.csv").read_text() == WELLS
+    assert sorted(path.name for path in out.glob("*.csv")) == ["observations-2.csv", "observations.csv"]
+
+
 def test_a_job_with_only_a_model_is_checked(tmp_path):
     job_in(tmp_path, '[model]\nkind = "darcy"\nmesh = { cells = [4, 4] }\nhead = { top = 1, bottom = 0 }\n')
     assert run("check", tmp_path).exit_status == 0

@@ -11,7 +11,7 @@ from mpi4py import MPI
 from parinv.errors import InputError, SolveError, Stopped
 from parinv.job.checkpoint import CheckpointFile
 from parinv.job.fingerprint import fingerprint
-from parinv.job.folder import Folder, default_folder, require_room
+from parinv.job.folder import Folder, default_folder, others_files, require_room
 from parinv.job.kinds import Kind, Study
 from parinv.job.load import load_job
 from parinv.job.progress import Progress
@@ -94,13 +94,12 @@ def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStac
     def look() -> tuple[dict[str, str], list[str], bool]:
         held.enter_context(Folder(out))
         require_room(out, request.overwrite, request.resume)
-        others_files = [] if request.overwrite else [entry.name for entry in out.iterdir()]
-        return fingerprint(job, request.physics), others_files, (out / CHECKPOINT).exists()
+        return fingerprint(job, request.physics), others_files(out), (out / CHECKPOINT).exists()
 
     if request.resume and request.overwrite:
         raise InputError("give either --resume or --overwrite")
-    digests, others_files, resumable = on_root(layout.world, look)
-    checkpoint = CheckpointFile(out / CHECKPOINT, layout, digests, others_files)
+    digests, taken, resumable = on_root(layout.world, look)
+    checkpoint = CheckpointFile(out / CHECKPOINT, layout, digests, taken)
     if request.resume and resumable:
         checkpoint.load()
     return checkpoint

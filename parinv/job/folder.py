@@ -1,12 +1,13 @@
 """The output folder: one run at a time, and nothing replaced unasked."""
 
 import fcntl
+import json
 from itertools import chain, count
 from pathlib import Path
 from typing import Self
 
 from parinv.errors import InputError
-from parinv.stored import CHECKPOINT, RESULT, SUMMARY
+from parinv.stored import CHECKPOINT, RESULT, SUMMARY, open_versioned
 
 _LOCK = ".parinv.lock"
 
@@ -51,6 +52,20 @@ def require_room(path: Path, overwrite: bool, resume: bool) -> None:
         return
     choices = "choose another --out, " + "give --resume to continue them, " * resumable
     raise InputError(f"{path} holds earlier results; {choices}or give --overwrite to replace them")
+
+
+def written_files(path: Path) -> set[str]:
+    """The files that earlier runs wrote beside their result."""
+    try:
+        with open_versioned(path / RESULT) as file:
+            return {SUMMARY, *json.loads(file.attrs.get("files", "[]"))}
+    except InputError:
+        return {SUMMARY}
+
+
+def others_files(path: Path) -> list[str]:
+    """What may be the user's, and is never replaced."""
+    return sorted({entry.name for entry in path.iterdir()} - written_files(path))
 
 
 def free_name(name: str, taken: list[str]) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from parinv.atomic import replacing
-from parinv.job.folder import free_name
+from parinv.job.folder import free_name, written_files
 from parinv.job.hdf5 import put, write_hdf5
 from parinv.optimiser import Fit
 from parinv.parallel import Layout, on_root
@@ -60,8 +60,11 @@ class Result:
 def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: Layout, taken: list[str]) -> None:
     """Write the result's files, each atomically and summary.json last, leaving the files `taken` alone."""
     summary = _plain(result.summary | {"findings": result.findings})
+    tables = {free_name(f"{name}.csv", taken): table for name, table in result.tables.items()}
+    texts = {free_name(name, taken): text for name, text in result.texts.items()}
 
     def fill(file: h5py.File) -> None:
+        file.attrs["files"] = json.dumps(sorted({*written_files(out), *tables, *texts}))
         file.attrs["command"] = command
         file["job"] = json.dumps(job)
         file["summary"] = json.dumps(summary)
@@ -76,11 +79,11 @@ def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: 
             file[f"texts/{name}"] = text
 
     def write_files() -> None:
-        for name, table in result.tables.items():
-            with replacing(out / free_name(f"{name}.csv", taken)) as path:
+        for name, table in tables.items():
+            with replacing(out / name) as path:
                 write_table(path, table)
-        for name, text in (result.texts | {SUMMARY: json.dumps(summary, indent=2) + "\n"}).items():
-            with replacing(out / free_name(name, taken)) as path:
+        for name, text in (texts | {SUMMARY: json.dumps(summary, indent=2) + "\n"}).items():
+            with replacing(out / name) as path:
                 path.write_text(text, encoding="utf-8", newline="")
 
     write_hdf5(out / RESULT, layout, fill, result.divided)

@@ -72,7 +72,8 @@ class _Plan:
         width, height = np.ptp(self._triangles.x), np.ptp(self._triangles.y)
         axes.set(xlabel="xyz"[self.axes[0]], ylabel="xyz"[self.axes[1]], xmargin=0, ymargin=0)
         axes.set_box_aspect(np.clip(height / width, 0.25, 4))
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.ticklabel_format(useOffset=False, scilimits=(-4, 8))  # map coordinates in full
         return colours
 
 

@@ -3,6 +3,8 @@
 PYTHONPATH=peers ./run python bench/scores_speed.py     after ./run pip install --target peers scoringrules numba
 """
 
+import sys
+
 import numpy as np
 from harness import median_seconds
 
@@ -28,12 +30,13 @@ def against_a_matrix_product(members=20_000, outputs=300):
 def against_scoringrules(members=800, outputs=1000):
     import scoringrules
 
+    scoringrules.set_config(numba=True)
     ensemble, observed = rng.normal(size=(members, outputs)), rng.normal(size=outputs)
     pairs = {
-        "energy": (Energy(observed), lambda: scoringrules.es_ensemble(observed, ensemble, backend="numba")),
+        "energy": (Energy(observed), lambda: scoringrules.es_ensemble(observed, ensemble)),
         "variogram": (
             Variogram(observed),
-            lambda: scoringrules.vs_ensemble(observed, ensemble, p=2.0, backend="numba"),
+            lambda: scoringrules.vs_ensemble(observed, ensemble, p=2.0),
         ),
     }
     for name, (score, peer) in pairs.items():
@@ -43,5 +46,5 @@ def against_scoringrules(members=800, outputs=1000):
 
 
 if __name__ == "__main__":
-    against_a_matrix_product()
-    against_scoringrules()
+    for part in sys.argv[1:] or ["large", "peer"]:
+        {"large": against_a_matrix_product, "peer": against_scoringrules}[part]()

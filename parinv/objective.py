@@ -7,7 +7,6 @@ import numpy as np
 
 from parinv.chain import Array, Feature, Model, Moments, MomentScore, MomentSimulation, Prior, Pullback, Simulation
 from parinv.errors import SolveError
-from parinv.memory import reuse_freed_blocks
 from parinv.noise import SensorNoise
 from parinv.parallel import Layout, blocks_of, summed, together
 from parinv.scores import Score
@@ -34,9 +33,6 @@ class Objective:
     prior: Prior | None = None
     weight: float = 1.0
     timings: Timings = field(default_factory=Timings)
-
-    def __post_init__(self) -> None:
-        reuse_freed_blocks()
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         value, gradient = self._evaluate(point, with_gradient=True)

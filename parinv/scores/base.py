@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from parinv.chain import Array, Moments
 from parinv.errors import InputError
+from parinv.memory import reuse_freed_blocks
 from parinv.parallel import summed
 
 Evaluation = tuple[float, Iterator[Array]]
@@ -33,6 +34,7 @@ class Score(ABC):
     """
 
     def __init__(self, observed: ArrayLike) -> None:
+        reuse_freed_blocks()
         batches = np.atleast_2d(np.asarray(observed, dtype=float))
         if batches.ndim != 2 or np.isinf(batches).any():
             raise InputError(

@@ -108,18 +108,17 @@ def _sum_over_tile(
     """weight × the sum of the distances between two tiles, or within one, with its gradient accumulated."""
     x, y = a.coordinates[rows], b.coordinates[others]
     within_one = a is b and rows == others
-    lengths = a.squares[rows, None] + b.squares[others]
-    squared = x @ y.T
-    squared *= -2
-    squared += lengths
-    lengths *= _NEAR
-    near = squared <= lengths
-    any_near = near.any()
-    if any_near:
+    x_squares, y_squares = a.squares[rows, None], b.squares[others]
+    squared = (-2 * x) @ y.T
+    squared += x_squares
+    squared += y_squares
+    near = None
+    if squared.min() <= _NEAR * (x_squares.max() + y_squares.max()):
+        near = squared <= _NEAR * (x_squares + y_squares)
         squared[near] = np.inf
     distances = np.sqrt(squared, out=squared)
-    inverse = np.divide(weight, distances, out=lengths)
-    if any_near:
+    inverse = weight / distances
+    if near is not None:
         distances[near] = 0.0
         if within_one:
             np.fill_diagonal(near, False)
@@ -131,9 +130,9 @@ def _sum_over_tile(
             a.pull[rows][i] -= directions.sum(axis=0)
             if not within_one:
                 b.pull[others][j] += directions
-    a.stiffness[rows] += inverse.sum(axis=1)
+    a.stiffness[rows] += inverse @ np.ones(len(y))
     a.pull[rows] += inverse @ y
     if pull_others and not within_one:
-        b.stiffness[others] += inverse.sum(axis=0)
+        b.stiffness[others] += np.ones(len(x)) @ inverse
         b.pull[others] += inverse.T @ x
     return weight * float(distances.sum()) / (1 + within_one)

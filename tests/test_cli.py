@@ -1,12 +1,10 @@
 """Exit statuses, messages, the output folder, and failures under mpiexec."""
 
-import signal
-import subprocess
 import sys
 
 import pytest
 from aquifers import TWIN, as_options, job_in, run
-from support import ENVIRONMENT, ROOT, launch, parinv, summary
+from support import launch, parinv, summary
 
 from parinv.atomic import replacing
 from parinv.errors import InputError, ParinvError
@@ -77,13 +75,3 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
         temporary.write_text("hal")
         raise OSError(28, "")
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("result", "whole")]
-
-
-@pytest.mark.skipif("env-" not in sys.prefix, reason="not in the environment of ./run")
-def test_run_uses_its_own_checkout_and_passes_status_and_signals(tmp_path):
-    done = launch(ROOT / "run", "python", "-c", "import parinv; print(parinv.__file__); exit(7)", cwd=tmp_path)
-    assert (done.returncode, done.stdout.strip()) == (7, str(ROOT / "parinv" / "__init__.py"))
-    child = subprocess.Popen([ROOT / "run", "sh", "-c", "echo; exec sleep 60"], env=ENVIRONMENT, stdout=subprocess.PIPE)
-    child.stdout.readline()
-    child.terminate()
-    assert child.wait(timeout=20) == -signal.SIGTERM

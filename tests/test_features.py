@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import taylor_order
+from support import ROOT, taylor_order
 
 from parinv import features as f
+from parinv.job.execute import study_of
 
 ROCOF = f.Composed([f.Phase(), f.BlockMeans(3), f.Differences(2, 0.3)])
 FEATURES = {
@@ -60,3 +61,10 @@ def test_pooling_makes_rows_of_windows():
 def test_standardising_skips_gaps_and_survives_a_constant():
     observed = np.array([[[1.0, 5.0], [np.nan, 5.0], [3.0, 5.0]]])
     assert f.Standardised.like(observed)(observed)[0][0, ::2].tolist() == [[-1, 0], [1, 0]]
+
+
+def test_pullbacks_past_their_memory_budget_are_made_again(monkeypatch):
+    total = study_of(ROOT / "jobs" / "inertia.toml", "scenarios=100", "observations.batches=2").chain().total
+    expected = np.append(*total(np.array([12.0])))
+    monkeypatch.setattr("parinv.objective.KEPT_BYTES", 0)
+    assert np.append(*total(np.array([12.0]))) == pytest.approx(expected, rel=1e-12)

@@ -44,7 +44,7 @@ if __name__ == "__main__":
     for name, error, own in zip([*names, "total"], errors, standard, strict=True):
         print(
             f"{name}: worst error {np.abs(error).max():.2%}, RMS error {np.sqrt(np.mean(error**2)):.2%}, "
-            f"standard error {own.mean():.2%}"
+            f"bias {error.mean():+.2%}, standard error {own.mean():.2%}"
         )
     ratios = errors[:-1] / standard[:-1]
     print(

@@ -38,6 +38,9 @@ class Errors:
     """Those that were taken as known."""
     influence: Array
     """A⁻¹"""
+    blind: Array
+    """Takes weights on the parameters to the part of them that the data do not see, as `scales` takes them whole."""
+    scales: Array
 
     @property
     def standard_errors(self) -> Array:
@@ -53,8 +56,10 @@ class Errors:
         return replace(self, covariance=self.covariance * np.outer(factors, factors))
 
     def of_sum(self, weights: Array) -> float:
-        """The standard error of weights · parameters."""
-        return np.inf if weights[self.lost].any() else float(np.sqrt(weights @ self.covariance @ weights))
+        """The standard error of weights · parameters. The data may tell a sum whose terms are lost."""
+        if np.linalg.norm(self.blind @ weights) > _INVOLVED * np.linalg.norm(self.scales * weights):
+            return np.inf
+        return float(np.sqrt(weights @ self.covariance @ weights))
 
 
 def sandwich(curvature: Array, deviations: Array, inert: Mask, held: Mask) -> Errors:
@@ -72,7 +77,11 @@ def sandwich(curvature: Array, deviations: Array, inert: Mask, held: Mask) -> Er
     influence = np.zeros_like(curvature)
     influence[np.ix_(free, free)] = (firm / stiffness[stiffness > 0]) @ firm.T / np.outer(*[spread[free]] * 2)
     moves = deviations @ influence
-    return Errors(moves.T @ moves, lost, held & ~lost, influence)
+    # An inert parameter has no scale, and spoils any sum that it is in.
+    scales = np.divide(1, spread, out=np.zeros_like(spread), where=free)
+    blind = np.diag(np.where(lost & ~free, 1e100, scales))
+    blind[np.ix_(free, free)] -= firm @ firm.T * scales[free]
+    return Errors(moves.T @ moves, lost, held & ~lost, influence, blind, scales)
 
 
 def widening(statistic: Callable[[float], float]) -> float:

@@ -153,7 +153,8 @@ def test_the_gradient_has_order_two(settings):
 
 
 def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
-    records = made(study_of(VALLEY, "observations.duration=240", "observations.interval=0.02", "model.dt=0.02"))
+    sampling = "observations={duration=240, interval=0.02, noise={vm=2e-4, va=0.005}}"
+    records = made(study_of(VALLEY, sampling, "model.dt=0.02"))
     for bus, kv in ((1, 15), (2, 18), (3, 13.8), (4, 21)):
         records[f"vm_{bus}"] = (records[f"vm_{bus}"] + 0.003) * kv * 1000 / math.sqrt(3)
         records[f"va_{bus}"] = (records[f"va_{bus}"] + 0.02 * 360 * records["time"] + 10 * bus + 180) % 360 - 180
@@ -168,6 +169,7 @@ def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
     request = Request("invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "scenarios=8"])
     summary = execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False).summary
     truth = {"H_1": 4.5, "H_2": 5.2, "H_3": 3.3, "H_4_A": 4.0, "H_4_B": 6.5, "load_noise": 0.007}
+    truth |= {"vm_noise": 2e-4, "va_noise": 0.005}
     for name, value in truth.items():
         assert abs(summary["parameters"][name] - value) < 3.5 * summary["standard_errors"][name], name
     assert max(summary["standard_errors"][name] / truth[name] for name in ("H_1", "H_2", "H_3")) < 0.02

@@ -74,6 +74,14 @@ def test_the_sandwich_of_a_mean_is_the_sample_covariance_in_any_units():
     assert errors.of_sum(1 / units) == pytest.approx((batches / units).sum(axis=1).std(ddof=1) * (3 / 80) ** 0.5)
 
 
+def test_a_sum_can_be_known_though_its_terms_are_not():
+    gradients, inert = np.array([[1.0, 1, 0], [-1, -1, 0]]), np.array([False, False, True])
+    errors = sandwich(gradients.T @ gradients, gradients, inert, np.zeros(3, dtype=bool))
+    assert errors.lost.all()
+    sums = [errors.of_sum(np.array(weights)) for weights in ([1.0, 1, 0], [1.0, 0, 0], [1.0, 1, 1])]
+    assert sums == pytest.approx([0.5**0.5, np.inf, np.inf])
+
+
 def test_an_interval_is_widened_only_where_the_score_flattens():
     assert widening(lambda distance: distance) == 1
     assert widening(lambda distance: distance if distance < 0 else distance / 3) == pytest.approx(3, rel=0.02)

@@ -92,6 +92,8 @@ class Stationary:
     """Steps between samples."""
     decay: float
     """Added to every mode's, so that one with none of its own has a finite variance."""
+    sensors: Mapping[int, Array]
+    """By position, the parameters that are sizes of sensor noise, each with the window's covariance at a size of 1."""
     layout: Layout
 
     def at(self, parameters: Array) -> "StationaryAt":
@@ -135,15 +137,20 @@ class StationaryAt:
             (responses[n] @ self._spread(n)) @ responses[self._lagged(n)].transpose(0, 2, 1)
             for n in range(self._span + 1)
         )
-        return Moments(np.tile(model.filter.offset, model.length), _windowed(np.asarray(lags)))
+        noise = sum(self._parameters[index] ** 2 * covariance for index, covariance in model.sensors.items())
+        return Moments(np.tile(model.filter.offset, model.length), _windowed(np.asarray(lags)) + noise)
 
     def pull_back_moments(self, count: int, cotangent: Moments) -> None:
         model = self._model
         of_rates, of_observing = self._to_matrices(_unwindowed(cotangent.covariance, model.length))
         with together(model.layout.world):
             for index in model.layout.share(len(self._parameters)):
+                value = self._parameters[index]
+                if index in model.sensors:
+                    self._gradient[index] = 2 * value * np.vdot(cotangent.covariance, model.sensors[index])
+                    continue
                 step = np.zeros(len(self._parameters))
-                step[index] = _DIFFERENCE * max(abs(self._parameters[index]), _DIFFERENCE)
+                step[index] = _DIFFERENCE * max(abs(value), _DIFFERENCE)
                 above, below = (model.linearisation.matrices(self._parameters + side * step) for side in (1, -1))
                 change = np.vdot(of_rates, above[0] - below[0]) + np.vdot(of_observing, above[1] - below[1])
                 self._gradient[index] = change / (2 * step[index])

@@ -27,6 +27,8 @@ class Problem:
     """For each series that is taken for an input only because nothing declares it, what to say if it has no column."""
     first_row: Sequence[str] = ()
     """The states that start from their measured value, where the records have one at time 0."""
+    sensors: Mapping[str, str] = field(default_factory=dict)
+    """For each quantity whose noise is fitted, the parameter that it is in proportion to."""
     records: Records | None = None
     """The job's observations, if building the problem has read them."""
 

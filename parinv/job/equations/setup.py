@@ -46,6 +46,12 @@ class Setup:
         """The free parameters' true values; for those that have none, their starts."""
         return np.array([self.job.truth.get(name, entry.first) for name, entry in self.problem.parameters.items()])
 
+    def noise_at(self, parameters: Array) -> Array:
+        """Each quantity's. `noise` is that at the start."""
+        values, sensors = dict(zip(self.problem.parameters, parameters, strict=True)), self.problem.sensors
+        ratios = {quantity: values[name] / self.problem.parameters[name].first for quantity, name in sensors.items()}
+        return self.noise * [ratios.get(quantity, 1.0) for quantity in self.quantities]
+
     def batches(self, records: Records) -> Batches:
         with together(self.run.layout.world):
             return batches_of(self.problem, records, self.quantities, self.job.observations)

@@ -210,7 +210,7 @@ class SeriesStudy:
 
     def _add_predictions(self, result: Result, chain: Chain, parameters: Array) -> None:
         def add() -> None:
-            noise = SensorNoise(self.setup.noise, self.run.stream("noise"))
+            noise = SensorNoise(self.setup.noise_at(parameters), self.run.stream("noise"))
             predicted = [pictures.members(each, parameters, self.job.scenarios, noise) for each in chain.ensembles]
             result.arrays |= pictures.comparison(chain.batches, chain.scored, predicted[0])
             result.tables["predictions"] = pictures.prediction_table(chain.batches, predicted)

@@ -95,7 +95,8 @@ def with_error(value: float, error: float) -> str:
 
 def no_errors(setup: Setup, point: Array, cause: str) -> Uncertainty:
     nothing = np.zeros(len(point), dtype=bool)
-    errors = Errors(np.full((len(point),) * 2, np.nan), nothing, ~nothing, np.zeros((len(point),) * 2))
+    zeros = np.zeros((len(point), len(point)))
+    errors = Errors(zeros + np.nan, nothing, ~nothing, zeros, zeros, zeros[0])
     caveats = [f"There are no standard errors, because {cause}."]
     return Uncertainty(list(setup.problem.parameters), point, errors, nothing, nothing, caveats)
 
@@ -188,7 +189,9 @@ def _made_rows(setup: Setup, chain: Chain, point: Array) -> list[Array]:
         count = draws * len(rows)
         members = all_members(fresh, point, count if setup.problem.processes else 1, setup.run.layout)
         if setup.problem.processes:
-            noise = setup.noise * stream.child("noise").normal(range(first, first + count), *members.shape[1:])
+            noise = setup.noise_at(point) * stream.child("noise").normal(
+                range(first, first + count), *members.shape[1:]
+            )
             values = mapped(members + noise)[0]
         else:
             fitted = mapped(members)[0]

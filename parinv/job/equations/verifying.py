@@ -43,7 +43,7 @@ class Verifier:
         [ensemble] = setup.ensembles(batches, run.stream("fresh forcing"), parameters)
 
         def add() -> None:
-            noise = SensorNoise(setup.noise, run.stream("fresh noise"))
+            noise = SensorNoise(setup.noise_at(parameters), run.stream("fresh noise"))
             paths = pictures.members(ensemble, parameters, MEMBERS, noise)
             if len(paths) == 1 and setup.noise.any():
                 paths = noise(range(MEMBERS // 4), np.repeat(paths, MEMBERS // 4, axis=0))

@@ -1,5 +1,7 @@
 """The default score of ambient records, from the exact covariance of small fluctuations."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from parinv.dynamics import Ensemble
@@ -7,9 +9,10 @@ from parinv.dynamics.stationary import Filter, Linearisation, Stationary
 from parinv.errors import InputError
 from parinv.features import Composed
 from parinv.job.equations.batches import Batches
-from parinv.job.equations.schema import FeaturesSection
+from parinv.job.equations.schema import SeriesSection
 from parinv.job.equations.scoring import NOTHING_TO_SCORE, Scored, Total
 from parinv.job.equations.setup import Setup
+from parinv.job.grid.schema import GridJob
 from parinv.objective import Objective
 from parinv.parallel import together
 from parinv.scores import DawidSebastiani
@@ -20,23 +23,30 @@ _LEAST_NOISE = 1e-2
 """Relative to a series' spread. Below it, the score would weigh what is not linear in the grid's response."""
 
 
-def is_linear(features: FeaturesSection) -> bool:
-    """Whether the scored rows are windows of series that are linear in the samples, and blind to a constant."""
-    entries = features.series.values()
-    return bool(features.pool) and all(entry.differences and (entry.value or entry.angle) for entry in entries)
+def is_linear(job: GridJob, series: Mapping[str, SeriesSection]) -> bool:
+    """Whether the job lets ambient records be scored so: the series must be linear, and blind to a constant."""
+    wanted = job.model.linear and job.model.scheme == "trapezoid" and job.score.kind == "dawid-sebastiani"
+    return wanted and all(entry.differences and (entry.value or entry.angle) for entry in series.values())
 
 
 def ambient_total(setup: Setup, batches: Batches, scored: Scored, ensemble: Ensemble) -> Total:
-    run, timeline = setup.run, batches.timeline
+    problem, run, timeline = setup.problem, setup.run, batches.timeline
     with together(run.layout.world):
         values = Composed(scored.features)(batches.observed)[0]
         length, rows = values.shape[1], values.reshape(len(batches.observed), -1, values[0].size)
         if not len(rows := rows[~np.isnan(rows).all(axis=(1, 2))]):
             raise InputError(NOTHING_TO_SCORE)
         linear = _filter(batches, scored)
-        covariance = linear.noise_covariance(setup.noise * setup.job.score.noise, length)
+        noise = setup.noise * setup.job.score.noise
+        sizes = np.array([problem.sensors.get(quantity, "") for quantity in batches.quantities])
+        sensors = {
+            index: linear.noise_covariance(noise * (sizes == name) / entry.first, length)
+            for index, (name, entry) in enumerate(problem.parameters.items())
+            if name in sizes
+        }
+        covariance = linear.noise_covariance(noise * (sizes == ""), length)
         floor = np.tile(np.ma.masked_invalid(values).var(axis=(0, 1)).filled(1.0), length) * _LEAST_NOISE**2
-        covariance += np.diag((floor - np.diag(covariance)).clip(0))
+        covariance += np.diag((floor - np.diag(linear.noise_covariance(noise, length))).clip(0))
         score = DawidSebastiani(rows.reshape(-1, rows.shape[2]), covariance)
         with run.timings.phase("compilation"):
             system, processes = ensemble.integrator.system, ensemble.draws.processes
@@ -46,7 +56,7 @@ def ambient_total(setup: Setup, batches: Batches, scored: Scored, ensemble: Ense
     decay = least if (modes.real[modes.imag > least] > -least).any() else _SLIGHT_DECAY
     stride = int(timeline.sampled[1] - timeline.sampled[0])
     step = float(timeline.samples[1] - timeline.samples[0]) / stride
-    model = Stationary(linearisation, linear, length, step, stride, decay, run.layout)
+    model = Stationary(linearisation, linear, length, step, stride, decay, sensors, run.layout)
     objective = Objective(model, score, 0, run.layout, weight=score.batches, timings=run.timings)  # type: ignore[arg-type]
     return Total([objective], [ensemble], [rows], scenarios=np.inf)
 

@@ -13,6 +13,8 @@ from parinv.records import Records
 
 KINDS = ("vm", "va", "f")
 _NOISE_PU, _NOISE_DEGREES, _NOISE_HZ = 1e-4, 0.01, 1e-3
+USUAL_NOISE = {"vm_noise": _NOISE_PU, "va_noise": _NOISE_DEGREES, "f_noise": _NOISE_HZ}
+"""In per unit, degrees and hertz, whatever the records' units."""
 _VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
 """A record further than this from the power flow is in other units."""
 
@@ -78,12 +80,11 @@ class Pmus:
             for name in quantities
         }
 
-    def assumed_noise(self, quantities: Sequence[str]) -> list[str]:
-        """The usual levels that stand in for those that the job does not give."""
+    def unstated_noise(self, quantities: Sequence[str]) -> dict[str, str]:
+        """For each of a PMU's quantities whose noise the job does not give, the key of `USUAL_NOISE` that stands in."""
         given = self._section.noise
-        usual = {"vm": f"{_NOISE_PU:g} pu", "va": f"{_NOISE_DEGREES:g}°", "f": f"{_NOISE_HZ:g} Hz"}
-        unsaid = {_kind(name) for name in quantities if isinstance(given, dict) and not {name, _kind(name)} & {*given}}
-        return [f"{level} on {kind}" for kind, level in usual.items() if kind in unsaid]
+        unstated = (name for name in quantities if isinstance(given, dict) and not {name, _kind(name)} & {*given})
+        return {name: f"{_kind(name)}_noise" for name in unstated if _kind(name) in KINDS}
 
     def series(self, quantities: Sequence[str], ambient: bool) -> dict[str, SeriesSection]:
         """Differences lose a meter's offset, and in ambient records the drift of the frequency too.

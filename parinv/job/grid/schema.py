@@ -111,7 +111,8 @@ class PmuSection(ObservationsSection):
     frequency_lag: Positive = 0.05
     """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
     noise: NonNegative | dict[str, NonNegative] = {}
-    """The standard deviation of each sample's noise, in the records' units; by default 1e-4 pu, 0.01° and 1 mHz."""
+    """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
+    and 1 mHz, and for a file of ambient records is fitted from there."""
 
 
 class GridOptimiserSection(OptimiserSection):

@@ -1,6 +1,7 @@
 """The commands for a grid: those for any time series, with defaults that suit PMUs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from parinv.dynamics import Ensemble, modes
 from parinv.errors import InputError
 from parinv.grid import LOAD_NOISE
 from parinv.job.equations.batches import Batches
-from parinv.job.equations.schema import FeaturesSection
+from parinv.job.equations.problem import Problem
+from parinv.job.equations.schema import FeaturesSection, Free
 from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT, Chain, Scored, Total
 from parinv.job.equations.setup import read_observations
 from parinv.job.equations.study import Estimate, SeriesStudy
 from parinv.job.grid import ambient, outputs
 from parinv.job.grid.model import Grid
-from parinv.job.grid.pmus import Pmus
+from parinv.job.grid.pmus import USUAL_NOISE, Pmus
 from parinv.job.grid.schema import GridJob
 from parinv.job.results import Result
 from parinv.job.run import Run
@@ -36,27 +38,33 @@ class GridStudy(SeriesStudy):
             self.grid = grid = Grid(job)
             self._pmus = pmus = Pmus(section, grid.case, grid.machines)
         is_random = bool(grid.parameters.starts[LOAD_NOISE])
-        self._is_ambient = is_random and not job.events
+        self._is_ambient = is_random and not job.events and (section.cut or "cut" not in section.model_fields_set)
+        """Whether the records are stationary, and are cut into batches."""
         records = on_root(world, lambda: read_observations(section, pmus.measurable, is_random))
         with together(world):
             quantities = pmus.quantities(records)
             if records:
                 pmus.check_units(records, quantities, grid.flow)
             problem = grid.problem(quantities, pmus.meters(quantities), records)
-        self._given = job
-        super().__init__(problem, self._with_defaults(job, quantities, bool(records and records.columns)), run)
+        self._series = (job.features and job.features.series) or pmus.series(quantities, self._is_ambient)
+        self._is_linear = self._is_ambient and ambient.is_linear(job, self._series)
+        self._unstated = pmus.unstated_noise([name for entry in self._series.values() for name in entry.quantities])
+        self._makes_data, has_data = "truth" in job.model_fields_set, bool(records and records.columns)
+        if has_data and self._is_linear and problem.parameters and job.score.noise:
+            problem = _with_fitted_noise(problem, self._unstated)
+        super().__init__(problem, self._with_defaults(job, quantities, has_data), run)
 
     def _with_defaults(self, job: GridJob, quantities: Sequence[str], has_data: bool) -> GridJob:
         section, parameters = job.observations, self.grid.parameters
         last_event = max((event.until or event.at for event in job.events), default=0.0)
         defaults: dict[str, Any] = {"quantities": quantities, "noise": self._pmus.noise(quantities)}
-        if self._is_ambient and (section.cut or "cut" not in section.model_fields_set):
+        if self._is_ambient:
             defaults |= {"cut": True, "window": section.window or (_WARM_UP, _WARM_UP + _BATCH)}
         elif section.cut:
             raise InputError("observations.cut is for ambient records, with fluctuating loads and no events")
         if not section.file:
-            duration = _AMBIENT_DURATION if "cut" in defaults else last_event + _AFTER_EVENTS
-            if section.window and "cut" not in defaults:
+            duration = _AMBIENT_DURATION if self._is_ambient else last_event + _AFTER_EVENTS
+            if section.window and not self._is_ambient:
                 duration = section.window[1]
             defaults |= {"interval": section.interval or _INTERVAL, "duration": section.duration or duration}
             defaults["batches"] = section.batches or 1
@@ -67,34 +75,26 @@ class GridStudy(SeriesStudy):
 
     def _features(self, batches: Batches) -> FeaturesSection:
         """The job's settings, and for those that it leaves out, as much detail as the score can afford."""
-        given, job = self.job.features or FeaturesSection(), self._given
-        series = given.series or self._pmus.series(batches.quantities, self._is_ambient)
-        features = given.model_copy(update={"series": series, "block": given.block or _BLOCK})
-        affordable = job.scenarios / (MEMBERS_PER_OUTPUT * len(series))
-        if self._is_ambient and not given.pool:
-            features = features.model_copy(update={"pool": 1.0})
-            blocks = _MOST_OUTPUTS / len(series) if self._is_linear(features) else affordable * _BATCH
-            pool = (given.block or _BLOCK) * int(np.clip(blocks, _SHORTEST_WINDOW, _LONGEST_WINDOW))
-            return features.model_copy(update={"pool": pool})
-        if self.problem.processes and not (given.block or given.pool) and job.score.kind == "dawid-sebastiani":
-            block = np.ptp(batches.timeline.samples) / max(affordable, _SHORTEST_WINDOW)
-            return features.model_copy(update={"block": max(float(block), _BLOCK)})
-        return features
-
-    def _is_linear(self, features: FeaturesSection | None) -> bool:
-        model, job = self._given.model, self.job
-        wanted = model.linear and model.scheme == "trapezoid" and job.score.kind == "dawid-sebastiani"
-        return bool(wanted and job.observations.cut and features and ambient.is_linear(features))
+        given, job = self.job.features or FeaturesSection(), self.job
+        block, pool = given.block or _BLOCK, given.pool
+        affordable = job.scenarios / (MEMBERS_PER_OUTPUT * len(self._series))
+        if self._is_ambient and not pool:
+            blocks = _MOST_OUTPUTS / len(self._series) if self._is_linear else affordable * _BATCH
+            longest = min(_LONGEST_WINDOW, np.ptp(batches.timeline.samples) / block / 2)
+            pool = block * int(max(min(blocks, longest), _SHORTEST_WINDOW))
+        elif self.problem.processes and not (given.block or pool) and job.score.kind == "dawid-sebastiani":
+            block = max(float(np.ptp(batches.timeline.samples)) / max(affordable, _SHORTEST_WINDOW), _BLOCK)
+        return given.model_copy(update={"series": self._series, "block": block, "pool": pool})
 
     def _total(self, batches: Batches, scored: Scored, ensembles: Sequence[Ensemble]) -> Total:
-        if not self._is_linear(scored.section):
-            return super()._total(batches, scored, ensembles)
-        return ambient.ambient_total(self.setup, batches, scored, ensembles[0])
+        if self._is_linear:
+            return ambient.ambient_total(self.setup, batches, scored, ensembles[0])
+        return super()._total(batches, scored, ensembles)
 
     def estimate(self) -> Estimate:
         if not self.problem.parameters:
             raise InputError("no parameter is free; to fit every machine's inertia, write H = {} in [parameters]")
-        if not self.setup.has_data and "truth" not in self._given.model_fields_set:
+        if not self.setup.has_data and not self._makes_data:
             raise InputError("there are no observed values: give observations.file, or a [truth] to make them from")
         return super().estimate()
 
@@ -122,20 +122,26 @@ class GridStudy(SeriesStudy):
         return outputs.described_modes(modes(ensemble.integrator.kernels, point, without=self.grid.passive))
 
     def _data_findings(self, chain: Chain) -> list[str]:
-        assert chain.scored.section
-        scored = [name for entry in chain.scored.section.series.values() for name in entry.quantities]
         findings = super()._data_findings(chain)
-        if self._is_ambient and self.job.observations.cut:
+        if self._is_ambient:
             batch = np.ptp(chain.batches.timeline.samples) + (chain.batches.interval or 0)
-            findings[0] = (
-                f"Scored {len(scored)} series from {chain.records.source}, in {chain.total.batches:,} batch(es) of "
-                f"{batch:.3g} s."
-            )
-        if self.setup.has_data and self.problem.processes and (assumed := self._pmus.assumed_noise(scored)):
-            findings.append(f"observations.noise does not say, so the PMUs' noise was taken as {', '.join(assumed)}.")
+            what = f"{len(self._series)} series from {chain.records.source}"
+            findings[0] = f"Scored {what}, in {chain.total.batches:,} batch(es) of {batch:.3g} s."
+        if self.setup.has_data and self.problem.processes and self._unstated:
+            levels = ", ".join(f"{name} = {USUAL_NOISE[name]:g}" for name in dict.fromkeys(self._unstated.values()))
+            how = "is fitted, starting from" if self.problem.sensors else "is taken as"
+            findings.append(f"With no observations.noise, the PMUs' noise {how} {levels} (pu, degrees or Hz).")
         if ambient.is_undamped(chain.total):
             findings.append(
                 "The model has an oscillation with no damping, so its fluctuations never settle as real ones do. "
                 "Give the machines a D, or fit it."
             )
         return findings
+
+
+def _with_fitted_noise(problem: Problem, sensors: Mapping[str, str]) -> Problem:
+    """A wrong guess of the PMUs' noise would bias the inertias, and few know it."""
+    levels = {name: USUAL_NOISE[name] for name in sensors.values()}
+    free = {name: Free(start=level, bounds=(level / 100, level * 100)) for name, level in levels.items()}
+    system = replace(problem.system, parameters=[*problem.parameters, *free])
+    return replace(problem, system=system, parameters={**problem.parameters, **free}, sensors=sensors)

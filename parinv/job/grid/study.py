@@ -100,6 +100,8 @@ class GridStudy(SeriesStudy):
 
     def result_of(self, estimate: Estimate) -> Result:
         result = super().result_of(estimate)
+        if self._is_ambient:  # the raw angles have drifted for far longer than the model's, which is no misfit
+            result.arrays = {name: array for name, array in result.arrays.items() if not name.startswith("series/")}
         if estimate.fit.status != "stopped":
             outputs.add_inertias(result, self.grid, estimate.uncertainty, self.job.truth)
         if estimate.fit.status == "converged":

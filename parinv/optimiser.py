@@ -97,6 +97,8 @@ def minimise(
         fit.gradient_norms[resumed_at + iteration :] = [gradient_norm]
         if monitor(fit):
             tao.setConvergedReason(PETSc.TAO.ConvergedReason.DIVERGED_USER)
+        elif gradient_norm > tolerance and _is_stuck(fit):
+            tao.setConvergedReason(PETSc.TAO.ConvergedReason.DIVERGED_LS_FAILURE)
 
     def vector(values: Array) -> PETSc.Vec:
         return PETSc.Vec().createWithArray(np.array(values), size=(len(values), None), comm=variables.comm)
@@ -183,6 +185,14 @@ class _Evaluator:
             return self._function(point)
         finally:
             self._fit.seconds.append(time.perf_counter() - started)
+
+
+def _is_stuck(fit: Fit) -> bool:
+    """Where rounding hides the gain, the Armijo search accepts steps that go nowhere, and would do so for ever."""
+    objectives, norms = fit.objectives[-3:], fit.gradient_norms[-3:]
+    return len(norms) == 3 and bool(
+        np.ptp(objectives) <= 1e-9 * abs(objectives[0]) and np.ptp(norms) <= 1e-5 * norms[0]
+    )
 
 
 def _status(reason: int) -> Status:

@@ -72,3 +72,10 @@ def test_an_error_in_the_function_comes_through():
 def test_the_taylor_test_catches_a_wrong_gradient():
     assert taylor_test(rosenbrock, START.start, np.ones(3)).passed
     assert not taylor_test(lambda x: (rosen(x), 1.01 * rosen_der(x)), START.start, np.ones(3)).passed
+
+
+def test_a_search_that_rounding_has_stopped_ends_at_once():
+    """The value has no digits left to show the gain that the gradient promises."""
+    fit = minimise(lambda x: (float(np.float32(1e3 + x @ x)), 2 * x + 1e-2), Variables(np.ones(2)), tolerance=1e-9)
+    assert fit.status in ("stalled", "converged")
+    assert fit.iterations < 20

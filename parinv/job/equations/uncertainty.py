@@ -18,7 +18,7 @@ from parinv.features import Composed
 from parinv.job.equations.scoring import Chain
 from parinv.job.equations.search import Search
 from parinv.job.equations.setup import Setup
-from parinv.standard_errors import Errors, Mask, deviations_of, sandwich, widening
+from parinv.standard_errors import LEVEL, Errors, Mask, deviations_of, sandwich, widening
 
 MAX_PARAMETERS = 300
 ENOUGH_BATCHES, ENOUGH_SCENARIOS = 20, 20
@@ -30,7 +30,7 @@ _PRECISE = 0.05
 """A log-density is close to quadratic over errors below this share of a parameter's size."""
 _PRESSED = 3.0
 """A parameter is held at its bound if its gradient is this many standard deviations from 0."""
-_VAGUE = 0.5
+_VAGUE = 0.5 / LEVEL
 """A standard error above this share of a parameter's size says next to nothing."""
 _ENTANGLED = 0.95
 
@@ -65,7 +65,7 @@ class Uncertainty:
         lost, held = self.errors.lost, self.errors.held
         sentences = {
             "The data do not determine {}: other values fit as well, alone or in combination.": lost,
-            "The data hardly determine {}: the standard error is over half the value.": self.undetermined & ~lost,
+            "The data hardly determine {}: the 90% interval is over ± half the value.": self.undetermined & ~lost,
             "At a bound, and pressed against it: {}. The best value lies beyond, and the other errors take this one as "
             "known.": self.at_bound & held,
             "At a bound: {}. The best value may lie beyond, and the standard error ignores the bound.": self.at_bound

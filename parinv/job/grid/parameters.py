@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _USUAL_LOAD_NOISE, _LOAD_NOISE_BOUNDS = 0.01, (1e-5, 0.2)
 _RANGE = 5.0
-_MOST_DAMPING = 50.0
+_MOST_DAMPING = 100.0
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ class GridStudy(SeriesStudy):
         if ambient.is_undamped(chain.total):
             findings.append(
                 "The model has an oscillation with no damping, so its fluctuations never settle as real ones do. "
-                "Give the machines a D, or fit it."
+                "Distrust load_noise, and give the machines a D or fit it."
             )
         return findings
 

@@ -24,6 +24,14 @@ class Forecast:
         gain, covariance = self._conditioning(tuple(known))
         return Moments(mean + gain @ (readings - mean)[known], covariance)
 
+    def surprises(self, readings: Array) -> Array:
+        """How many standard deviations each reading lies from what the others lead one to expect; 0 for a blank."""
+        known, surprises = np.flatnonzero(~np.isnan(readings)), np.zeros(len(readings))
+        covariance = (self.ensemble.covariance + self.field_covariance)[np.ix_(known, known)]
+        precision = pinvh(covariance + self.noise**2 * np.eye(len(known)))
+        surprises[known] = precision @ (readings - self.ensemble.mean)[known] / np.sqrt(np.diag(precision))
+        return np.abs(surprises)
+
     def _condition_on(self, sensors: tuple[int, ...]) -> tuple[Array, Array]:
         known, covariance = list(sensors), self.ensemble.covariance
         gain = covariance[:, known] @ pinvh(covariance[np.ix_(known, known)] + self.noise**2 * np.eye(len(known)))

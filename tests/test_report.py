@@ -35,7 +35,8 @@ def in_browser(page, scratch):
 def test_a_fields_report_stands_alone_and_keeps_text_as_text(tmp_path):
     name = "<img src=x> & co"
     run("invert", tmp_path, *TWIN, out=name)
-    page = write_report(tmp_path / name)
+    write_report(tmp_path / name)
+    page = write_report(tmp_path / name)  # its own files it replaces
     figures = {path.stem for path in (tmp_path / name / "figures").iterdir()}
     assert figures == {"field", "uncertainty", "samples", "wells", "convergence", "ranks", "members"}
     seen = in_browser(page, tmp_path)
@@ -54,8 +55,8 @@ def test_the_command_needs_only_the_result_and_spares_a_users_page(tmp_path):
     job_in(tmp_path, decay.JOB)
     run("invert", tmp_path)
     (tmp_path / "out" / "report.html").write_text("mine")
-    assert parinv("report", tmp_path / "out").stdout.endswith("parinv-report.html\n")
+    assert parinv("report", tmp_path / "out").stdout.endswith("report-2.html\n")
     assert (tmp_path / "out" / "report.html").read_text() == "mine"
-    assert "<td>rate</td>" in (tmp_path / "out" / "parinv-report.html").read_text()
+    assert "<td>rate</td>" in (tmp_path / "out" / "report-2.html").read_text()
     done = parinv("report", tmp_path)
     assert (done.returncode, done.stderr) == (2, f"parinv: {tmp_path}/result.h5: there is no such file\n")

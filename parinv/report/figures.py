@@ -3,13 +3,12 @@
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from parinv.atomic import replacing
 from parinv.report import convergence, field, inertia, series, states, sweep, verification
+from parinv.report.files import MARK
 from parinv.report.style import STYLE
 from parinv.stored import Stored
 
@@ -40,13 +39,6 @@ def pictures(stored: Stored) -> list[Picture]:
         for drawer in DRAWERS:
             for name, figure in drawer(stored):
                 png = io.BytesIO()
-                figure.savefig(png, format="png")
+                figure.savefig(png, format="png", metadata={"Software": MARK})
                 drawn.append(Picture(name, str(figure.get_label()), png.getvalue(), round(105 * figure.get_figwidth())))
     return drawn
-
-
-def save(drawn: list[Picture], folder: Path) -> None:
-    for picture in drawn:
-        with replacing(folder / f"{picture.name}.png") as path:
-            folder.mkdir(exist_ok=True)
-            path.write_bytes(picture.png)

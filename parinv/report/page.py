@@ -9,12 +9,11 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from parinv.atomic import replacing
-from parinv.report.figures import Picture, pictures, save
+from parinv.report.figures import Picture, pictures
+from parinv.report.files import MARK, write_marked
 from parinv.stored import Stored
 
 _MOST_ROWS, _MOST_CASES_SHOWN = 500, 16
-_MARK = '<meta name="generator" content="parinv">'
 _VERIFYING = ("ranks", "members")
 
 
@@ -28,7 +27,8 @@ def write_report(folder: Path) -> Path:
     """Write the page and, singly, its figures. Returns the page."""
     stored = Stored(folder)
     folder, drawn = stored.path.parent, pictures(stored)
-    save(drawn, folder / "figures")
+    for picture in drawn:
+        write_marked(folder / "figures" / f"{picture.name}.png", picture.png)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("parinv.report", "."),
         autoescape=True,
@@ -39,6 +39,7 @@ def write_report(folder: Path) -> Path:
     environment.filters |= {"shown": _shown, "base64": lambda data: base64.b64encode(data).decode()}
     summary = stored.summary
     html = environment.get_template("page.html").render(
+        mark=MARK,
         stored=stored,
         summary=summary,
         title=folder.resolve().name,
@@ -50,12 +51,7 @@ def write_report(folder: Path) -> Path:
         gallery=_gallery(stored),
         job=_as_lines(stored.job),
     )
-    page = folder / "report.html"
-    if page.exists() and _MARK.encode() not in page.read_bytes()[:300]:
-        page = folder / "parinv-report.html"  # the other is the user's own
-    with replacing(page) as temporary:
-        temporary.write_text(html, encoding="utf-8")
-    return page
+    return write_marked(folder / "report.html", html.encode())
 
 
 def _badges(summary: dict[str, Any]) -> list[Badge]:

@@ -13,6 +13,7 @@ from parinv.job.results import Result
 from parinv.job.verdict import MEMBERS, add_verification, every_score
 from parinv.parallel import on_root
 
+_SUSPECT, _SCREENED_SURVEYS = 5.0, 100
 _FRESH_SCENARIOS, _FRESH_SOLVES, _FRESH_SURVEYS = 2000, 128, 20
 
 
@@ -28,7 +29,21 @@ def add_predictions(result: Result, fitting: Fitting, estimate: Array, posterior
         max(fitting.assumed_noise, job.observations.noise),
     )
     result.tables["predictions"] = predictions_table(everywhere, forecast, len(wells.points))
+    if problem.wells.surveys and forecast.noise:
+        result.findings += _suspects(everywhere, forecast)
     _verify(result, fitting, everywhere, forecast, all_members(model, estimate, min(count, MEMBERS), fitting.layout))
+
+
+def _suspects(wells: Wells, forecast: Forecast) -> list[str]:
+    """The reading that fits worst, if it is so far off that it may be mistyped."""
+    surprises = np.array([forecast.surprises(readings) for readings in wells.readings[:_SCREENED_SURVEYS]])
+    survey, well = np.unravel_index(np.argmax(surprises), surprises.shape)
+    if surprises[survey, well] < _SUSPECT:
+        return []
+    return [
+        f"Check well {wells.names[well]} in '{wells.surveys[survey]}' ({wells.places[well]}): its reading, "
+        f"{wells.readings[survey, well]:g}, is {surprises[survey, well]:.0f} standard deviations from what the others imply."
+    ]
 
 
 def _verify(result: Result, fitting: Fitting, wells: Wells, forecast: Forecast, members: Array) -> None:

@@ -57,7 +57,7 @@ def laplace_at(
     rank, most = min(ranks.start, ranks.stop, size), min(ranks.stop, size)
     while True:
         found = _ritz_pairs(curvature_times, free.root(trial), rank, comm)
-        enough = np.sum(found.curvatures > 5 * WEAKEST_CURVATURE) < _RESOLVED * rank or rank == size
+        enough = int(np.sum(found.curvatures > 5 * WEAKEST_CURVATURE)) < _RESOLVED * rank or rank == size
         if enough or rank == most:
             return (found if held is None else found.holding(held)), enough
         rank = min(2 * rank, most)

@@ -93,7 +93,7 @@ def test_held_out_wells_are_predicted_but_not_fitted(tmp_path):
 
 
 def test_a_mistyped_reading_is_named(tmp_path):
-    made = run("simulate", tmp_path, TWIN[0], "observations.sensors=40", out="data").tables["observations"]
+    made = run("simulate", tmp_path, TWIN[0], "observations.sensors=150", out="data").tables["observations"]
     made.loc[6, "head"] += 3
     made.to_csv(tmp_path / "wells.csv", index=False)
     findings = run("invert", tmp_path, "observations.file=wells.csv", "uncertainty.enabled=false").findings

@@ -42,7 +42,7 @@ def _suspects(wells: Wells, forecast: Forecast) -> list[str]:
         return []
     return [
         f"Check well {wells.names[well]} in '{wells.surveys[survey]}' ({wells.places[well]}): its reading, "
-        f"{wells.readings[survey, well]:g}, is {surprises[survey, well]:.0f} standard deviations from what the others imply."
+        f"{wells.readings[survey, well]:g}, is {surprises.max():.0f} standard deviations from what the others imply."
     ]
 
 

@@ -9,7 +9,8 @@ from petsc4py import PETSc
 from slepc4py import SLEPc
 
 from parinv.chain import Array
-from parinv.optimiser import Function, petsc_options
+from parinv.errors import SolveError, Stopped
+from parinv.optimiser import Function
 from parinv.parallel import summed
 
 WEAKEST_CURVATURE = 0.01
@@ -65,10 +66,16 @@ def laplace_at(
 
 def _ritz_pairs(product: Callable[[Array], Array], start: Array, rank: int, comm: MPI.Comm) -> Laplace:
     """One pass of SLEPc's Lanczos method. Restarts would sharpen single pairs, but only the space they span matters."""
+    failures: list[Exception] = []
 
     class Operator:
         def mult(self, matrix: PETSc.Mat, vector: PETSc.Vec, result: PETSc.Vec) -> None:
-            result.array_w[:] = vector.array_r + product(vector.array_r)
+            # SLEPc cannot be left in mid-solve. All ranks meet these errors together, and run on to its end.
+            try:
+                result.array_w[:] = vector.array_r + (0.0 if failures else product(vector.array_r))
+            except (Stopped, SolveError) as error:
+                failures.append(error)
+                vector.copy(result)
 
     matrix = PETSc.Mat().createPython([(len(start), None)] * 2, Operator(), comm)
     vector, solver = matrix.createVecRight(), SLEPc.EPS().create(comm)
@@ -79,8 +86,7 @@ def _ritz_pairs(product: Callable[[Array], Array], start: Array, rank: int, comm
     solver.setTolerances(tol=1e30, max_it=1)
     vector.array_w[:] = start
     solver.setInitialSpace(vector)
-    with petsc_options({}, {}):
-        solver.solve()
+    solver.solve()
     curvatures, directions = [], []
     for index in range(solver.getConverged()):
         curvature = solver.getEigenpair(index, vector).real - 1
@@ -89,4 +95,6 @@ def _ritz_pairs(product: Callable[[Array], Array], start: Array, rank: int, comm
             directions.append(vector.array_r.copy())
     solver.destroy()
     matrix.destroy()
+    if failures:
+        raise failures[0]
     return Laplace(np.array(curvatures), np.reshape(directions, (len(curvatures), len(start))), comm)

@@ -1,5 +1,6 @@
 """Writing and submitting a batch script."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -74,7 +75,8 @@ def submit(script: str, out: Path) -> str:
         path = out / free_name(SCRIPT, [entry.name for entry in out.iterdir()])
         path.write_text(script, encoding="utf-8")
     try:
-        done = subprocess.run(["sbatch", str(path)], capture_output=True, text=True, check=False)
+        # os.environ is from before MPI started here, and so lacks the variables that would mislead the job's ranks.
+        done = subprocess.run(["sbatch", str(path)], env=os.environ, capture_output=True, text=True, check=False)
     except FileNotFoundError:
         raise ParinvError(f"there is no sbatch on this machine; the script is in {path}") from None
     if done.returncode:

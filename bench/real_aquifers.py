@@ -60,6 +60,7 @@ field = "layer.csv"
 def invert(folder, job):
     (folder / "job.toml").write_text(job)
     command = ["mpiexec", "-n", "2", "parinv", "invert", folder / "job.toml", "--out", folder / "out", "--overwrite"]
+    command += ["--set", "uncertainty.enabled=false"]  # only the estimate is measured
     subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
     return json.loads((folder / "out" / "summary.json").read_text())
 

@@ -22,7 +22,8 @@ from parinv.parallel import Layout
 from parinv.report.style import STYLE, new_figure
 
 PROJECTED = 2 ** np.arange(13)
-REPEATS = 7
+REPEATS, TIMED = 7, 2
+"""Turns, and evaluations in each. The first wakes ranks that were idle, and is not in the total time."""
 
 
 @dataclass
@@ -77,25 +78,31 @@ def measure(name, problem, world):
         for scenarios in {problem.scenarios, problem.scenarios * ranks}:
             runs[ranks, scenarios] = comm and (comm, *evaluation(problem, scenarios, comm), [])
             wait_asleep(world)
+    # Every rank does the whole of the one-rank run at once: what it loses is the machine's doing, not the program's.
+    copies = (world, *evaluation(problem, problem.scenarios, MPI.COMM_SELF), [])
     for _ in range(REPEATS):
-        for run in runs.values():
+        for run in [*runs.values(), copies]:
             if run:
                 comm, work, _, taken = run
-                comm.Barrier()
-                started = time.perf_counter()
-                work()
-                taken.append(comm.allreduce(time.perf_counter() - started, op=MPI.MAX))
+                taken += median_seconds(work, repeats=TIMED - 1, world=comm)
             wait_asleep(world)
+    if world.rank == 0:
+        ceiling = world.size * np.median(runs[1, problem.scenarios][-1]) / np.median(copies[-1])
+        print(f"{name}: {world.size} independent copies do {ceiling:.2f} times the work of one in the same time")
     for (ranks, scenarios), (_, _, meter, taken) in runs.items() if world.rank == 0 else ():
         row = {"problem": name, "ranks": ranks, "scenarios": scenarios, "shares": meter.shares}
         yield row | {
             "phase": "all",
             "seconds": np.median(taken),
-            "bytes": meter.bytes.total() / REPEATS,
-            "calls": meter.calls / REPEATS,
+            "bytes": meter.bytes.total() / (REPEATS * TIMED),
+            "calls": meter.calls / (REPEATS * TIMED),
         }
         for phase, seconds in meter.timings.seconds.items():
-            yield row | {"phase": phase, "seconds": seconds / REPEATS, "bytes": meter.bytes[phase] / REPEATS}
+            yield row | {
+                "phase": phase,
+                "seconds": seconds / (REPEATS * TIMED),
+                "bytes": meter.bytes[phase] / (REPEATS * TIMED),
+            }
 
 
 def network(world):

@@ -49,4 +49,6 @@ def _on_terminal() -> bool:
     if "OMPI_COMM_WORLD_SIZE" not in os.environ:
         return sys.stdout.isatty()
     launcher_output = os.path.realpath(f"/proc/{os.getppid()}/fd/1")
+    if launcher_output == os.path.realpath("/proc/self/fd/1"):  # the parent is only a wrapper, such as time
+        return False
     return sys.stdout.isatty() and launcher_output.startswith(("/dev/pts/", "/dev/tty"))

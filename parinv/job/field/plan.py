@@ -28,7 +28,7 @@ class Size:
         return cls(dimension, vertices * degree**dimension)
 
     def bytes_per_rank(self, mesh_ranks: int, direct: bool) -> float:
-        """Fitted to quadratic elements on cubes and squares, for which a factor is at its largest."""
+        """A rough upper estimate, for quadratic elements on a cube or a square, where a factor is at its largest."""
         count = self.unknowns
         solver = 60 * count * math.log2(count + 1) if self.dimension == 2 else 170 * count ** (4 / 3)
         mesh_and_matrices = count * (2000 if self.dimension == 2 else 4000)

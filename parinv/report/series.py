@@ -45,6 +45,7 @@ def _profiles(stored: Stored) -> Figure:
         least, usual = np.nanmin(scores), np.nanquantile(scores, 0.75)
         if np.nanmax(scores) - least > 4 * (usual - least) > 0:
             axes.set_ylim(least - 0.15 * (usual - least), least + 3 * (usual - least))
+        axes.locator_params("x", nbins=5)
         if points.min() > 0 and points.max() >= 100 * points.min():
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")

@@ -1,8 +1,9 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and other names for those whose place is taken."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from parinv.errors import ParinvError
@@ -22,3 +23,9 @@ def replacing(path: Path) -> Iterator[Path]:
         raise ParinvError(f"{path}: it could not be written, and any earlier version is whole: {cause}") from None
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """a.csv, a-2.csv, a-3.csv and so on."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))

@@ -2,10 +2,11 @@
 
 import fcntl
 import json
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Self
 
+from parinv.atomic import numbered
 from parinv.errors import InputError
 from parinv.stored import CHECKPOINT, RESULT, SUMMARY, open_versioned
 
@@ -70,9 +71,7 @@ def others_files(path: Path) -> list[str]:
 
 def free_name(name: str, taken: list[str]) -> str:
     """`name`, or a numbered form of it if a file of the user's is in the way."""
-    path = Path(name)
-    numbered = (f"{path.stem}-{number}{path.suffix}" for number in count(2))
-    return next(other for other in chain([name], numbered) if other not in taken)
+    return next(other.name for other in numbered(Path(name)) if other.name not in taken)
 
 
 def default_folder(job_file: Path, command: str, reuse: bool) -> Path:

@@ -1,6 +1,5 @@
 """The commands, for a model that is to be corrected."""
 
-import resource
 import time
 from collections.abc import Mapping, Sequence
 
@@ -26,6 +25,7 @@ from parinv.job.equations.setup import Setup
 from parinv.job.equations.study import SeriesStudy, modes_at_rest, result_of_made
 from parinv.job.results import Result
 from parinv.job.run import Run
+from parinv.memory import peak_bytes
 from parinv.parallel import on_root
 from parinv.taylor import taylor_test
 
@@ -102,7 +102,7 @@ class CorrectionStudy:
         started = time.perf_counter()
         jacobian = misfit.linearised(point).jacobian
         seconds = time.perf_counter() - started
-        memory = max(run.layout.world.allgather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) * 1024
+        memory = max(run.layout.world.allgather(peak_bytes()))
 
         result = Result({"status": "done" if test.passed else "failed", "taylor_order": test.order})
         result.summary |= {"unknowns": unknowns.count, "seconds_per_evaluation": seconds, "bytes_per_rank": memory}

@@ -21,6 +21,9 @@ Status = Literal["running", "converged", "stopped", "iteration limit", "stalled"
 _FIRST_STEP = 1.0
 _STEP_GROWTH = 4.0
 _DEFAULT_OPTIONS = {
+    # Otherwise the order of a sum depends on where the vectors lie in memory, and no fit repeats to the bit.
+    "vec_mdot_use_gemv": False,
+    "vec_maxpy_use_gemv": False,
     "tao_ls_type": "armijo",
     "tao_ls_max_funcs": 80,
     # A scalar initial Hessian keeps the metric of the variables, which a diagonal one would bend.
@@ -79,20 +82,21 @@ def minimise(
     options: Mapping[str, Any] | None = None,
     monitor: Callable[[Fit], bool] = lambda fit: False,
     earlier: Fit | None = None,
+    peers: MPI.Comm = MPI.COMM_SELF,
 ) -> Fit:
     """Iterate until the (projected) gradient's norm is below `tolerance`, or `monitor` returns True.
 
     A trial point where `function` raises `SolveError` counts as infinitely bad; at the start, the error is passed on.
-    `options` are PETSc's, without the dash. An `earlier` fit is continued.
+    `options` are PETSc's, without the dash. An `earlier` fit is continued. `peers` do the same minimisation.
     """
     fit = earlier or Fit(variables.start.copy())
     fit.status = "running"
-    evaluate = _Evaluator(function, variables.comm, fit)
+    evaluate = _Evaluator(function, variables.comm, peers, fit)
     resumed_at = fit.iterations
 
     def record(tao: PETSc.TAO) -> None:
         iteration, value, gradient_norm, *_ = tao.getSolutionStatus()
-        evaluate.accept(tao.getSolution().array_r)
+        evaluate.accept(tao.getSolution())
         fit.objectives[resumed_at + iteration :] = [value + evaluate.offset]
         fit.gradient_norms[resumed_at + iteration :] = [gradient_norm]
         if monitor(fit):
@@ -105,16 +109,18 @@ def minimise(
 
     tao = PETSc.TAO().create(variables.comm)
     try:
-        tao.setType("bqnls" if variables.bounds else "lmvm")
-        tao.setSolution(vector(fit.point))
-        tao.setObjectiveGradient(evaluate, vector(fit.point))
-        if variables.bounds:
-            tao.setVariableBounds(*map(vector, variables.bounds))
-        tao.setTolerances(gatol=tolerance, grtol=0.0, gttol=0.0)
-        tao.setMaximumIterations(max(max_iterations - resumed_at, 1))
-        tao.setMaximumFunctionEvaluations(50 * max_iterations + 50)
-        tao.setMonitor(record)
         with petsc_options(_DEFAULT_OPTIONS, options or {}):
+            tao.setType("bqnls" if variables.bounds else "lmvm")
+            tao.setSolution(vector(fit.point))
+            tao.setObjectiveGradient(evaluate, vector(fit.point))
+            if variables.bounds:
+                tao.setVariableBounds(*map(vector, variables.bounds))
+            tao.setTolerances(gatol=tolerance, grtol=0.0, gttol=0.0)
+            tao.setMaximumIterations(max(max_iterations - resumed_at, 1))
+            tao.setMaximumFunctionEvaluations(50 * max_iterations + 50)
+            tao.setMonitor(record)
+            # Other processors round otherwise, and BFGS would amplify that until the peers part ways.
+            tao.setUpdate(lambda tao, _: tao.getSolution().setArray(fit.point))
             tao.setFromOptions()
             tao.solve()
         fit.status = _status(tao.getConvergedReason())
@@ -151,20 +157,21 @@ def petsc_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Iter
 class _Evaluator:
     """TAO's callback. It remembers the last point, for which the Armijo search asks twice."""
 
-    def __init__(self, function: Function, comm: MPI.Comm, fit: Fit) -> None:
-        self._function, self._comm, self._fit = function, comm, fit
+    def __init__(self, function: Function, comm: MPI.Comm, peers: MPI.Comm, fit: Fit) -> None:
+        self._function, self._comm, self._peers, self._fit = function, comm, peers, fit
         self._point, self._reach = fit.point.copy(), _FIRST_STEP
         self._value, self._gradient = self._timed(self._point)
         # TAO sizes its first step by the objective's value, whose zero is arbitrary and may depend on the units.
         self.offset = self._value - 1.0
 
-    def __call__(self, tao: PETSc.TAO, point: PETSc.Vec, gradient: PETSc.Vec) -> float:
+    def __call__(self, tao: PETSc.TAO, trial: PETSc.Vec, gradient: PETSc.Vec) -> float:
+        point = self._agreed(trial)
         # A trial far beyond the steps so far may lead anywhere: make the search shorten it, at no cost.
-        if self._distance(point.array_r) > self._reach:
+        if self._distance(point) > self._reach:
             gradient.zeroEntries()
             return np.inf
-        if self._comm.allreduce(not np.array_equal(point.array_r, self._point)):
-            self._point = point.array_r.copy()
+        if self._comm.allreduce(not np.array_equal(point, self._point)):
+            self._point = point
             try:
                 self._value, self._gradient = self._timed(self._point)
             except SolveError:
@@ -172,9 +179,15 @@ class _Evaluator:
         gradient.array_w[:] = self._gradient
         return self._value - self.offset
 
-    def accept(self, point: Array) -> None:
+    def accept(self, solution: PETSc.Vec) -> None:
+        point = self._agreed(solution)
         self._reach = max(self._reach, _STEP_GROWTH * self._distance(point))
-        self._fit.point = point.copy()
+        self._fit.point = point
+
+    def _agreed(self, vector: PETSc.Vec) -> Array:
+        point = vector.array_r.copy()
+        self._peers.Bcast(point)
+        return point
 
     def _distance(self, point: Array) -> float:
         return math.sqrt(self._comm.allreduce(float(np.sum((point - self._fit.point) ** 2))))

@@ -1,6 +1,12 @@
+import json
+import sys
+
 import numpy as np
 import pytest
+from mpi4py import MPI
+from petsc4py import PETSc
 from scipy.optimize import rosen, rosen_der
+from support import python
 
 from parinv.errors import InputError, SolveError
 from parinv.optimiser import Variables, minimise
@@ -79,3 +85,34 @@ def test_a_search_that_rounding_has_stopped_ends_at_once():
     fit = minimise(lambda x: (float(np.float32(1e3 + x @ x)), 2 * x + 1e-2), Variables(np.ones(2)), tolerance=1e-9)
     assert fit.status in ("stalled", "converged")
     assert fit.iterations < 20
+
+
+def test_sums_during_a_fit_do_not_depend_on_where_the_vectors_lie():
+    rows, agreed = np.random.default_rng(0).normal(size=(9, 49)), []
+
+    def function(x):
+        first, *adjacent = (PETSc.Vec().createWithArray(row, comm=MPI.COMM_SELF) for row in rows)
+        agreed.append(first.mDot(adjacent).tolist() == first.mDot(adjacent[::-1])[::-1].tolist())
+        return rosenbrock(x)
+
+    minimise(function, START, max_iterations=1)
+    assert agreed[-1]
+
+
+@pytest.mark.parametrize("limit", [0, 2])
+def test_peers_that_round_differently_stay_together(limit):
+    assert python(__file__, limit, ranks=2) == {"statuses": ["converged"] * 2, "gap": 0}
+
+
+if __name__ == "__main__":
+    world, limit = MPI.COMM_WORLD, np.full(30, float(sys.argv[1]))
+    # Like the objective, the function gives every peer the same bits. The second rank's TAO gets a nudge.
+    fit = minimise(
+        lambda x: world.bcast(rosenbrock(x)),
+        Variables(np.zeros(30), (-limit, limit) if limit.any() else None),
+        options={"tao_ls_stepinit": 1 + 1e-12 * world.rank},
+        peers=world,
+    )
+    statuses, points = world.allgather(fit.status), world.allgather(fit.point)
+    if world.rank == 0:
+        print(json.dumps({"statuses": statuses, "gap": np.abs(points[0] - points[1]).max()}))

@@ -92,6 +92,7 @@ class Run:
                 options=settings.petsc,
                 monitor=monitor,
                 earlier=earlier,
+                peers=self.layout.across,
             )
         keep(self.last_fit)
         return self.last_fit

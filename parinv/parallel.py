@@ -1,9 +1,10 @@
 """How ranks are arranged, and who owns which scenarios."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from mpi4py import MPI
@@ -86,4 +87,32 @@ def on_root(comm: MPI.Comm, work: Callable[[], T]) -> T:
     """Do `work` on the first rank, and give its result or its `ParinvError` to all."""
     with together(comm):
         result = work() if comm.rank == 0 else None
+    return comm.bcast(result)
+
+
+def led_by_root(comm: MPI.Comm, work: Callable[..., T], *collectives: Callable[..., Any]) -> T:
+    """Like `on_root`, for `work` that is given the `collectives`: whenever it calls one, all ranks make that call.
+
+    An iteration that each rank ran for itself could part ways by rounding, on unlike processors, and hang.
+    """
+
+    def call(index: int, *arguments: Any) -> Any:
+        comm.bcast((index, arguments))
+        return collectives[index](*arguments)
+
+    if comm.size == 1:
+        return work(*collectives)
+    with together(comm):
+        result = None
+        if comm.rank == 0:
+            try:
+                result = work(*(partial(call, index) for index in range(len(collectives))))
+            except ParinvError:
+                comm.bcast(None)
+                raise
+            comm.bcast(None)
+        else:
+            while order := comm.bcast(None):
+                with suppress(ParinvError):  # the first rank has it too, and decides what follows
+                    collectives[order[0]](*order[1])
     return comm.bcast(result)

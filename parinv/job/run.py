@@ -1,7 +1,7 @@
 """What a study is lent while it runs. Work that goes through `minimise` or `remember` survives a stop or a kill."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -52,20 +52,24 @@ class Run:
         if earlier := self.checkpoint.get(stage):
             return earlier.arrays
         self.pause()
-        arrays = {name: np.asarray(values) for name, values in compute().items()}
+        return self.keep(stage, compute())
+
+    def keep(self, stage: str, values: Mapping[str, ArrayLike]) -> Arrays:
+        """Remember work that is done already, even if the run is to stop."""
+        arrays = {name: np.asarray(each) for name, each in values.items()}
         self.checkpoint.put(stage, Stage(arrays))
         self.checkpoint.save(only_if_due=True)
         return arrays
 
     def remember_fit(self, stage: str, compute: Callable[[], Fit]) -> Fit:
         """Likewise, for a short fit by another method than `minimise`."""
-        self.last_fit = _fit_of(Stage(self.remember(stage, lambda: _stage_of(compute(), divided=False).arrays)))
+        self.last_fit = fit_of(self.remember(stage, lambda: vars(compute())))
         return self.last_fit
 
     def minimise(self, function: Function, variables: Variables, stage: str = "fit", looseness: float = 1.0) -> Fit:
         """With the job's optimiser settings. If it is stopped, it returns its best point with that status."""
         settings, stored = self.job.optimiser, self.checkpoint.get(stage)
-        earlier = _fit_of(stored) if stored else None
+        earlier = fit_of(stored.arrays | stored.divided) if stored else None
         if earlier and (earlier.status in ("converged", "stalled") or earlier.iterations >= settings.max_iterations):
             earlier.status = "iteration limit" if earlier.status in ("running", "stopped") else earlier.status
             self.last_fit = earlier
@@ -103,6 +107,7 @@ def _stage_of(fit: Fit, divided: bool) -> Stage:
     return Stage(arrays, {"point": arrays.pop("point")} if divided else {})
 
 
-def _fit_of(stage: Stage) -> Fit:
-    arrays = stage.arrays | stage.divided
-    return Fit(arrays.pop("point").copy(), **{name: values.tolist() for name, values in arrays.items()})
+def fit_of(arrays: Arrays) -> Fit:
+    """From a stage that holds its `vars`, and perhaps more."""
+    history = {each.name: arrays[each.name].tolist() for each in fields(Fit) if each.name != "point"}
+    return Fit(arrays["point"].copy(), **history)

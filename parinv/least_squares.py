@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from petsc4py import PETSc
 from parinv.chain import Array
 from parinv.errors import SolveError
 from parinv.optimiser import Fit, Variables, petsc_options
+from parinv.parallel import led_by_root
 
 _DEFAULT_OPTIONS = {
     "tao_brgn_regularization_type": "lm",
@@ -51,13 +53,28 @@ def gauss_newton(
     negligible: float = 0.0,
     max_iterations: int = 500,
     options: Mapping[str, Any] | None = None,
+    interrupted: Callable[[], bool] = lambda: False,
+    peers: MPI.Comm = MPI.COMM_SELF,
 ) -> Fit:
     """Minimise half the sum of squares, until two steps in a row lower it by less than the share `gain` or by a
     `negligible` amount. The gradient is no guide: it need not vanish at a kink, and nearly does along a flat valley.
 
-    Every rank that calls it holds all the variables. A trial point where `function` raises `SolveError` is backed off
-    from; at the start, the error is passed on.
+    A trial point where `function` raises `SolveError` is backed off from; at the start, the error is passed on. The
+    first of the `peers` takes the steps, and all evaluate `function`. The fit stops once any of them is `interrupted`.
     """
+    solve = partial(_solve, variables, gain, negligible, max_iterations, options or {})
+    return led_by_root(peers, solve, function, lambda: peers.allreduce(interrupted(), MPI.LOR))
+
+
+def _solve(
+    variables: Variables,
+    gain: float,
+    negligible: float,
+    max_iterations: int,
+    options: Mapping[str, Any],
+    function: Callable[[Array], Linearisation],
+    interrupted: Callable[[], bool],
+) -> Fit:
     fit = Fit(variables.start.copy())
     evaluate = _Evaluator(function, fit)
     rows, columns = evaluate.latest.jacobian.shape
@@ -72,6 +89,9 @@ def gauss_newton(
         fit.point = solver.getSolution().array_r.copy()
         fit.objectives[iteration:], fit.gradient_norms[iteration:] = [value], [gradient_norm]
         if value <= negligible or (iteration >= 2 and fit.objectives[-3] - value <= 2 * (gain * value + negligible)):
+            solver.setConvergedReason(reasons.CONVERGED_USER)
+        elif 0 < iteration < max_iterations and interrupted():
+            fit.status = "stopped"
             solver.setConvergedReason(reasons.CONVERGED_USER)
 
     def vector(values: Array) -> PETSc.Vec:
@@ -89,7 +109,7 @@ def gauss_newton(
         tao.setTolerances(gatol=0.0, grtol=0.0, gttol=0.0)
         tao.setMaximumIterations(max_iterations)
         tao.setMaximumFunctionEvaluations(50 * max_iterations + 50)
-        with petsc_options(_DEFAULT_OPTIONS, options or {}):
+        with petsc_options(_DEFAULT_OPTIONS, options):
             tao.setFromOptions()
             tao.setUp()
             solver = tao.getBRGNSubsolver()
@@ -98,7 +118,8 @@ def gauss_newton(
         # Where neither the Newton step nor the gradient leads downhill, there is no gain left either.
         exhausted = solver.getConvergedReason() in (reasons.DIVERGED_MAXITS, reasons.DIVERGED_MAXFCN)
         finished = solver.getConvergedReason() > 0 or solver.getConvergedReason() == reasons.DIVERGED_LS_FAILURE
-        fit.status = "converged" if finished else "iteration limit" if exhausted else "stalled"
+        if fit.status != "stopped":
+            fit.status = "converged" if finished else "iteration limit" if exhausted else "stalled"
     finally:
         tao.destroy()
         jacobian.destroy()

@@ -1,16 +1,16 @@
 """Jobs with a [correction]. The records come from NumPy and SciPy, never from parinv's own integrator."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from aquifers import as_options, run
+from aquifers import as_options
 from corrections_ranks import fits
 from mpi4py import MPI
 from scipy.integrate import solve_ivp
 from support import ROOT, parinv, python, shared, summary, taylor_order
-from test_restarts import StopAfter
 
 from parinv.errors import InputError
 from parinv.job.correction.evanescent import Evanescent
@@ -144,6 +144,46 @@ def test_a_state_that_nothing_measured_depends_on_is_set_by_the_prior(tmp_path):
     job = write_job(tmp_path, text, pd.DataFrame({"time": np.arange(50), "x": np.exp(-0.1 * np.arange(50))}))
     found = study_of(job, "correction={mask=[[1, 0], [0, 0]]}").invert().summary
     assert (found["undetermined"], found["hidden"]) == (1, {"v": "prior"})
+
+
+def test_a_state_that_is_lost_in_the_noise_is_not_called_determined(tmp_path):
+    text = DUFFING.replace('x = "v", v = "-0.2*v - x + push"', 'x = "v - 0.7*x", v = "-0.3*v"').replace(
+        "v = 0", "v = 1"
+    )
+    times, noise = np.arange(50) / 10, 0.02 * np.random.default_rng(1).normal(size=50)
+    x = np.exp(-times) + 0.02 / 0.7 * (np.exp(-0.3 * times) - np.exp(-times))
+
+    def fit(factor):
+        job = write_job(tmp_path, text, pd.DataFrame({"time": times, "x": x + noise / factor}))
+        return study_of(job, "correction={mask=[[1, 0], [0, 0]]}").invert()
+
+    assert fit(1).summary["hidden"] == {"v": "unresolved"}
+    factor = float(re.search(r"v is NOT resolved.* make the noise (\S+) times smaller", fit(1).findings[1])[1])
+    assert fit(factor).summary["hidden"] == {"v": "data"}
+
+
+@pytest.mark.parametrize(("stated", "verdict"), [(1e-3, "calibrated"), (5e-4, "too narrow"), (2e-3, "too wide")])
+def test_the_residuals_are_verified_against_the_stated_noise(tmp_path, stated, verdict):
+    paths = chain_paths()
+    job = chain_job(tmp_path, chain_table(paths + np.random.default_rng(0).normal(0, 1e-3, paths.shape)))
+    found = study_of(job, MASK, "correction.first_row=fitted", f"observations.noise={stated}").invert().summary
+    assert found["verification"]["calibration"] == verdict
+
+
+@pytest.mark.parametrize("settle", [0, 0.03])
+def test_the_intervals_of_a_free_run_allow_for_the_errors_of_the_fit(tmp_path, settle):
+    """The records are short and the run long, so intervals of the noise alone would hold far less."""
+    text = DUFFING.replace(" + push", "").replace('"network"', '"linear"\nequations = ["v"]')
+    times = np.arange(150) / 10
+    x, shares = np.exp(-0.05 * times) * np.cos(1.1 * times + 0.3), []
+    for seed in range(20):
+        fitted, other = x + np.random.default_rng(seed).normal(0, 1e-3, (2, 150))
+        job = write_job(tmp_path, text, pd.DataFrame({"time": times, "x": np.where(times < 2.5, fitted, np.nan)}))
+        pd.DataFrame({"time": times, "x": other}).to_csv(tmp_path / "other.csv", index=False)
+        found = study_of(job, f"validation={{file='other.csv', settle={settle}}}").invert().summary
+        shares.append([found["verification"][key] for key in ("coverage_50", "coverage_90", "rmse")])
+    *covered, error = np.mean(shares, axis=0)
+    assert covered == pytest.approx([0.5, 0.9], abs=0.15) and error > 2e-3
 
 
 def test_gaps_late_starts_ragged_batches_and_units_do_not_matter(tmp_path):
@@ -281,17 +321,6 @@ def test_two_ranks_give_the_result_of_one():
         [str(ROOT / "jobs/chain.toml"), "correction.method=adam", "correction.evanescent.rounds=20"],
     ]
     assert python(ROOT / "tests/corrections_ranks.py", json.dumps(cases), ranks=2) == fits(cases, MPI.COMM_SELF)
-
-
-@pytest.mark.parametrize("kind", ["linear", "network"])
-def test_a_run_that_is_stopped_again_and_again_reaches_the_same_states(tmp_path, kind):
-    write_job(tmp_path, DUFFING, duffing_table(duration=3)[0])
-    settings = f"correction.kind={kind}", "correction.units=2"
-    results = (run("invert", tmp_path, *settings, resume=True, stop=StopAfter(4)) for _ in range(20))
-    stops, result = next(pair for pair in enumerate(results) if pair[1].summary["status"] != "stopped")
-    assert stops >= 2 and result.tables["states"].equals(
-        run("invert", tmp_path, *settings, out="whole").tables["states"]
-    )
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,18 @@ _CAPTIONS = {
     "states": "The corrected model against the data, with two standard deviations about each hidden state.",
     "validation": "The corrected model, run freely through records that it was not fitted to.",
 }
-_VERDICTS = {"data": "hidden: determined\nby the data", "prior": "hidden: set\nby the prior"}
+_VERDICTS = {
+    "data": "hidden: determined\nby the data",
+    "prior": "hidden: set\nby the prior",
+    "unresolved": "hidden: not\nresolved",
+    "unjudged": "hidden",
+}
 
 
 def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     for view, caption in _CAPTIONS.items():
+        if view == "states" and "states/deviation" not in stored:
+            caption = "The corrected model against the data, as far as the fit had come."
         if f"{view}/corrected" in stored:
             yield view, _states(stored, view, caption)
 

@@ -5,7 +5,8 @@ The loss is in the model's own units, as the weights λ are. The objective is ha
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,22 @@ from parinv.job.correction.schema import CorrectionSection
 from parinv.job.correction.unknowns import Unknowns
 from parinv.job.schema import OptimiserSection
 from parinv.least_squares import Linearisation, gauss_newton
-from parinv.optimiser import Fit
+from parinv.optimiser import Fit, Status
+from parinv.parallel import led_by_root
 
 _ADAM_STEPS, _PROXIMAL_ROUNDS = 20_000, 1000
 _PATIENCE = 2000
 """Adam's loss does not fall steadily, so its gain is judged over this many steps."""
+
+
+@dataclass
+class Descent:
+    """How far the method has come: all that it needs to go on as if it had never paused."""
+
+    fit: Fit
+    rounds: int
+    memory: Array
+    """Adam's iterate, the one before, and the means of the gradient and of its square."""
 
 
 class Evanescent:
@@ -30,6 +42,7 @@ class Evanescent:
         self.misfit = replace(misfit, **{name: np.ones_like(getattr(misfit, name)) for name in names})
         self._unknowns, self._sizes = replace(unknowns, misfit=self.misfit), misfit.sizes
         self._section, self._weights = section, np.arange(unknowns.count)[unknowns.weights]
+        self._bounds = self._unknowns.variables(np.zeros(unknowns.count)).bounds or (-np.inf, np.inf)
 
         weights = unknowns.correction.weights
         to_measured = np.array([weight.writes not in hidden for weight in weights], dtype=bool)
@@ -56,54 +69,67 @@ class Evanescent:
         (value, gradient), penalties = self.misfit.with_gradient(point), self.penalties(point, anchor)
         return value + penalties.value, gradient + penalties.gradient
 
-    def fit(self, settings: OptimiserSection, tell: Callable[[str], None]) -> Fit:
-        """Its point is in the scaled unknowns, like any other fit's."""
-        fit = (self._adam if self._section.method == "adam" else self._proximal)(settings, tell)
+    def start(self) -> Descent:
+        return Descent(Fit(np.zeros(len(self._sizes))), 0, np.zeros((4, len(self._sizes))))
+
+    def advanced(self, descent: Descent, settings: OptimiserSection, seconds: float) -> Descent:
+        """After about so many `seconds` more, or at the end. Every rank calls it."""
+        is_adam, deadline = self._section.method == "adam", time.monotonic() + seconds
+        round_, evaluate = (self._adam, self.objective) if is_adam else (self._proximal, self._linearised)
+
+        def advance(evaluate: Callable[[Array, Array], Any]) -> Descent:
+            while True:
+                descent.rounds += 1
+                descent.fit.status = round_(descent, evaluate, settings)
+                if descent.fit.status != "running" or time.monotonic() >= deadline:
+                    return descent
+
+        return led_by_root(self.misfit.comm, advance, evaluate)
+
+    def scaled(self, fit: Fit) -> Fit:
+        """With its point in the scaled unknowns, like any other fit's."""
         return replace(fit, point=fit.point / self._sizes)
 
-    def _proximal(self, settings: OptimiserSection, tell: Callable[[str], None]) -> Fit:
-        """Freeze the anchors, minimise, and move the anchors."""
-        fit, lambdas = Fit(np.zeros(len(self._sizes))), self._section.evanescent
-        for number in range(lambdas.rounds or _PROXIMAL_ROUNDS):
-            if number % 100 == 0:
-                tell(f"round {number + 1}")
-            stage = gauss_newton(
-                lambda point, anchor=fit.point: self.misfit.linearised(point).joined(self.penalties(point, anchor)),  # type: ignore[misc]
-                self._unknowns.variables(fit.point),
-                gain=settings.tolerance,
-                max_iterations=settings.max_iterations,
-                options=settings.petsc,
-            )
-            fit = joined(fit, stage)
-            if self._is_done(stage.objectives[0], stage.objectives[-1], settings):
-                return fit
-        return replace(fit, status="iteration limit")
+    def _linearised(self, point: Array, anchor: Array) -> Linearisation:
+        return self.misfit.linearised(point).joined(self.penalties(point, anchor))
 
-    def _adam(self, settings: OptimiserSection, tell: Callable[[str], None]) -> Fit:
+    def _proximal(self, descent: Descent, evaluate: Callable[..., Any], settings: OptimiserSection) -> Status:
+        """Freeze the anchors, minimise, and move the anchors."""
+        anchor = descent.fit.point
+        stage = gauss_newton(
+            lambda point: evaluate(point, anchor),
+            self._unknowns.variables(anchor),
+            gain=settings.tolerance,
+            max_iterations=settings.max_iterations,
+            options=settings.petsc,
+        )
+        descent.fit = joined(descent.fit, stage)
+        if self._is_done(stage.objectives[0], stage.objectives[-1], settings):
+            return stage.status
+        return (
+            "running" if descent.rounds < (self._section.evanescent.rounds or _PROXIMAL_ROUNDS) else "iteration limit"
+        )
+
+    def _adam(self, descent: Descent, evaluate: Callable[..., Any], settings: OptimiserSection) -> Status:
         """The anchor is the iterate before. The history is that of the best point so far, which is the result."""
-        lambdas, point = self._section.evanescent, np.zeros(len(self._sizes))
-        fit, anchor, mean, square = Fit(point, "iteration limit"), point, 0 * point, 0 * point
-        low, high = self._unknowns.variables(point).bounds or (-np.inf, np.inf)
-        for step in range(1, (lambdas.rounds or _ADAM_STEPS) + 2):
-            if step % _PATIENCE == 1:
-                tell(f"step {step}")
-            started = time.perf_counter()
-            try:
-                value, gradient = self.objective(point, anchor)
-            except SolveError as error:
-                advice = "; a smaller correction.evanescent.learning_rate may avoid it" if step > 1 else ""
-                raise SolveError(f"{error}{advice}") from None
-            fit.seconds.append(time.perf_counter() - started)
-            if step == 1 or value < fit.objectives[-1]:
-                fit.point, best = point, (value, float(np.linalg.norm(gradient)))
-            fit.objectives.append(best[0])
-            fit.gradient_norms.append(best[1])
-            if self._is_done(fit.objectives[-_PATIENCE] if step > _PATIENCE else np.inf, best[0], settings):
-                return replace(fit, status="converged")
-            mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-            change = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
-            anchor, point = point, np.clip(point - lambdas.learning_rate * change, low, high)
-        return fit
+        fit, step, (point, anchor, mean, square) = descent.fit, descent.rounds, descent.memory
+        lambdas, started = self._section.evanescent, time.perf_counter()
+        try:
+            value, gradient = evaluate(point, anchor)
+        except SolveError as error:
+            advice = "; a smaller correction.evanescent.learning_rate may avoid it" if step > 1 else ""
+            raise SolveError(f"{error}{advice}") from None
+        fit.seconds.append(time.perf_counter() - started)
+        if is_best := step == 1 or value < fit.objectives[-1]:
+            fit.point = point
+        fit.objectives.append(value if is_best else fit.objectives[-1])
+        fit.gradient_norms.append(float(np.linalg.norm(gradient)) if is_best else fit.gradient_norms[-1])
+        if self._is_done(fit.objectives[-_PATIENCE] if step > _PATIENCE else np.inf, fit.objectives[-1], settings):
+            return "converged"
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        change = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        descent.memory = np.array([np.clip(point - lambdas.learning_rate * change, *self._bounds), point, mean, square])
+        return "running" if step <= (lambdas.rounds or _ADAM_STEPS) else "iteration limit"
 
     def _is_done(self, before: float, after: float, settings: OptimiserSection) -> bool:
         return 2 * after < self._section.evanescent.epsilon or before - after <= settings.tolerance**2 * after

@@ -1,5 +1,6 @@
 """The stages of a correction, from the model as written to the best point."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,13 +11,13 @@ from numpy.typing import NDArray
 
 from parinv.chain import Array
 from parinv.dynamics.misfit import Misfit
-from parinv.errors import InputError, SolveError
-from parinv.job.correction.evanescent import Evanescent
-from parinv.job.correction.ladder import Effort, Ladder
+from parinv.errors import InputError, SolveError, Stopped
+from parinv.job.correction.evanescent import Descent, Evanescent
+from parinv.job.correction.ladder import Effort, Ladder, joined
 from parinv.job.correction.schema import CorrectionJob, CorrectionSection
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
-from parinv.job.run import Run
+from parinv.job.run import Run, fit_of
 from parinv.optimiser import Fit
 from parinv.parallel import together
 
@@ -25,6 +26,8 @@ _NETWORK_MARGIN, _NETWORK_LEAST_PENALTY = 0.02, 1e-9
 """A weaker penalty must lower the held-out error by 2%."""
 _PARAMETER_PENALTY = 1e-5
 _HELD_OUT_BLOCKS = 2
+_GRACE = 2.0
+"""Seconds for which a stage or a start goes on whatever happens. If it ends in them, a stop leaves no trace."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,17 @@ class Fitting:
 
     def __init__(self, trials: Trials, job: CorrectionJob, run: Run) -> None:
         self._trials, self._job, self._run, self._section = trials, job, run, job.correction
+        self._reached: Fitted | None = None
 
     def fitted(self) -> Fitted:
-        section, run = self._section, self._run
-        unknowns = self._started(Unknowns.of(self._trials, self._uncorrected(), section), 0)
-        if section.method != "gauss-newton":
-            method = Evanescent(unknowns, self._trials.hidden, section)
-            return Fitted(unknowns, run.remember_fit("fit", lambda: method.fit(self._job.optimiser, self._tell)))
-        fitted = self._best_of_starts(unknowns) if section.kind == "network" else self._by_evidence(unknowns)
+        """If the run is stopped, the best point so far, with that status."""
+        try:
+            fitted = self._to_the_end()
+        except Stopped:
+            fitted = self._reached or self._as_written()
+            fitted.fit.status = "stopped"
+        if self._section.method != "gauss-newton":
+            return fitted
         # The first stage saw only a stretch of the records; the history is to begin with the model as written.
         trials, weights = self._trials, self._trials.misfit.weights
         observed = np.vstack([each.observed for each in trials.misfit.experiments])
@@ -64,12 +70,23 @@ class Fitting:
             fitted.fit.objectives[0] = 0.5 * float(np.nan_to_num(residuals @ residuals, nan=np.inf, posinf=np.inf))
         return fitted
 
+    def _to_the_end(self) -> Fitted:
+        section = self._section
+        unknowns = self._started(Unknowns.of(self._trials, self._uncorrected(), section), 0)
+        if section.method != "gauss-newton":
+            return self._by_evanescence(unknowns)
+        return self._best_of_starts(unknowns) if section.kind == "network" else self._by_evidence(unknowns)
+
+    def _as_written(self) -> Fitted:
+        unknowns = Unknowns.of(self._trials, self._trials.misfit, CorrectionSection(kind="parameters"))
+        return Fitted(unknowns, Fit(np.zeros(unknowns.count), "running", [np.nan], [np.nan], [np.nan]))
+
     def _uncorrected(self) -> Misfit:
         """The free parameters go first, so that the correction is left only what they cannot explain."""
         misfit = self._trials.misfit
         if not len(misfit.parameters) or self._section.kind == "parameters" or self._section.method != "gauss-newton":
             return misfit
-        unknowns = Unknowns.of(self._trials, misfit, CorrectionSection(kind="parameters"))
+        unknowns = self._as_written().unknowns
         ladder = self._ladder("parameters", unknowns)
         ladder.approach()
         ladder.descend(_PARAMETER_PENALTY, _ROUGH)
@@ -88,24 +105,38 @@ class Fitting:
         ladder.settle(penalty, Effort(settings.tolerance / count, settings.max_iterations), "settling at penalty")
         return Fitted(unknowns, ladder.fit, penalty)
 
+    def _by_evanescence(self, unknowns: Unknowns) -> Fitted:
+        method, run = Evanescent(unknowns, self._trials.hidden, self._section), self._run
+        descent = method.start()
+        if kept := run.checkpoint.get("fit"):
+            descent = Descent(fit_of(kept.arrays), int(kept.arrays["rounds"]), kept.arrays["memory"])
+        while descent.fit.status == "running":
+            if descent.rounds:
+                self._reached = Fitted(unknowns, method.scaled(descent.fit))
+            self._tell(f"round {descent.rounds + 1}")
+            descent = method.advanced(descent, self._job.optimiser, _GRACE)
+            run.keep("fit", vars(descent.fit) | {"rounds": descent.rounds, "memory": descent.memory})
+        return Fitted(unknowns, method.scaled(descent.fit))
+
+    def _all_starts(self, unknowns: Unknowns) -> list[_Start]:
+        """Each rank makes one of the next few. A start is a stage, so that any number of ranks can resume."""
+        run, comm, count = self._run, self._run.layout.across, self._section.starts
+        stages = {number: run.checkpoint.get(f"start {number}") for number in range(count)}
+        made = {n: _Start(fit_of(kept.arrays), *kept.arrays["merits"].tolist()) for n, kept in stages.items() if kept}
+        while missing := [number for number in range(count) if number not in made][: comm.size]:
+            if made and np.isfinite(made[best := min(made, key=lambda number: made[number].error)].error):
+                self._reached = Fitted(self._started(unknowns, best), made[best].fit, made[best].penalty)
+            self._tell(f"start {missing[0] + 1} of {count}")
+            with together(comm):
+                own = self._one_start(unknowns, missing[comm.rank]) if comm.rank < len(missing) else None
+            for number, start in zip(missing, comm.allgather(own), strict=False):
+                if start:
+                    made[number] = start
+                    run.keep(f"start {number}", vars(start.fit) | {"merits": start[1:]})
+        return [made[number] for number in range(count)]
+
     def _best_of_starts(self, unknowns: Unknowns) -> Fitted:
-        run, settings, count = self._run, self._job.optimiser, self._section.starts
-        comm, made = run.layout.across, dict[int, _Start]()
-
-        def start(number: int) -> _Start:
-            """Each rank makes one of the next few, so stages have the same names on any number of ranks."""
-            if number not in made:
-                self._tell(f"start {number + 1} of {count}")
-                with together(comm):
-                    own = self._one_start(unknowns, number + comm.rank) if number + comm.rank < count else None
-                made.update((number + rank, each) for rank, each in enumerate(comm.allgather(own)))
-            return made[number]
-
-        def kept(number: int) -> _Start:
-            merits = run.remember(f"start {number}", lambda: {"merits": start(number)[1:]})["merits"]
-            return _Start(run.remember_fit(f"fit of start {number}", lambda: start(number).fit), *merits.tolist())
-
-        starts = [kept(number) for number in range(count)]
+        settings, count, starts = self._job.optimiser, self._section.starts, self._all_starts(unknowns)
         errors = np.array([each.error for each in starts])
         fit, penalty, error = starts[errors.argmin()]
         if np.isinf(error):
@@ -114,19 +145,26 @@ class Fitting:
                 "end; look at model.dt and model.initial, or fit a shorter observations.window"
             )
         ladder = self._ladder("fit", self._started(unknowns, int(errors.argmin())))
-        ladder.fit = fit
+        ladder.fit, self._reached = fit, Fitted(ladder.unknowns, fit, penalty)
         ladder.settle(penalty, Effort(settings.tolerance, settings.max_iterations), "all data, at penalty")
         return Fitted(ladder.unknowns, ladder.fit, penalty, errors)
 
-    def _one_start(self, unknowns: Unknowns, number: int) -> _Start:
-        """On this rank alone."""
+    def _one_start(self, unknowns: Unknowns, number: int) -> _Start | None:
+        """On this rank alone. None if it is interrupted."""
         unknowns = self._started(unknowns, number)
         whole = replace(unknowns.misfit, comm=MPI.COMM_SELF)
         masks = [_held_out(len(each.observed), self._section.held_out) for each in whole.experiments]
         training, held = _without(whole, masks), _without(whole, [~mask for mask in masks])
         if not (training.count and held.count):
             raise InputError(f"{self._trials.source}: the records are too short to hold out correction.held_out")
-        ladder = Ladder(replace(unknowns, misfit=training), self._job.optimiser, Fit(np.zeros(unknowns.count)))
+        interrupted = self._after_grace()
+
+        def stage(title: str, solve: Callable[..., Fit]) -> Fit:
+            if (fit := solve(interrupted=interrupted)).status == "stopped":
+                raise Stopped
+            return fit
+
+        ladder = Ladder(replace(unknowns, misfit=training), self._job.optimiser, Fit(np.zeros(unknowns.count)), stage)
 
         def error() -> float:
             return float(np.sqrt(np.nanmean(np.vstack(held.residuals(ladder.fit.point)) ** 2)))
@@ -142,17 +180,26 @@ class Fitting:
             return _Start(ladder.fit, penalty, error())
         except SolveError:
             return _Start(ladder.fit, np.nan, np.inf)
+        except Stopped:
+            return None
 
     def _started(self, unknowns: Unknowns, number: int) -> Unknowns:
         return unknowns.started(self._run.stream("network").generator(number))
 
     def _ladder(self, name: str, unknowns: Unknowns) -> Ladder:
-        def stage(title: str, solve: Callable[[], Fit]) -> Fit:
-            fit = self._run.remember_fit(f"{name}: {title}", solve)
+        def stage(title: str, solve: Callable[..., Fit]) -> Fit:
+            fit = self._run.remember_fit(f"{name}: {title}", lambda: solve(interrupted=self._after_grace()))
+            self._reached = Fitted(unknowns, joined(ladder.fit, fit))
             self._run.progress.update(f"{name}: {title}, objective {fit.objectives[-1]:.8g}")
             return fit
 
-        return Ladder(unknowns, self._job.optimiser, Fit(np.zeros(unknowns.count)), stage)
+        ladder = Ladder(unknowns, self._job.optimiser, Fit(np.zeros(unknowns.count)), stage)
+        return ladder
+
+    def _after_grace(self) -> Callable[[], bool]:
+        """Whether this rank has been asked to stop."""
+        deadline = time.monotonic() + _GRACE
+        return lambda: time.monotonic() >= deadline and bool(self._run.stop.requested())
 
     def _tell(self, line: str) -> None:
         self._run.pause()

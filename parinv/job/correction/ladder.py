@@ -49,8 +49,8 @@ class Ladder:
     settings: OptimiserSection
     fit: Fit
     """All stages as one."""
-    stage: Callable[[str, Callable[[], Fit]], Fit] = lambda title, solve: solve()
-    """Carries out each stage, or recalls it by its title."""
+    stage: Callable[[str, Callable[..., Fit]], Fit] = lambda title, solve: solve()
+    """Carries out each stage, or recalls it by its title. It may tell `solve` when it is `interrupted`."""
     first: int = _FIRST_DECADE
     """The decade of the penalty at which the approach ends."""
 
@@ -111,7 +111,8 @@ class Ladder:
         def tried(decade: int) -> float:
             self.settle(10.0**decade, effort)
             points[decade] = self.fit.point
-            return merit(10.0**decade)
+            # All ranks must take the same turns, however their processors round.
+            return self.unknowns.misfit.comm.bcast(merit(10.0**decade))
 
         first = self.first
         best, record = first, tried(first)
@@ -142,7 +143,7 @@ class Ladder:
             (np.isnan(curves) | (np.abs(curves - each.observed) > _LOST / misfit.weights)).any(axis=1)
             for curves, each in zip(misfit.partial_curves(), misfit.experiments, strict=True)
         ]
-        return [int(np.argmax(np.append(rows, True))) for rows in lost]
+        return misfit.comm.bcast([int(np.argmax(np.append(rows, True))) for rows in lost])
 
     def _roots(self, misfit: Misfit, penalty: float, vague: float) -> Array:
         penalties = np.where(self.unknowns.corrective, penalty, vague * min(penalty, 10.0**_FIRST_DECADE))
@@ -150,17 +151,23 @@ class Ladder:
 
     def _solve(self, title: str, misfit: Misfit, penalty: float, vague: float, effort: Effort) -> None:
         roots, iterations = self._roots(misfit, penalty, vague), min(effort.iterations, self.settings.max_iterations)
-        solve = partial(
-            gauss_newton,
-            lambda point: misfit.linearised(point).joined(Linearisation(roots * point, np.diag(roots))),
-            self.unknowns.variables(self.fit.point),
-            gain=effort.gain,
-            negligible=misfit.count * _ROUNDING**2,
-            max_iterations=iterations,
-            options=self.settings.petsc,
-        )
-        # The limit is in the title, so that a run resumed with a higher one does the stage again.
-        self.fit = joined(self.fit, self.stage(f"{title}, up to {iterations} steps", solve))
+        while True:
+            solve = partial(
+                gauss_newton,
+                lambda point: misfit.linearised(point).joined(Linearisation(roots * point, np.diag(roots))),
+                self.unknowns.variables(self.fit.point),
+                gain=effort.gain,
+                negligible=misfit.count * _ROUNDING**2,
+                max_iterations=iterations,
+                options=self.settings.petsc,
+                peers=misfit.comm,
+            )
+            # The limit is in the title, so that a run resumed with a higher one does the stage again.
+            part = self.stage(f"{title}, up to {iterations} steps", solve)
+            self.fit = joined(self.fit, part)
+            if part.status != "stopped":
+                return
+            iterations -= part.iterations  # what is left of it is a stage of its own
 
 
 def joined(earlier: Fit, later: Fit) -> Fit:

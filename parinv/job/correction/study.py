@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from parinv.chain import Array
 from parinv.dynamics.corrections import Network
@@ -19,6 +20,7 @@ from parinv.job.correction.truth import made_records, true_curves
 from parinv.job.correction.unknowns import Unknowns
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
+from parinv.job.correction.verifying import verify_fit, verify_free_run
 from parinv.job.equations.model import read_problem
 from parinv.job.equations.search import Box
 from parinv.job.equations.setup import Setup
@@ -47,40 +49,58 @@ class CorrectionStudy:
         validation = Validation(job, trials) if job.validation else None
         with self.run.progress.task("fit", announce=False):
             fitted = Fitting(trials, job, self.run).fitted()
-        unknowns, point = fitted.unknowns, fitted.fit.point
-        best = unknowns.misfit.moved_to(point)
-        verdict = Verdict(trials, unknowns, point)
-        curves = {"corrected": unknowns.misfit.curves(point), "uncorrected": trials.uncorrected()}
+        best = fitted.unknowns.misfit.moved_to(fitted.fit.point)
+        # A fit that is stopped early may have followed only a first stretch of the records.
+        curves = {"corrected": best.partial_curves(), "uncorrected": trials.uncorrected()}
         after, before = (trials.errors(each) for each in curves.values())
 
         result = Result.of_fit(fitted.fit)
         [outcome] = result.findings
         result.summary |= {
-            "undetermined": verdict.undetermined,
-            "unknowns": unknowns.count,
-            "hidden": {name: "data" if known else "prior" for name, known in verdict.determined.items()},
+            "unknowns": fitted.unknowns.count,
+            "hidden": dict.fromkeys(trials.hidden, "unjudged"),
+            "parameters": dict(zip(trials.system.parameters, best.parameters, strict=False)),
             "fit_rmse": after,
             "uncorrected_rmse": before,
             "penalty": fitted.penalty,
             "batches": len(trials.labels),
         }
         result.findings = [f"The corrected model's RMSE on {trials.source} is {_compared(after, before)}."]
-        if validation:
-            self._add_validation(result, validation, best)
-        result.findings += verdict.findings()
-        if job.truth and (not self.setup.has_data or job.truth.initial or not trials.hidden):
-            curves["true"] = true_curves(job, trials)
-            _add_errors(result, trials, curves)
-        _add_parameters(result, best, verdict, unknowns.box)
-        add_model(result, job, trials, unknowns, best)
-        _add_curves(result, "states", trials, curves | {"deviation": verdict.deviations})
         result.tables["states"] = _table(trials, curves["corrected"])
-        result.tables["deviations"] = _table(trials, verdict.deviations)
-        self._add_method(result, fitted)
+        if fitted.fit.status == "stopped":
+            result.findings.append("These are the states and the model so far, with no bands and no verdict.")
+        else:
+            curves |= self._add_judgement(result, trials, fitted, validation, curves["corrected"])
+            self._add_method(result, fitted)
+        add_model(result, job, trials, fitted.unknowns, best)
+        _add_curves(result, "states", trials, curves)
         result.findings += [outcome, f"The corrected model is saved as {JOB}, which parinv simulate runs."]
         if ignored := [name for name in self.setup.given.ignored if not validation or name in validation.ignored]:
             result.findings.append(f"These columns were not used: {', '.join(ignored[:30])}.")
         return result
+
+    def _add_judgement(
+        self, result: Result, trials: Trials, fitted: Fitted, validation: Validation | None, corrected: list[Array]
+    ) -> dict[str, list[Array]]:
+        """How far a finished fit can be trusted. Returns the curves that go with that."""
+        job, world = self.job, self.run.layout.world
+        best = fitted.unknowns.misfit.moved_to(fitted.fit.point)
+        verdict = Verdict(trials, fitted.unknowns, fitted.fit.point)
+        result.summary |= {"undetermined": verdict.undetermined, "hidden": verdict.hidden}
+        result.tables["deviations"] = _table(trials, verdict.deviations)
+        if validation:
+            started = validation.started(best)
+            self._add_validation(result, validation, started)
+            on_root(world, lambda: verify_free_run(result, trials, verdict, validation, started))
+        else:
+            on_root(world, lambda: verify_fit(result, trials, verdict, corrected))
+        result.findings += verdict.findings()
+        curves = {"corrected": corrected, "deviation": verdict.deviations}
+        if job.truth and (not self.setup.has_data or job.truth.initial or not trials.hidden):
+            curves["true"] = true_curves(job, trials)
+            _add_errors(result, trials, curves, verdict.is_exact)
+        _add_parameters(result, best, verdict, fitted.unknowns.box)
+        return curves
 
     def simulate(self) -> Result:
         return result_of_made(made_records(self.job, self.setup), self.setup)
@@ -123,9 +143,9 @@ class CorrectionStudy:
         result.findings.append(finding)
         return result
 
-    def _add_validation(self, result: Result, validation: Validation, best: Misfit) -> None:
+    def _add_validation(self, result: Result, validation: Validation, started: Misfit) -> None:
         trials = validation.trials
-        curves = {"corrected": validation.curves(best), "uncorrected": trials.uncorrected()}
+        curves = {"corrected": started.partial_curves(), "uncorrected": trials.uncorrected()}
         after, before = (validation.errors(each) for each in curves.values())
         result.summary |= {"validation_rmse": after, "uncorrected_validation_rmse": before}
         start = (
@@ -164,12 +184,12 @@ def _compared(after: Mapping[str, float], before: Mapping[str, float]) -> str:
 
 def _add_parameters(result: Result, best: Misfit, verdict: Verdict, box: Box) -> None:
     errors, values = verdict.standard_errors, best.parameters[: len(box.start)]
-    result.summary |= {"parameters": dict(zip(errors, values, strict=True)), "standard_errors": errors}
+    result.summary["standard_errors"] = errors
     for (name, error), value, at_bound in zip(errors.items(), values, box.at_bound(values), strict=True):
         result.findings.append(f"{name} = {value:.6g} ± {error:.2g}{', which is its bound' * bool(at_bound)}.")
 
 
-def _add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Array]]) -> None:
+def _add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Array]], is_exact: bool) -> None:
     """Each output's mean error over its mean size, in percent, and the mean of that over each group."""
 
     def percent(names: Sequence[str], rows: slice) -> float:
@@ -183,6 +203,11 @@ def _add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Ar
     if trials.hidden:
         errors |= {"hidden": percent(trials.hidden, slice(None)), "initial": percent(trials.hidden, slice(1))}
         finding += f", and the hidden ones {errors['hidden']:.2g}%"
+    if trials.hidden and not is_exact:
+        columns = [trials.system.outputs.index(name) for name in trials.hidden]
+        ours, true, deviation = (np.vstack(curves[key])[:, columns] for key in ("corrected", "true", "deviation"))
+        result.summary["hidden_coverage_90"] = share = float(np.mean(np.abs(ours - true) <= ndtri(0.95) * deviation))
+        finding += f"; their 90% intervals hold {share:.0%} of the true values"
     result.summary["percent_errors"] = errors
     result.findings.append(finding + ".")
 

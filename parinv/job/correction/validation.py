@@ -4,12 +4,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parinv.chain import Array
 from parinv.dynamics.misfit import Misfit
 from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionJob
 from parinv.job.correction.trials import Trials
+from parinv.job.correction.verdict import Draws
 from parinv.job.equations.setup import Setup
 from parinv.least_squares import Linearisation, gauss_newton
 from parinv.optimiser import Variables
@@ -36,12 +38,11 @@ class Validation:
         self.trials, self.settle = Trials.of(setup, setup.given, job.correction), section.settle
         self.ignored = setup.given.ignored if file == observations.file else fitted.setup.given.ignored
         """Those of the observations' columns that it has no use for."""
-        self._skipped = [
-            max(math.ceil(self.settle * len(rows)), 2) * bool(self.settle) for rows in self.trials.observed
-        ]
+        self.skipped = [max(math.ceil(self.settle * len(rows)), 2) * bool(self.settle) for rows in self.trials.observed]
+        """How many first rows of each batch are not scored."""
 
-    def curves(self, fitted: Misfit) -> list[Array]:
-        """`fitted` has the fit at its point zero. Curves are NaN from where the model has no solution."""
+    def started(self, fitted: Misfit) -> Misfit:
+        """With the free run at its point zero, as `fitted` has the fit."""
         experiments = self.trials.misfit.experiments
         misfit = replace(fitted, experiments=experiments)
         point, shared = np.zeros(len(misfit.sizes)), len(misfit.parameters)
@@ -50,18 +51,57 @@ class Validation:
             carried = [
                 replace(e, initial=np.where(hidden, fitted.experiments[0].initial, e.initial)) for e in experiments
             ]
-            return replace(misfit, experiments=carried).partial_curves()
+            return replace(misfit, experiments=carried)
 
         if count := len(point) - shared:
-            first = replace(misfit, experiments=[e.first(n) for e, n in zip(experiments, self._skipped, strict=True)])
+            first = replace(misfit, experiments=[e.first(n) for e, n in zip(experiments, self.skipped, strict=True)])
 
             def of_initial_values(values: Array) -> Linearisation:
                 residuals, jacobian = first.linearised(np.append(np.zeros(shared), values))
                 pull = Linearisation(_PULL * values, _PULL * np.eye(count))
                 return Linearisation(residuals, jacobian[:, shared:]).joined(pull)
 
-            point[shared:] = gauss_newton(of_initial_values, Variables(np.zeros(count)), gain=1e-6).point
-        return misfit.moved_to(point).partial_curves()
+            fit = gauss_newton(of_initial_values, Variables(np.zeros(count)), gain=1e-6, peers=misfit.comm)
+            point[shared:] = fit.point
+        return misfit.moved_to(point)
 
     def errors(self, curves: list[Array]) -> dict[str, float]:
-        return self.trials.errors(curves, self._skipped)
+        return self.trials.errors(curves, self.skipped)
+
+    def members(
+        self,
+        started: Misfit,
+        rows: NDArray[np.intp],
+        draws: Draws,
+        noise: Array,
+        correlations: Array,
+        generator: np.random.Generator,
+    ) -> Array:
+        """The free run to first order, had the fit been off by the `draws` and the first rows had other `noise`.
+
+        Member, row, measured quantity; at these `rows` of all batches end to end. It does not communicate.
+        """
+        trials, count, parts, first = self.trials, len(draws.parameters), [], 0
+        states, quantities = trials.system.states, len(trials.measured)
+        slips = dict(zip(trials.measured, noise, strict=True))
+        everything = np.arange(len(states))
+        for experiment, skipped in zip(started.experiments, self.skipped, strict=True):
+            alone = replace(started, experiments=[replace(experiment, free=everything)])
+            curves, tangents = (each[..., :quantities] for each in alone.tangents(0, np.zeros(len(alone.sizes))))
+            initial = generator.standard_normal((count, len(states))) * [slips.get(name, 0.0) for name in states]
+            initial /= started.state_sizes[everything]
+            changes = np.hstack([initial, draws.parameters])
+            if not self.settle:
+                changes[:, everything] += draws.initial * np.isin(states, trials.hidden)
+            elif len(free := experiment.free):  # they make up for the other changes, and follow the noise
+                seen = ~np.isnan(experiment.observed[:skipped, :quantities])
+                weights = started.weights[:quantities]
+                slopes = (tangents[:, :skipped] * weights)[:, seen]
+                gain = np.linalg.pinv(np.hstack([slopes[free], _PULL * np.eye(len(free))]))[: seen.sum()]
+                levels = (noise * np.sqrt(correlations) * weights)[seen.nonzero()[1], None]
+                spread = np.linalg.qr(levels * gain, mode="r")
+                changes[:, free] += generator.standard_normal((count, len(spread))) @ spread - changes @ (slopes @ gain)
+            own = rows[(rows >= first) & (rows < first + len(curves))] - first
+            parts.append(curves[own] + np.tensordot(changes, tangents[:, own], axes=1))
+            first += len(curves)
+        return np.concatenate(parts, axis=1)

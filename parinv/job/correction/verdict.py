@@ -1,6 +1,7 @@
 """What the data determine, what only the prior does, and what would settle it."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,21 @@ _NO_PRIOR = 10.0
 """A prior so many times wider than the unknowns' sizes."""
 _NARROW, _LITTLE_WIDER = 0.1, 1.5
 """The data determine a state if, with no prior, its band is this share of its size, or at most so much wider."""
+_WIDE = 0.25
+"""A state whose standard deviation is a greater share of its size than this is not known in any useful sense."""
 _INVOLVED = 1e-4
 _PATTERNED, _EXACT = 4.0, 1e-6
 """Residuals have a pattern if so many are worth one, which matters unless they are this small."""
 _MOST_NAMES = 12
+
+
+class Draws(NamedTuple):
+    """Errors that the fit may have, a row for each draw, over the sizes of the unknowns."""
+
+    parameters: Array
+    """The correction's weights among them."""
+    initial: Array
+    """Of the first batch's states."""
 
 
 class Verdict:
@@ -31,29 +43,47 @@ class Verdict:
         residuals, jacobian = misfit.linearised(point)
         self._directions = undetermined_directions(jacobian)
         self.undetermined = self._directions.shape[1]
-        self._correlation = correlation_factor(misfit.residuals(point))
+        self.correlation = correlation_factor(misfit.residuals(point))
+        """So many residuals are worth one."""
         self._noise = self._noise_level(residuals, jacobian)
+        self.is_exact = bool(self._noise < _EXACT * np.sqrt(self.correlation))
+        """Whether too little is left of the misfit to say anything of."""
         widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
         self.deviations, unaided = self._deviations(widths, np.maximum(widths, _NO_PRIOR))
         """The standard deviation of each batch's outputs."""
-        spreads = misfit.sizes * np.linalg.norm(covariance_root(jacobian / self._noise, widths), axis=1)
+        root = covariance_root(jacobian / self._noise, widths)
+        informed = len(widths) - np.sum((root / widths[:, None]) ** 2)
+        self.unexplained = float(np.sqrt(max(misfit.count - informed, 1) / max(misfit.count, 1)))
+        """The size of the residuals over that of the noise, some of which the fit has followed."""
+        spreads = misfit.sizes * np.linalg.norm(root, axis=1)
         self.standard_errors = dict(zip(trials.system.parameters, spreads.tolist(), strict=False))
         """Of the model's own free parameters."""
         sizes = _root_mean_square(misfit.curves(point)).clip(1e-300)
         self._bands, self._unaided = (
             dict(zip(outputs, _root_mean_square(each) / sizes, strict=True)) for each in (self.deviations, unaided)
         )
-        self.determined = {
-            name: not self._is_renamed_freely(name)
-            and bool(self._unaided[name] <= max(_NARROW, _LITTLE_WIDER * self._bands[name]))
-            for name in trials.hidden
-        }
+        self._sizes = dict(zip(outputs, sizes, strict=True))
+        self.hidden = {name: self._judged(name) for name in trials.hidden}
+        """For each hidden state: "data", "prior" or "unresolved"."""
+
+    def draws(self, generator: np.random.Generator, count: int) -> Draws:
+        misfit, root = self._posterior
+        points, free = generator.standard_normal((count, len(root))) @ root.T, misfit.experiments[0].free
+        initial = np.zeros((count, len(self._trials.system.states)))
+        initial[:, free] = points[:, misfit.columns[0][: len(free)]]
+        return Draws(points[:, : len(misfit.parameters)], initial)
 
     def findings(self) -> list[str]:
         findings = [self._of_state(name) for name in self._trials.hidden[:_MOST_NAMES]]
-        if open_ := [name for name in self._trials.hidden[_MOST_NAMES:] if not self.determined[name]]:
-            findings.append(f"The prior also sets {len(open_)} more hidden state(s), which summary.json names.")
+        if open_ := [name for name in self._trials.hidden[_MOST_NAMES:] if self.hidden[name] != "data"]:
+            findings.append(f"The data do not determine {len(open_)} more hidden state(s), which summary.json names.")
         return [*findings, self._of_directions(), *self._remedies(), *self._of_residuals()]
+
+    def _judged(self, state: str) -> str:
+        band, unaided = self._bands[state], self._unaided[state]
+        if self._is_renamed_freely(state) or not unaided <= max(_NARROW, _LITTLE_WIDER * band):
+            return "prior"
+        return "data" if band <= _WIDE else "unresolved"
 
     def _of_directions(self) -> str:
         finding = f"Undetermined directions: {self.undetermined}, among {self._unknowns.count} unknown(s)."
@@ -64,18 +94,27 @@ class Verdict:
         return f"{finding} They leave the fit as it is, and move {_listed(moved)}."
 
     def _of_residuals(self) -> list[str]:
-        if self._correlation < _PATTERNED or self._noise < _EXACT * np.sqrt(self._correlation):
+        if self.correlation < _PATTERNED or self.is_exact:
             return []
         return [
             "What is left of the misfit follows a pattern, so the correction misses something. The bands are "
-            f"{np.sqrt(self._correlation):.2g} times as wide as for independent noise."
+            f"{np.sqrt(self.correlation):.2g} times as wide as for independent noise."
         ]
 
     def _of_state(self, name: str) -> str:
-        band = f"±{200 * self._bands[name]:.2g}% of its size"
-        if self.determined[name]:
-            how = "to" if self._bands[name] <= _NARROW else "but only to"
+        share = self._bands[name]
+        band = f"±{_plain(200 * share)}% of its size"
+        if self.hidden[name] == "data":
+            how = "to" if share <= _NARROW else "but only to"
             return f"The hidden state {name} is determined by the data, {how} {band} (two standard deviations)."
+        if self.hidden[name] == "unresolved":
+            size = self._sizes[name]
+            cause = "remaining misfit" if self._of_residuals() else "noise"
+            return (
+                f"The hidden state {name} is NOT resolved: its band is ±{_plain(2 * share * size)} (two standard "
+                f"deviations) and its typical value {_plain(size)}, since its effect is small beside the {cause}. "
+                f"Measure it, or for ±{2 * _NARROW:.0%} make the {cause} {_plain(share / _NARROW)} times smaller."
+            )
         if self._is_renamed_freely(name):
             return (
                 f"The hidden state {name} is set by the prior: the network corrects every equation in which it stands, "
@@ -87,7 +126,7 @@ class Verdict:
         )
 
     def _remedies(self) -> list[str]:
-        open_ = _listed([name for name, known in self.determined.items() if not known])
+        open_ = _listed([name for name, judged in self.hidden.items() if judged == "prior"])
         if not open_:
             return []
         measure = f"To settle it, measure {open_} in at least one batch, or"
@@ -106,7 +145,7 @@ class Verdict:
         """Of a weighted residual, as if they were independent."""
         misfit, stated = self._unknowns.misfit, self._trials.setup.noise
         freedom = max(misfit.count - jacobian.shape[1] + self.undetermined, 1)
-        variance = residuals @ residuals / freedom * self._correlation
+        variance = residuals @ residuals / freedom * self.correlation
         return float(np.max([np.sqrt(variance), (stated * misfit.weights[: len(stated)]).min(), _LEAST_NOISE]))
 
     def _correction_width(self, jacobian: Array) -> float:
@@ -145,6 +184,7 @@ class Verdict:
             return [np.linalg.norm(np.tensordot(triangle, tangents, axes=1), axis=0) for triangle in triangles]
 
         roots = [root_for(widths) for widths in priors]
+        self._posterior = misfit, roots[0]
         return [list(batches) for batches in zip(*misfit.each(of_batch), strict=True)]
 
     def _is_renamed_freely(self, state: str) -> bool:
@@ -159,6 +199,11 @@ class Verdict:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+
+
+def _plain(value: float) -> str:
+    """Two digits, as 830 rather than 8.3e+02."""
+    return f"{float(f'{value:.2g}'):g}"
 
 
 def _root_mean_square(batches: list[Array]) -> Array:

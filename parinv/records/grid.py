@@ -29,6 +29,8 @@ class Records:
     """For each batch, the time in the file at which its simulation starts."""
     ignored: Sequence[str] = ()
     """The file's other columns."""
+    rows: NDArray[np.bool_] | None = None
+    """(batch, time): where the file has a row, which tells a blank cell from a time that it leaves out."""
 
     def table(self) -> pd.DataFrame:
         """As a file holds them. It has a batch column only if there are several."""
@@ -83,7 +85,9 @@ def on_grid(rows: Rows, source: str, origin: float | None, jitter: float) -> Rec
     columns = {name: np.full(shape, np.nan) for name in rows.columns}
     for name, values in rows.columns.items():
         columns[name][batch, nodes] = values[order]
-    return Records(source, grid, columns, labels.tolist(), interval, rows.epoch + starts, rows.ignored)
+    present = np.zeros(shape, dtype=bool)
+    present[batch, nodes] = True
+    return Records(source, grid, columns, labels.tolist(), interval, rows.epoch + starts, rows.ignored, present)
 
 
 def _starts(times: Array, batch: NDArray[np.intp], epoch: float, origin: float | None) -> Array:

@@ -21,6 +21,7 @@ from parinv.job.correction.unknowns import Unknowns
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
 from parinv.job.correction.verifying import verify_fit, verify_free_run
+from parinv.job.equations.gaps import gap_findings
 from parinv.job.equations.model import read_problem
 from parinv.job.equations.search import Box
 from parinv.job.equations.setup import Setup
@@ -74,6 +75,7 @@ class CorrectionStudy:
             self._add_method(result, fitted)
         add_model(result, job, trials, fitted.unknowns, best)
         _add_curves(result, "states", trials, curves)
+        result.findings += gap_findings(self.setup.bridged | (validation.trials.setup.bridged if validation else set()))
         result.findings += [outcome, f"The corrected model is saved as {JOB}, which parinv simulate runs."]
         if ignored := [name for name in self.setup.given.ignored if not validation or name in validation.ignored]:
             result.findings.append(f"These columns were not used: {', '.join(ignored[:30])}.")
@@ -133,6 +135,7 @@ class CorrectionStudy:
             f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 100 to "
             "400, and a network as many for each start.",
         ]
+        result.findings += gap_findings(self.setup.bridged)
         if not isinstance(unknowns.correction, Network):
             result.summary["undetermined"] = count = undetermined_directions(jacobian).shape[1]
             result.findings.append(f"Near the model as written, the data leave {count} direction(s) undetermined.")

@@ -13,8 +13,7 @@ from parinv.dynamics.misfit import Experiment, Misfit
 from parinv.dynamics.system import TIME
 from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionSection
-from parinv.job.equations.batches import batches_of
-from parinv.job.equations.schema import ObservationsSection
+from parinv.job.equations.batches import Piece, batches_of_pieces
 from parinv.job.equations.setup import Setup
 from parinv.parallel import together
 from parinv.records import Records
@@ -141,11 +140,10 @@ def _batch(
         raise InputError(f"{records.source}: batch '{label}' has {len(rows)} measured row(s){place}, and needs two")
 
     first = records.times[rows[0]]
-    origins = np.zeros(1) if records.origins is None else records.origins[index : index + 1]
-    columns = {name: values[index : index + 1] for name, values in records.columns.items()}
-    own = replace(records, times=records.times - first, columns=columns, labels=[label], origins=origins + first)
-    window = ObservationsSection(window=(0.0, own.times[rows[-1]]))
-    batches = batches_of(replace(problem, first_row=system.states), own, system.outputs, window)
+    piece = Piece(index, first, np.arange(rows[0], rows[-1] + 1))
+    times = records.times[piece.samples] - first
+    batches = batches_of_pieces(replace(problem, first_row=system.states), records, system.outputs, times, [piece])
+    setup.bridged.update(batches.bridged)
     [known], samples = batches.experiments, rows - rows[0]
     timeline = Timeline(batches.timeline.times + first, batches.timeline.sampled[samples])
     observed = batches.observed[0, samples]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from parinv.chain import Array
 from parinv.dynamics import Timeline
 from parinv.errors import InputError
+from parinv.job.equations.gaps import Bridged, Gaps
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.schema import ObservationsSection
 from parinv.records import Records
@@ -32,10 +34,14 @@ class Batches:
     observed: Array
     """Batch, sample, quantity."""
     experiments: Sequence[Experiment]
+    bridged: Sequence[Bridged] = ()
+    """The gaps in the known inputs."""
+    left_out: int = 0
+    """How many batches that were cut from a long record had a gap in an input that could not be bridged."""
 
 
 @dataclass(frozen=True)
-class _Piece:
+class Piece:
     """A batch of the records, from `shift` after its start, sampled at these positions of the records' times."""
 
     batch: int
@@ -46,24 +52,45 @@ class _Piece:
 def batches_of(problem: Problem, records: Records, quantities: Sequence[str], section: ObservationsSection) -> Batches:
     """The `quantities` that the records lack are NaN."""
     times, pieces = (_cut if section.cut else _windowed)(problem, records, section)
+    return batches_of_pieces(problem, records, quantities, times, pieces, dispensable=section.cut)
+
+
+def batches_of_pieces(
+    problem: Problem,
+    records: Records,
+    quantities: Sequence[str],
+    times: Array,
+    pieces: Sequence[Piece],
+    dispensable: bool = False,
+) -> Batches:
+    """`times` are those of the pieces' samples. If they are `dispensable`, some may be left out."""
+    inputs = _Inputs(problem, records)
+    knots = [{name: inputs.knots(name, piece, times[-1]) for name in problem.known} for piece in pieces]
+    complaints = [max((each.complaint for each in series.values()), default="") for series in knots]
+    if all(complaints) or (any(complaints) and not dispensable):
+        raise InputError(next(filter(None, complaints)))
+    kept = [number for number, complaint in enumerate(complaints) if not complaint]
+    pieces, knots = [pieces[number] for number in kept], [knots[number] for number in kept]
+
     observed = np.full((len(pieces), len(times), len(quantities)), np.nan)
     for channel, name in enumerate(quantities):
         if name in records.columns:
             observed[..., channel] = [records.columns[name][piece.batch, piece.samples] for piece in pieces]
 
-    knots = [{name: _knots(problem, name, records, piece, times[-1]) for name in problem.known} for piece in pieces]
-    stops = np.concatenate([[], *(when for series in knots for when, _ in series.values())])
+    stops = np.concatenate([[], *(each.times for series in knots for each in series.values())])
     timeline = Timeline.through(times, problem.dt, stops)
     experiments: dict[bytes, Experiment] = {}
     for number, (piece, series) in enumerate(zip(pieces, knots, strict=True)):
-        known = {name: _sampled(*pair, timeline, name in problem.system.held) for name, pair in series.items()}
+        known = {name: _sampled(each, timeline, name in problem.system.held) for name, each in series.items()}
         initial = _first_row(problem, records, piece)
         key = b"".join([repr(initial).encode(), *(values.tobytes() for values in known.values())])
         experiments.setdefault(key, Experiment(known, initial)).batches.append(number)
-    return Batches(timeline, records.interval, quantities, observed, list(experiments.values()))
+    bridged = [each.bridged for series in knots for each in series.values() if each.bridged]
+    left_out = len(complaints) - len(kept)
+    return Batches(timeline, records.interval, quantities, observed, list(experiments.values()), bridged, left_out)
 
 
-def _windowed(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[_Piece]]:
+def _windowed(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[Piece]]:
     begin, end = section.window or (0.0, np.inf)
     slack = 1e-3 * (records.interval or problem.dt)
     samples = np.flatnonzero((records.times >= begin - slack) & (records.times <= end + slack))
@@ -72,10 +99,10 @@ def _windowed(problem: Problem, records: Records, section: ObservationsSection) 
             f"observations.window = [{begin:g}, {end:g}] holds no sample: the times in {records.source} run from "
             f"{records.times[0]:g} to {records.times[-1]:g}"
         )
-    return records.times[samples], [_Piece(batch, 0.0, samples) for batch in range(len(records.labels))]
+    return records.times[samples], [Piece(batch, 0.0, samples) for batch in range(len(records.labels))]
 
 
-def _cut(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[_Piece]]:
+def _cut(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[Piece]]:
     assert section.window
     (begin, end), interval = section.window, records.interval
     if not interval:
@@ -89,49 +116,70 @@ def _cut(problem: Problem, records: Records, section: ObservationsSection) -> tu
             f"{end - begin:g}" + (" after its warm-up" if problem.known else "")
         )
     pieces = [
-        _Piece(batch, records.times[start] - warm_up * interval, start + np.arange(length))
+        Piece(batch, records.times[start] - warm_up * interval, start + np.arange(length))
         for batch in range(len(records.labels))
         for start in starts
     ]
     return interval * (warm_up + np.arange(length, dtype=float)), pieces
 
 
-def _knots(problem: Problem, name: str, records: Records, piece: _Piece, end: float) -> tuple[Array, Array]:
-    """The times, in the piece's simulation, at which a known input is given, and its values there."""
-    source, label = problem.schedules.get(name, records), records.labels[piece.batch]
-    if len(source.labels) > 1 and label not in source.labels:
-        raise InputError(f"{source.source}: the input '{name}' has no batch '{label}'")
-    row = source.labels.index(label) if len(source.labels) > 1 else 0
-    times, values = source.times - piece.shift, source.columns[name][row]
-    if source.origins is not None and records.origins is not None:
-        times = times + (source.origins[row] - records.origins[piece.batch])
-    times, values = times[~np.isnan(values)], values[~np.isnan(values)]
-    if not len(times):
-        raise InputError(f"{source.source}: the input '{name}' is blank throughout batch '{label}'")
+class _Knots(NamedTuple):
+    """The times, in a piece's simulation, at which a known input is given, and its values there."""
 
-    held, slack = name in problem.system.held, 1.001 * (source.interval or problem.dt)
-    measured = [rows[piece.batch] for other, rows in records.columns.items() if other not in problem.known]
-    if measured:  # a batch that is shorter than the others needs no input past its own end
-        end = min(end, records.times[~np.isnan(measured).all(axis=0)].max(initial=0.0) - piece.shift)
-    if times[0] > slack or (times[-1] < end - slack and not held):
-        raise InputError(
-            f"{source.source}: the input '{name}' is given from t = {times[0]:g} to {times[-1]:g}, "
-            f"but batch '{label}' is simulated from 0 to {end:g}; see observations.origin"
-        )
-    needed = (np.diff(values, prepend=np.nan) != 0) if held else np.ones(len(times), dtype=bool)
-    needed &= (np.append(times[1:], np.inf) > 0) | held
-    needed &= np.insert(times[:-1], 0, -np.inf) <= max(end, times[0])
-    return times[needed], values[needed]
+    times: Array
+    values: Array
+    bridged: Bridged | None
+    complaint: str
+    """Of a gap that cannot be bridged."""
 
 
-def _sampled(times: Array, values: Array, timeline: Timeline, held: bool) -> Array:
+class _Inputs:
+    def __init__(self, problem: Problem, records: Records) -> None:
+        self._problem, self._records = problem, records
+        self._gaps: dict[tuple[str, int], Gaps] = {}
+
+    def knots(self, name: str, piece: Piece, end: float) -> _Knots:
+        problem, records = self._problem, self._records
+        source, label = problem.schedules.get(name, records), records.labels[piece.batch]
+        if len(source.labels) > 1 and label not in source.labels:
+            raise InputError(f"{source.source}: the input '{name}' has no batch '{label}'")
+        row = source.labels.index(label) if len(source.labels) > 1 else 0
+        shift, values = piece.shift, source.columns[name][row]
+        if source.origins is not None and records.origins is not None:
+            shift += records.origins[piece.batch] - source.origins[row]
+        times, values = source.times[~np.isnan(values)] - shift, values[~np.isnan(values)]
+        if not len(times):
+            raise InputError(f"{source.source}: the input '{name}' is blank throughout batch '{label}'")
+
+        held, slack = name in problem.system.held, 1.001 * (source.interval or problem.dt)
+        measured = [rows[piece.batch] for other, rows in records.columns.items() if other not in problem.known]
+        if measured:  # a batch that is shorter than the others needs no input past its own end
+            end = min(end, records.times[~np.isnan(measured).all(axis=0)].max(initial=0.0) - piece.shift)
+        if times[0] > slack or (times[-1] < end - slack and not held):
+            raise InputError(
+                f"{source.source}: the input '{name}' is given from t = {times[0]:g} to {times[-1]:g}, "
+                f"but batch '{label}' is simulated from 0 to {end:g}; see observations.origin"
+            )
+        needed = (np.diff(values, prepend=np.nan) != 0) if held else np.ones(len(times), dtype=bool)
+        needed &= (np.append(times[1:], np.inf) > 0) | held
+        needed &= np.insert(times[:-1], 0, -np.inf) <= max(end, times[0])
+
+        if (name, row) not in self._gaps:
+            self._gaps[name, row] = Gaps.of(source, name, row, held, problem.longest_gaps.get(name, 0.0))
+        gaps = self._gaps[name, row].within(shift, shift + end)
+        bridged = gaps.bridged(name, shift, shift + end) if len(gaps.begins) else None
+        complaint = gaps.complaint(source.source, name, label) if gaps.harmful.any() else ""
+        return _Knots(times[needed], values[needed], bridged, complaint)
+
+
+def _sampled(knots: _Knots, timeline: Timeline, held: bool) -> Array:
     if not held:
-        return np.interp(timeline.times, times, values)
+        return np.interp(timeline.times, knots.times, knots.values)
     just_after = timeline.times + 1e-3 * np.diff(timeline.times).min(initial=1.0)
-    return values[(np.searchsorted(times, just_after) - 1).clip(0)]
+    return knots.values[(np.searchsorted(knots.times, just_after) - 1).clip(0)]
 
 
-def _first_row(problem: Problem, records: Records, piece: _Piece) -> dict[str, float]:
+def _first_row(problem: Problem, records: Records, piece: Piece) -> dict[str, float]:
     at_start = np.flatnonzero(np.abs(records.times - piece.shift) < 1e-3 * problem.dt)[:1]
     measured = (name for name in problem.first_row if name in records.columns)
     values = {name: float(records.columns[name][piece.batch, row]) for name in measured for row in at_start}

@@ -68,6 +68,7 @@ def problem_of(job: EquationsJob) -> Problem:
         free,
         measured=list(outputs or rates),
         processes={name: Process(entry.length, entry.kernel, entry.offset) for name, entry in job.forcing.items()},
+        longest_gaps={name: entry.longest_gap for name, entry in job.inputs.items()},
         undeclared=symbols.undeclared,
         first_row=[] if model.steady or job.forcing else unset,
     )

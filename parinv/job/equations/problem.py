@@ -23,6 +23,8 @@ class Problem:
     """The system's random series."""
     schedules: Mapping[str, Records] = field(default_factory=dict)
     """The records that hold each known series. Those of the others are the observations."""
+    longest_gaps: Mapping[str, float] = field(default_factory=dict)
+    """For some known series, the length up to which any gap may be bridged."""
     undeclared: Mapping[str, str] = field(default_factory=dict)
     """For each series that is taken for an input only because nothing declares it, what to say if it has no column."""
     first_row: Sequence[str] = ()

@@ -98,6 +98,8 @@ class InputSection(Section):
     """Its column in that file; by default its name."""
     hold: bool = False
     """Keep each value until the next row, as a switch or a digital controller does."""
+    longest_gap: NonNegative = 0.0
+    """Gaps up to this long are bridged whatever the input does. By default only those that can do little harm are."""
 
 
 class ObservationsSection(Section):

@@ -10,6 +10,7 @@ from parinv.chain import Array
 from parinv.dynamics import Draws, Ensemble, Integrator, Kernels, Start
 from parinv.errors import InputError
 from parinv.job.equations.batches import Batches, batches_of
+from parinv.job.equations.gaps import Bridged
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.schema import ObservationsSection, SeriesJob
 from parinv.job.equations.search import Box
@@ -29,6 +30,8 @@ class Setup:
     def __init__(self, problem: Problem, job: SeriesJob, run: Run) -> None:
         self.problem, self.job, self.run = problem, job, run
         self.box = Box.of(problem.parameters)
+        self.bridged: set[Bridged] = set()
+        """The gaps in known inputs that its batches have had, so far."""
         self.given = on_root(run.layout.world, self._read)
         """The job's file, or without one the times at which to make records."""
         with together(run.layout.world):
@@ -52,9 +55,11 @@ class Setup:
         ratios = {quantity: values[name] / self.problem.parameters[name].first for quantity, name in sensors.items()}
         return self.noise * [ratios.get(quantity, 1.0) for quantity in self.quantities]
 
-    def batches(self, records: Records) -> Batches:
+    def batches(self, records: Records, section: ObservationsSection | None = None) -> Batches:
         with together(self.run.layout.world):
-            return batches_of(self.problem, records, self.quantities, self.job.observations)
+            batches = batches_of(self.problem, records, self.quantities, section or self.job.observations)
+        self.bridged.update(batches.bridged)
+        return batches
 
     def ensembles(
         self, batches: Batches, stream: Stream, near: Array, constants: Mapping[str, float] | None = None
@@ -79,8 +84,7 @@ class Setup:
     def made_records(self, purpose: str = "truth") -> Records:
         """Records from the truth, at the given times and inputs, with draws that no ensemble shares."""
         records, layout, stream = self.repeated(), self.run.layout, self.run.stream(purpose)
-        with together(layout.world):
-            batches = batches_of(self.problem, records, self.quantities, ObservationsSection())
+        batches = self.batches(records, ObservationsSection())
         constants = {name: self.job.truth.get(name, value) for name, value in self.problem.system.constants.items()}
         ensembles = self.ensembles(batches, stream.child("forcing"), self.truth, constants)
         values, own = np.zeros(batches.observed.shape), layout.share(len(records.labels))
@@ -145,6 +149,7 @@ class Setup:
             columns={name: np.repeat(rows, wanted, axis=0) for name, rows in records.columns.items()},
             labels=[str(number + 1) for number in range(wanted)],
             origins=None if records.origins is None else np.repeat(records.origins, wanted),
+            rows=None if records.rows is None else np.repeat(records.rows, wanted, axis=0),
         )
 
     def _quantities(self) -> Sequence[str]:

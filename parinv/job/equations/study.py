@@ -13,6 +13,7 @@ from parinv.errors import InputError, SolveError
 from parinv.features import Composed
 from parinv.job.equations import pictures
 from parinv.job.equations.batches import Batches
+from parinv.job.equations.gaps import gap_findings
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.schema import FeaturesSection, SeriesJob
 from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
@@ -195,7 +196,9 @@ class SeriesStudy:
             )
         if batches.interval and (gaps := np.isnan(Composed(chain.scored.features)(batches.observed)[0]).mean()):
             findings.append(f"Gaps leave out {100 * gaps:.2g}% of the scored values.")
-        return findings
+        if batches.left_out:
+            findings.append(f"{batches.left_out:,} more batch(es) were left out, for a long gap in a known input.")
+        return findings + gap_findings(self.setup.bridged)
 
     def _start_findings(self, ensemble: Ensemble, parameters: Array) -> list[str]:
         """A state that was given no value, not even a guess, may have been forgotten."""
@@ -232,6 +235,7 @@ def result_of_made(records: Records, setup: Setup) -> Result:
         f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])} at {samples:,} times, "
         f"from t = {records.times[0]:g} to {records.times[-1]:g}."
     )
+    result.findings += gap_findings(setup.bridged)
     if unknown := [name for name in truth if name not in setup.job.truth]:
         result.findings.append(f"[truth] does not give {', '.join(unknown)}, so the start was used.")
     return result

@@ -60,6 +60,21 @@ def test_variogram_is_its_definition(seed, p, fair):
     assert Variogram(observed, p, weights, fair)(members)[0] == pytest.approx(np.nansum(weights * terms) / 4, rel=1e-10)
 
 
+@given(seeds, st.integers(1, 3), st.integers(1, 8), st.integers(0, 8), st.sampled_from([0, 1, 1e4]))
+def test_variogram_of_fewer_members_than_outputs_is_the_same_by_pairs(seed, batches, count, cut, relief):
+    rng = np.random.default_rng(seed)
+    observed, members = np.split(rng.normal(size=(batches + count, 12)) + relief * rng.normal(size=12), [batches])
+    value, gradient = Variogram(observed, weights=np.ones((12, 12)))(members)
+    found, gradients = Variogram(observed).evaluate(np.split(members, [cut]), MPI.COMM_SELF)
+    assert found == pytest.approx(value, rel=1e-10)
+    assert np.vstack(list(gradients)) == pytest.approx(gradient, abs=1e-10 * np.abs(gradient).max())
+
+
+def test_gradient_of_the_variogram_of_fewer_members_than_outputs():
+    observed, members, direction = np.random.default_rng(0).normal(size=(3, 4, 30))
+    assert taylor_order(Variogram(observed), members, direction, step=1e-4) == pytest.approx(2, abs=0.05)
+
+
 @given(seeds, st.sampled_from([0.0, 1e-12, 1e-7, 1e-3]))
 def test_energy_is_exact_for_members_that_nearly_coincide(seed, gap):
     observed, members = sample(seed)
@@ -145,8 +160,9 @@ def test_rows_spread_over_ranks(ranks):
 if __name__ == "__main__":
     comm, worst = MPI.COMM_WORLD, 0.0
     energy.TILE = 2
-    for size in (2, 23):  # with two members, some ranks hold none
-        observed, members = sample(members=size)
+    for size, outputs in ((2, 5), (23, 5), (3, 9)):  # with few members, some ranks hold none
+        observed, members = sample(members=size, outputs=outputs)
+        observed = np.nan_to_num(observed) if outputs > 5 else observed
         rows = np.array_split(np.arange(size), comm.size)[comm.rank]
         for build in SCORES.values():
             value, gradient = build(observed)(members)

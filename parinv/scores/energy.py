@@ -109,7 +109,8 @@ def _sum_over_tile(
     x, y = a.coordinates[rows], b.coordinates[others]
     within_one = a is b and rows == others
     x_squares, y_squares = a.squares[rows, None], b.squares[others]
-    squared = (-2 * x) @ y.T
+    squared = x @ y.T  # within one tile, this takes half the work
+    squared *= -2
     squared += x_squares
     squared += y_squares
     near = None

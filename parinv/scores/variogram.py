@@ -1,7 +1,9 @@
 """The variogram score, which compares the differences between outputs."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -12,9 +14,17 @@ from parinv.chain import Array
 from parinv.errors import InputError
 from parinv.parallel import summed
 from parinv.scores.base import Evaluation, Score
+from parinv.scores.unit_variogram import squared_gaps
 
 MAX_OUTPUTS = 10_000
 _ROWS = 256
+
+
+class _ObservedPairs(NamedTuple):
+    target: Array
+    weights: Array
+    irreducible: float
+    """The part of the score that is the batches' scatter about the target."""
 
 
 class Variogram(Score):
@@ -31,28 +41,35 @@ class Variogram(Score):
             raise InputError(f"{self.outputs:,} outputs are past the variogram score's limit of {MAX_OUTPUTS:,}")
         self.p, self.fair = p, fair
         self._pair_weights = 1.0 if weights is None else _symmetric(weights, self.outputs)
+        self._is_plain = p == 2 and weights is None and not fair and not np.isnan(self.observed).any()
 
-        # The batches enter only through the mean and the variance of each pair's difference.
+    @cached_property
+    def _pairs(self) -> _ObservedPairs:
+        """The batches enter only through the mean and the variance of each pair's difference."""
         present = (~np.isnan(self.observed)).astype(float)
         counts = present.T @ present
-        sums, squares = (self._observed_sums(power) for power in (p, 2 * p))
-        self._target = sums / np.maximum(counts, 1)
-        self._weights = self._pair_weights * counts / self.batches
-        np.fill_diagonal(self._weights, 0.0)
-        variances = np.where(counts > 1, squares / np.maximum(counts, 1) - self._target**2, 0.0)
-        self._irreducible = float(np.vdot(self._weights, variances))
+        target, squares = (self._observed_sums(power) / np.maximum(counts, 1) for power in (self.p, 2 * self.p))
+        weights = self._pair_weights * counts / self.batches
+        np.fill_diagonal(weights, 0.0)
+        return _ObservedPairs(target, weights, float(np.vdot(weights, np.where(counts > 1, squares - target**2, 0.0))))
 
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         count = self.count(blocks, comm, least=1 + self.fair)
+        if self._is_plain and count + self.batches < self.outputs:
+            value, slopes = squared_gaps(self.observed, blocks, comm)
+            return value + (self._pairs.irreducible if self.batches > 1 else 0.0), slopes
+        return self._evaluate_by_pairs(blocks, count, comm)
+
+    def _evaluate_by_pairs(self, blocks: Sequence[Array], count: int, comm: MPI.Comm) -> Evaluation:
         mean = self._ensemble_sums(blocks, self.p, comm)
         mean /= count
-        gap = mean - self._target
-        slope = self._weights * gap
-        value = float(np.vdot(slope, gap)) + self._irreducible
+        gap = mean - self._pairs.target
+        slope = self._pairs.weights * gap
+        value = float(np.vdot(slope, gap)) + self._pairs.irreducible
         slope *= 2 / count
         slopes = {self.p: slope}
         if self.fair:
-            weights = self._weights / (count * (count - 1))
+            weights = self._pairs.weights / (count * (count - 1))
             value -= float(np.vdot(weights, self._ensemble_sums(blocks, 2 * self.p, comm) - count * mean**2))
             slopes = {self.p: slope + 2 * weights * mean, 2 * self.p: -weights}
 

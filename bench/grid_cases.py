@@ -5,18 +5,18 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import JOBS, ROOT
+from harness import ROOT
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import depth_first_order, minimum_spanning_tree
 from scipy.spatial import Delaunay
 
 from parinv.job.execute import study_of
 
-PUBLIC = ROOT.parent / "shared/data/grid"
+PUBLIC, STARTER = ROOT.parent / "shared/data/grid", ROOT / "parinv/starters/grid"
 CASES = {
     "kundur": (PUBLIC / "andes/kundur.raw", PUBLIC / "andes/kundur_full.dyr"),
     "ieee39": (PUBLIC / "uqgrid/IEEE39_v33.raw", PUBLIC / "uqgrid/IEEE39.dyr"),
-    "valley": (JOBS / "grid/valley.raw", JOBS / "grid/valley.dyr"),
+    "valley": (STARTER / "valley.raw", STARTER / "valley.dyr"),
 }
 
 

@@ -13,7 +13,7 @@ from parinv.errors import InputError
 from parinv.grid import Assembly, machines_of, read_dyr, read_raw, solve_power_flow
 from parinv.grid.machines import refuse_unsupported
 
-VALLEY = ROOT / "jobs/grid/valley"
+VALLEY = ROOT / "parinv/starters/grid/valley"
 BUSES = ["1,'A/1, x',20,3", "2,'B',230,1", "3,'C',110,1"]
 PLAIN = ["1,2,0,'1',1,1,1,0.002,-0.01,2,'',1", "0.005,0.1", "1.05,0,30", "0.98"]
 

@@ -99,6 +99,20 @@ def test_dawid_sebastiani_is_a_gaussian_log_density():
     assert DawidSebastiani(observed[0], noise)(members)[0] == pytest.approx(-density - 2.5 * np.log(2 * np.pi))
 
 
+def test_many_patterns_of_gaps_score_as_each_batch_would_alone():
+    rng = np.random.default_rng(0)
+    observed, members = rng.normal(size=(40, 12)), rng.normal(size=(30, 12)).cumsum(axis=1)
+    observed[rng.random(observed.shape) < 0.15] = observed[0, 3:] = np.nan
+    values, expected = np.zeros(len(observed)), np.zeros_like(members)
+    for number, (row, present) in enumerate(zip(observed, ~np.isnan(observed), strict=True)):
+        values[number], slope = DawidSebastiani(row[present], 0.1, members=30)(members[:, present])
+        expected[:, present] += slope / len(observed)
+    score = DawidSebastiani(observed, 0.1, members=30)
+    assert score(members)[0] == pytest.approx(values.mean(), rel=1e-11)
+    assert score(members)[1] == pytest.approx(expected, abs=1e-11)
+    assert score.of_each(observed, [members], MPI.COMM_SELF) == pytest.approx(values, rel=1e-11)
+
+
 def test_a_singular_covariance_is_explained():
     observed, members = sample(members=4)
     with pytest.raises(SolveError, match="singular"):

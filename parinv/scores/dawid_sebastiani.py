@@ -8,15 +8,13 @@ from typing import Any, Self
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import lapack
 
 from parinv.chain import Array, Moments
-from parinv.errors import InputError, SolveError
+from parinv.errors import InputError
 from parinv.scores.base import Evaluation, Pattern, Score, moments_of, patterns_of
+from parinv.scores.marginals import Marginals, inverse
 
 MAX_OUTPUTS = 20_000
-_SMALLEST_PIVOT = 1e-14
-"""An output is taken as fixed by the others if they leave less than this share of its variance."""
 
 
 @dataclass(frozen=True)
@@ -68,28 +66,29 @@ class DawidSebastiani(Score):
 
     def of_moments(self, moments: Moments) -> tuple[float, Moments]:
         """The value, and its derivatives in the ensemble's mean and unbiased covariance."""
-        covariance = moments.covariance + self.noise_covariance
-        value, slope = 0.0, Moments(np.zeros_like(moments.mean), np.zeros_like(covariance))
-        for sample in self._samples:
-            square, count = sample.square(self.outputs), sample.count
-            precision, log_determinant = _inverse(covariance[square])
+        marginals = Marginals(moments.covariance + self.noise_covariance, [each.columns for each in self._samples])
+        value, mean_slope, rows, shrunk = 0.0, np.zeros_like(moments.mean), [], []
+        for number, sample in enumerate(self._samples):
+            count, shrink = sample.count, self._shrink(len(sample.columns))
             residuals = np.vstack([count**0.5 * (sample.mean - moments.mean[sample.columns]), sample.deviations])
-            weighted = residuals @ precision
-            shrink = self._shrink(len(sample.columns))
-            value += 0.5 * (shrink * np.vdot(residuals, weighted) + count * log_determinant)
-            slope.mean[sample.columns] -= shrink * count**0.5 * weighted[0] / self.batches
-            slope.covariance[square] += (count * precision - shrink * weighted.T @ weighted) * (0.5 / self.batches)
-        return float(value) / self.batches, slope
+            weighted, log_determinant = marginals.weighted(number, residuals, count)
+            value += 0.5 * (shrink * np.vdot(residuals, weighted[:, sample.columns]) + count * log_determinant)
+            mean_slope -= shrink * count**0.5 * weighted[0]
+            rows.append(weighted)
+            shrunk.append(shrink * weighted)
+        slope = (marginals.total() - np.vstack(shrunk).T @ np.vstack(rows)) * (0.5 / self.batches)
+        return float(value) / self.batches, Moments(mean_slope / self.batches, slope)
 
     def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
         return self.each_of_moments(observed, moments_of(blocks, self.outputs, comm))
 
     def each_of_moments(self, observed: Array, moments: Moments) -> Array:
-        covariance, values = moments.covariance + self.noise_covariance, np.zeros(len(observed))
-        for pattern in patterns_of(observed):
-            precision, log_determinant = _inverse(covariance[np.ix_(pattern.columns, pattern.columns)])
+        patterns, values = patterns_of(observed), np.zeros(len(observed))
+        marginals = Marginals(moments.covariance + self.noise_covariance, [each.columns for each in patterns])
+        for number, pattern in enumerate(patterns):
             residuals = pattern.batches - moments.mean[pattern.columns]
-            squares = np.einsum("ij,ij->i", residuals @ precision, residuals)
+            weighted, log_determinant = marginals.weighted(number, residuals)
+            squares = np.einsum("ij,ij->i", weighted[:, pattern.columns], residuals)
             values[pattern.rows] = 0.5 * (self._shrink(len(pattern.columns)) * squares + log_determinant)
         return values
 
@@ -107,7 +106,7 @@ class DawidSebastiani(Score):
         variance = np.zeros_like(moments.covariance)
         for sample in self._samples if self._blur else ():
             square = sample.square(self.outputs)
-            precision, _ = _inverse((moments.covariance + self.noise_covariance)[square])
+            precision, _ = inverse((moments.covariance + self.noise_covariance)[square])
             variance[square] += sample.count * self._blur**2 * precision @ precision
         return variance
 
@@ -117,7 +116,7 @@ class DawidSebastiani(Score):
         information = np.zeros_like(covariance)
         for sample in self._samples:
             square = sample.square(self.outputs)
-            information[square] += _inverse(covariance[square])[0] * (sample.count / self.batches)
+            information[square] += inverse(covariance[square])[0] * (sample.count / self.batches)
         return information
 
     def expected_under(self, moments: Moments) -> Self:
@@ -142,18 +141,3 @@ class DawidSebastiani(Score):
             for sample in self._samples
         ]
         return score
-
-
-def _inverse(covariance: Array) -> tuple[Array, float]:
-    """The inverse and the log-determinant."""
-    factor, failed = lapack.dpotrf(covariance.T, lower=True)
-    pivots = np.diag(factor) ** 2
-    if failed or not (pivots > _SMALLEST_PIVOT * np.diag(covariance)).all():
-        raise SolveError(
-            f"the predicted covariance of the {len(covariance)} outputs is singular; "
-            "state the sensor noise, use more scenarios than outputs, or choose another score"
-        )
-    lower, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
-    inverse = lower + lower.T
-    inverse.flat[:: len(inverse) + 1] /= 2
-    return inverse, float(np.log(pivots).sum())

@@ -68,7 +68,13 @@ def test_every_version_and_spelling_gives_the_same_case(case, version):
     shunt = "3,'1',1,0,1,1.1,0.9,0,0,100,'',7" if version == 35 else "3,1,0,1,1.1,0.9,0,100,'',7"
     text = raw_text(version, later=[["1,0,0,10,'AREA'"], *[[]] * 9, [shunt]])
     expected = voltages(case(loads=["3,'2',1,1,1,0,0,0,0,0,7"]))
-    for spelled in (text, "\ufeff" + text.replace("\n", "\r\n"), text.replace(",", "  ").replace("0.08", "8.0D-2")):
+    for spelled in (
+        text,
+        "\ufeff" + text.replace("\n", "\r\n"),
+        text.replace(",", "  ").replace("0.08", "8.0D-2"),
+        text.replace("title", "// title"),
+        text.replace(" / end", "").replace("\n", ",,,\n"),
+    ):
         np.testing.assert_allclose(voltages(case(spelled)), expected, atol=1e-12)
 
 
@@ -138,6 +144,7 @@ def test_with_reactive_limits_the_flow_is_the_one_that_psse_saved(name):
     [
         ({"version": 30}, "line 1: the version must be a whole number from 32 to 35"),
         ({"loads": ["9,'1',1"]}, "line 9: there is no bus 9"),
+        ({"text": raw_text().replace("title\n\n", "title\n")}, "no bus 1, since line 3 is one of the two titles"),
         ({"loads": ["3,'2',1,1,1,6O"]}, "line 9: PL must be a number, not '6O'"),
         ({"loads": ["3,'2',1,1,1,6000"]}, "the power flow has no solution"),
         ({"buses": [*BUSES, "4"]}, "no swing bus (type 3) is connected to bus 4"),

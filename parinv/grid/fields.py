@@ -42,6 +42,10 @@ class Record:
     def text(self, position: int, default: str = "") -> str:
         return (self.fields[position].text if position < len(self.fields) else "") or default
 
+    def is_blank(self, start: int = 0) -> bool:
+        """A spreadsheet pads every line with commas."""
+        return not any(field.text for field in self.fields[start:])
+
     def number(self, position: int, name: str, default: float | None = None) -> float:
         text = self.text(position)
         if not text:

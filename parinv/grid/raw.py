@@ -21,8 +21,8 @@ def read_raw(path: Path) -> Case:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
-        lines = uncommented(read_lines(path))
-        number, first = next(lines, (1, ""))
+        text = read_lines(path)
+        number, first = next(uncommented(text), (1, ""))
         header = Record(path, number, split(path, number, first)[0])
         if not header.fields:
             raise header.error("a RAW file starts with its case record, such as '0, 100.0, 33', but this line is empty")
@@ -34,9 +34,11 @@ class _Reader:
         self._buses: dict[int, Bus] = {}
         """Those out of service too."""
         self._machines: set[tuple[int, str]] = set()
-        next(lines, None), next(lines, None)  # the titles
-        records = (Record(path, number, split(path, number, line)[0]) for number, line in lines)
-        self._records: Iterator[Record] = (record for record in records if record.fields)
+        self._titles = dict(enumerate(text[number : number + 2], number + 1))
+        """They may hold anything, even what looks like a comment."""
+        lines = (item for item in uncommented(text) if item[0] > number + 2)
+        records = (Record(path, place, split(path, place, line)[0]) for place, line in lines)
+        self._records: Iterator[Record] = (record for record in records if not record.is_blank())
 
     def read(self) -> Case:
         newer = self._version >= 34
@@ -67,7 +69,7 @@ class _Reader:
             if record.text(0).upper() == "Q":
                 self._records = iter([record])
                 return
-            if record.text(0) == "0" and len(record.fields) == 1:
+            if record.text(0) == "0" and record.is_blank(1):
                 return
             yield record
         if needed:
@@ -103,6 +105,12 @@ class _Reader:
     def _at(self, record: Record, position: int = 0) -> Bus:
         number = abs(record.whole(position, "the bus number"))  # a minus marks a branch's metered end
         if number not in self._buses:
+            for line, title in self._titles.items():
+                if title.partition(",")[0].strip() == str(number):
+                    raise record.error(
+                        f"there is no bus {number}, since line {line} is one of the two titles that follow the case "
+                        "record; put empty lines in place of missing ones"
+                    )
             raise record.error(f"there is no bus {number}")
         return self._buses[number]
 

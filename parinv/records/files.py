@@ -41,6 +41,8 @@ class Reading:
     """How far, in intervals, a time may lie from an even grid and still be moved onto it."""
     interval: float | None = None
     """The time between the rows of a table that has no times."""
+    alone: bool = False
+    """No other file's dates are compared with these, so only the time between the rows matters."""
 
 
 def read_records(path: Path, reading: Reading) -> Records:
@@ -93,7 +95,8 @@ def _stamps(table: Table, column: int, reading: Reading) -> tuple[NDArray[Any], 
         )
     cells = pd.Series(table.text(column), dtype=str)
     if re.search(r"\d[-/:]\d", cells[0]) or re.match(_DAY_AND_MONTH, cells[0]):
-        return _dates(cells, lambda row: table.place(row, column)), 1e-9 * (reading.time_unit or 1.0)
+        dates = _dates(cells, lambda row: table.place(row, column), reading.alone and reading.origin is None)
+        return dates, 1e-9 * (reading.time_unit or 1.0)
     if cells[0].isdigit() and cells.str.fullmatch(r"\d{1,18}|[1-8]\d{18}").all():
         return cells.to_numpy(dtype=object).astype(np.int64), reading.time_unit
     numbers = table.numbers(column)
@@ -105,7 +108,7 @@ def _stamps(table: Table, column: int, reading: Reading) -> tuple[NDArray[Any], 
     return numbers, reading.time_unit
 
 
-def _dates(cells: pd.Series, place: Callable[[int], str]) -> NDArray[np.int64]:
+def _dates(cells: pd.Series, place: Callable[[int], str], any_day: bool = False) -> NDArray[np.int64]:
     """Nanoseconds since 1970."""
 
     def parsed(order: str) -> pd.Series:
@@ -115,9 +118,10 @@ def _dates(cells: pd.Series, place: Callable[[int], str]) -> NDArray[np.int64]:
     dates = parsed(r"\3-\2-\1")
     if "/" in cells[0]:
         month_first = parsed(r"\3-\1-\2")
+        one_day = month_first.dt.normalize().nunique() == 1
         if month_first.isna().sum() < dates.isna().sum():
             dates = month_first
-        elif month_first.notna().all() and not month_first.equals(dates):
+        elif month_first.notna().all() and not month_first.equals(dates) and not (any_day and one_day):
             raise InputError(f"{place(0)}: in {cells[0][:40]!r} the day or the month may be first; write 2024-05-31")
     for row in np.flatnonzero(dates.isna() | ~dates.dt.year.between(1678, 2261))[:1].tolist():
         raise InputError(f"{place(row)}: {cells[row][:40]!r} is no time; write seconds, or 2024-05-31 13:00:00.02")

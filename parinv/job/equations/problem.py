@@ -33,6 +33,8 @@ class Problem:
     """For each quantity whose noise is fitted, the parameter that it is in proportion to."""
     records: Records | None = None
     """The job's observations, if building the problem has read them."""
+    held_out: Records | None = None
+    """Likewise those that are held out."""
 
     @property
     def known(self) -> list[str]:

@@ -176,10 +176,12 @@ class Setup:
         return np.array([noise.get(name, 0.0) for name in self.quantities])
 
 
-def read_observations(section: ObservationsSection, names: Sequence[str], is_random: bool) -> Records | None:
+def read_observations(
+    section: ObservationsSection, names: Sequence[str], is_random: bool, alone: bool = False
+) -> Records | None:
     if not section.file:
         return None
-    reading = Reading(names, section.columns, section.time_unit, section.origin, interval=section.interval)
+    reading = Reading(names, section.columns, section.time_unit, section.origin, interval=section.interval, alone=alone)
     return read_records(section.file, replace(reading, jitter=_JITTER) if is_random else reading)
 
 

@@ -231,8 +231,9 @@ def result_of_made(records: Records, setup: Setup) -> Result:
         "series/times": records.times,
         "series/observed": np.stack([records.columns[name][:20] for name in setup.quantities], axis=2),
     }
+    more = f" and {len(setup.quantities) - 12} more" if setup.quantities[12:] else ""
     result.findings.append(
-        f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])} at {samples:,} times, "
+        f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])}{more} at {samples:,} times, "
         f"from t = {records.times[0]:g} to {records.times[-1]:g}."
     )
     result.findings += gap_findings(setup.bridged)

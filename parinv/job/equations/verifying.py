@@ -25,9 +25,8 @@ class Verifier:
         job, section = setup.job, setup.job.observations
         if section.held_out:
             like_fitted = section.model_copy(update={"file": section.held_out, "quantities": list(setup.quantities)})
-            held = Setup(
-                replace(setup.problem, records=None), job.model_copy(update={"observations": like_fitted}), setup.run
-            )
+            problem = replace(setup.problem, records=setup.problem.held_out)
+            held = Setup(problem, job.model_copy(update={"observations": like_fitted}), setup.run)
             self._held_out = held.batches(held.given)
 
     def add_to(self, result: Result, chain: Chain, parameters: Array) -> None:

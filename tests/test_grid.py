@@ -90,7 +90,9 @@ def test_what_is_left_out_or_changed_is_refused_or_told(public):
     with pytest.raises(InputError, match="have no machine model: '1' at bus 4"):
         public(KUNDUR, "andes/kundur_gencls.dyr", renamed=("4 'GENCLS'", "4 'Toggle'"))
     netted = public(KUNDUR, "andes/kundur_gencls.dyr", "model.unmodelled=load", renamed=("4 'GENCLS'", "4 'Toggle'"))
-    assert len(netted.check().summary["modes"]) == 6
+    checked = netted.check()
+    assert len(checked.summary["modes"]) == 6
+    assert re.search(r"10 buses and 3 machines, at 60 Hz with 2,734 MW .* within 8\.\de-06 pu", checked.findings[1])
     findings = " ".join(public(NEW_ENGLAND, "uqgrid/IEEE39_gov.dyr").grid.findings)
     assert "ESDC1A at bus 31 (line 12) rests at 1.818" in findings
     assert "the plants at bus 30, 31 pass their reactive limits" in findings
@@ -158,16 +160,22 @@ def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
     for bus, kv in ((1, 15), (2, 18), (3, 13.8), (4, 21)):
         records[f"vm_{bus}"] = (records[f"vm_{bus}"] + 0.003) * kv * 1000 / math.sqrt(3)
         records[f"va_{bus}"] = (records[f"va_{bus}"] + 0.02 * 360 * records["time"] + 10 * bus + 180) % 360 - 180
-    records["time"] = pd.Timestamp("2024-05-31") + pd.to_timedelta(records["time"].round(2), "s")
+    stamps = pd.Timestamp("2024-05-03") + pd.to_timedelta(records["time"].round(2), "s")
+    records["time"] = stamps.dt.strftime("%m/%d/%Y %H:%M:%S.%f")
+    records.loc[1000:1029, ["vm_1", "va_1", "f_1"]] = 0.0
+    records.loc[2001:2050, ["vm_2", "va_2", "f_2"]] = records.loc[2000, ["vm_2", "va_2", "f_2"]].to_numpy(float)
+    records.loc[3000, "vm_3"] *= 1.05
+    records.loc[4000:, "va_4"] += 3
     records.drop(index=range(5000, 5020)).rename(columns=str.upper).to_csv(tmp_path / "pmus.csv", index=False)
     settings = [f"observations={{file='{tmp_path / 'pmus.csv'}'}}", "model.dt=0.02"]
-    with pytest.raises(InputError, match=r"vm_1 is about 89\d\d.*, but the case has 1.03 there"):
+    with pytest.raises(InputError, match=r"vm_1 is about 89\d\d.*, but the case has 1.03 there; .* = .V. with"):
         study_of(VALLEY, *settings)
     with pytest.raises(InputError, match="the angles do not seem to be in radians"):
         study_of(VALLEY, *settings, "observations.voltage_unit=V", "observations.angle_unit=radians")
 
     request = Request("invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "scenarios=8"])
-    summary = execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False).summary
+    result = execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False)
+    summary = result.summary
     truth = {"H_1": 4.5, "H_2": 5.2, "H_3": 3.3, "H_4_A": 4.0, "H_4_B": 6.5, "load_noise": 0.007}
     truth |= {"vm_noise": 2e-4, "va_noise": 0.005}
     for name, value in truth.items():
@@ -176,8 +184,50 @@ def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
     assert summary["total_inertia"]["MW s"] == pytest.approx(7640, rel=0.02)
     written = [each.values["H"] for each in read_dyr(tmp_path / "out/fitted.dyr").devices if "H" in each.values]
     assert written == pytest.approx(list(summary["parameters"].values())[:5], rel=1e-5)
+    gaps = re.findall(r"taken as gaps: (.*)\. The first is (\S+) s", "\n".join(result.findings))
+    assert gaps == [
+        ("30 of vm_1, 30 of va_1, 30 of f_1", "20.0"),
+        ("50 of vm_2, 50 of va_2, 50 of f_2", "40.0"),
+        ("3 of vm_3, 2 of va_4", "60.0"),
+    ]
     assert "The total inertia is 7." in write_report(tmp_path / "out").read_text()
     assert (tmp_path / "out/figures/inertia.png").exists()
+
+
+@pytest.fixture(scope="module")
+def ambient():
+    return made(study_of(VALLEY, "observations.duration=120"))
+
+
+def study_of_records(records, folder, *settings, key="file"):
+    records.to_csv(folder / f"{key}.csv", index=False)
+    return study_of(VALLEY, f"observations.{key}='{folder / key}.csv'", *settings)
+
+
+@pytest.mark.parametrize("decimals", [12, 3])
+def test_sound_records_lose_nothing_however_they_are_rounded(ambient, tmp_path, decimals):
+    given = study_of_records(ambient.round(decimals), tmp_path).setup.given
+    assert np.isfinite(list(given.columns.values())).all()
+
+
+def test_held_out_records_are_screened_too(ambient, tmp_path):
+    study = study_of_records(ambient.assign(vm_2=0.0), tmp_path, key="held_out")
+    assert np.isnan(study.problem.held_out.columns["va_2"]).all()
+
+
+@pytest.mark.parametrize("left_out", [[], ["va_1"]])
+def test_angles_relative_to_a_reference_are_refused(ambient, tmp_path, left_out):
+    relative = ambient.assign(**{f"va_{bus}": ambient[f"va_{bus}"] - ambient["va_1"] for bus in range(1, 5)})
+    with pytest.raises(InputError, match="hardly moves, as when angles are relative to a reference"):
+        study_of_records(relative.drop(columns=left_out), tmp_path)
+
+
+def test_pmus_at_the_wrong_buses_are_pointed_out(ambient, tmp_path):
+    swapped = ambient.rename(columns={"va_1": "va_4", "va_4": "va_1"})
+    quick = ["parameters={load_noise={}}", "scan=0", "scenarios=8", "observations.window=[1, 4]", "model.dt=0.034"]
+    findings = study_of_records(swapped, tmp_path, *quick, "features.pool=0.4").invert().findings
+    assert findings[0].startswith("The fitted model does not quite explain the records")
+    assert re.search(r"differ from the power flow's: va_1 by \d+°, va_4 by \d+°\.", findings[-1])
 
 
 def test_a_parameter_that_the_pmus_cannot_see_is_named_and_keeps_its_value():

@@ -28,7 +28,7 @@ class Grid:
         ignored = [*self.case.unsupported, *self.dynamics.unsupported]
         refuse_unsupported(ignored, model.ignore)
         self.machines, self._netted = machines_of(self.case, self.dynamics)
-        netted = _some([f"'{generator.id}' at bus {generator.bus}" for generator in self._netted])
+        netted = some([f"'{generator.id}' at bus {generator.bus}" for generator in self._netted])
         if netted and model.unmodelled == "refuse":
             raise InputError(
                 f"{model.dyr}: these generators are in service but have no machine model: {netted}. "
@@ -45,7 +45,7 @@ class Grid:
             self.findings.append(f"These generators are negative loads, with no inertia and no controls: {netted}.")
         if self.flow.beyond_limits:
             self.findings.append(
-                f"To hold their voltages, the plants at bus {_some(self.flow.beyond_limits)} pass their reactive "
+                f"To hold their voltages, the plants at bus {some(self.flow.beyond_limits)} pass their reactive "
                 "limits; model.reactive_limits = true keeps them within."
             )
 
@@ -65,7 +65,7 @@ class Grid:
         assembly.add_meters(meters)
         self.passive = assembly.passive
         if assembly.widened:
-            self.findings.append(f"These limits were widened to admit the power flow: {_some(assembly.widened, '; ')}.")
+            self.findings.append(f"These limits were widened to admit the power flow: {some(assembly.widened, '; ')}.")
         return Problem(
             *assembly.system(),
             job.model.dt,
@@ -129,6 +129,6 @@ def _tripped(event: Event, case: Case, where: str) -> Branch:
     return chosen[0]
 
 
-def _some(items: Sequence[object], separator: str = ", ") -> str:
+def some(items: Sequence[object], separator: str = ", ") -> str:
     more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
     return separator.join(map(str, items[:_LISTED])) + more

@@ -43,10 +43,20 @@ def add_inertias(result: Result, grid: Grid, uncertainty: Uncertainty, truth: Ma
         table["true H"] = [truth.get(name, known[name]) for name in ratings]
         total["truth"] = table["MVA"] @ table["true H"]
         finding += f" (truth {total['truth'] / 1000:.5g})"
-    result.findings[0] = (
-        f"{finding}, or H = {with_error(energy / rating, error / rating)} s on the machines' {rating:,.0f} MVA. "
-        f"On each machine's own base, {result.findings[0]}"
-    )
+    result.findings[:1] = [
+        f"{finding}, or H = {with_error(energy / rating, error / rating)} s on the machines' {rating:,.0f} MVA.",
+        f"With each H in seconds on its machine's own base, {result.findings[0]}",
+    ]
+
+
+def add_doubt(result: Result) -> None:
+    """Standard errors look as small when the model is wrong, so this must come before them."""
+    if result.summary.get("verification", {}).get("calibration", "calibrated") != "calibrated":
+        result.findings.insert(
+            0,
+            "The fitted model does not quite explain the records, so its values may be wrong by many standard "
+            "errors. Look at which bus each PMU is at, at the case's dispatch, and at parameters such as Xdp.",
+        )
 
 
 def add_dyr(result: Result, grid: Grid, uncertainty: Uncertainty) -> None:
@@ -80,6 +90,19 @@ def power_flow_table(grid: Grid) -> pd.DataFrame:
         }
     )
     return table[table["bus"] > 0]
+
+
+def described_flow(grid: Grid) -> str:
+    """A solved case is saved with its voltages, which are a test of how it was read."""
+    case, voltages = grid.case, grid.flow.voltages
+    real = np.array(list(case.buses)) > 0
+    saved, solved = np.array([bus.voltage for bus in case.buses.values()])[real], voltages[real]
+    magnitude, angle = np.abs(abs(solved) - abs(saved)).max(), np.abs(np.angle(solved / saved, deg=True)).max()
+    return (
+        f"The power flow of {real.sum():,} buses and {len(grid.machines):,} machines, at {case.hertz:g} Hz with "
+        f"{case.mva * grid.flow.demand.real.sum():,.0f} MW of load, is within {magnitude:.2g} pu and {angle:.2g}° of "
+        f"the voltages saved in {case.path.name}."
+    )
 
 
 def described_modes(modes: NDArray[np.complex128]) -> tuple[dict[str, Any], str]:

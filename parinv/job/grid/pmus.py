@@ -3,10 +3,8 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from parinv.errors import InputError
-from parinv.grid import Case, Machine, Meters, PowerFlow
+from parinv.grid import Case, Machine, Meters
 from parinv.job.equations.schema import SeriesSection
 from parinv.job.grid.schema import PmuSection
 from parinv.records import Records
@@ -15,8 +13,8 @@ KINDS = ("vm", "va", "f")
 _NOISE_PU, _NOISE_DEGREES, _NOISE_HZ = 1e-4, 0.01, 1e-3
 USUAL_NOISE = {"vm_noise": _NOISE_PU, "va_noise": _NOISE_DEGREES, "f_noise": _NOISE_HZ}
 """In per unit, degrees and hertz, whatever the records' units."""
-_VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
-"""A record further than this from the power flow is in other units."""
+VOLTS = {("v", False): 1000 / math.sqrt(3), ("v", True): 1000.0, ("kv", False): 1 / math.sqrt(3), ("kv", True): 1.0}
+"""For each kV of a bus's base, by `voltage_unit` and `line_to_line`."""
 
 
 class Pmus:
@@ -26,7 +24,7 @@ class Pmus:
         self.measurable = [f"{kind}_{bus}" for bus in case.buses if bus > 0 for kind in KINDS]
         self.measurable += [f"{kind}_{machine.label}" for machine in machines for kind in ("delta", "speed")]
         self.turn = 360.0 if section.angle_unit == "degrees" else 2 * math.pi
-        self._nominal_frequency = case.hertz if section.frequency_unit == "hz" else 1.0
+        self.nominal_frequency = case.hertz if section.frequency_unit == "hz" else 1.0
         for bus in set(section.buses or ()) - set(case.buses):
             raise InputError(f"observations.buses: {case.path.name} has no bus {bus} in service")
         named = {"quantities": section.quantities, "noise": section.noise, "columns": section.columns}
@@ -62,10 +60,10 @@ class Pmus:
 
     def meters(self, quantities: Sequence[str]) -> Meters:
         return Meters(
-            _buses(quantities, "f"),
-            {bus: self._volts(bus) for bus in _buses(quantities, "vm")},
+            buses_of(quantities, "f"),
+            {bus: self.volts(bus) for bus in buses_of(quantities, "vm")},
             self.turn / (2 * math.pi),
-            self._nominal_frequency,
+            self.nominal_frequency,
             self._section.frequency_lag,
         )
 
@@ -73,8 +71,8 @@ class Pmus:
         given = self._section.noise
         if not isinstance(given, dict):
             return dict.fromkeys(quantities, given)
-        usual = {f"vm_{bus}": _NOISE_PU * self._volts(bus) for bus in _buses(quantities, "vm")}
-        usual |= {"va": _NOISE_DEGREES * self.turn / 360, "f": _NOISE_HZ * self._nominal_frequency / self._case.hertz}
+        usual = {f"vm_{bus}": _NOISE_PU * self.volts(bus) for bus in buses_of(quantities, "vm")}
+        usual |= {"va": _NOISE_DEGREES * self.turn / 360, "f": _NOISE_HZ * self.nominal_frequency / self._case.hertz}
         return {
             name: given.get(name, given.get(_kind(name), usual.get(name, usual.get(_kind(name), 0.0))))
             for name in quantities
@@ -100,50 +98,19 @@ class Pmus:
                 series[name + "′" * ambient] = SeriesSection(value=name, differences=int(ambient))
         return series
 
-    def check_units(self, records: Records, quantities: Sequence[str], flow: PowerFlow) -> None:
-        """Differences would hide a wrong unit, and the inertia would take up the factor."""
-        section = self._section
-        columns = {name: rows for name, rows in records.columns.items() if np.isfinite(rows).any()}
-        quantities = [name for name in quantities if name in columns]
-        voltages = dict(zip(self._case.buses, flow.voltages, strict=True))
-        expected = {f"vm_{bus}": abs(voltages[bus]) * self._volts(bus) for bus in _buses(quantities, "vm")}
-        expected |= {f"f_{bus}": self._nominal_frequency for bus in _buses(quantities, "f")}
-        for name, value in expected.items():
-            usual, is_voltage = float(np.nanmedian(columns[name])), _kind(name) == "vm"
-            if abs(usual / value - 1) > (_VOLTAGE_SLACK if is_voltage else _FREQUENCY_SLACK):
-                keys = "voltage_unit and line_to_line" if is_voltage else "frequency_unit"
-                raise InputError(
-                    f"{records.source}: {name} is about {usual:.5g}, but the case has {value:.5g} there; "
-                    f"look at observations.{keys}"
-                )
-        buses = _buses(quantities, "va")
-        if not buses:
-            return
-        angles = np.array([columns[f"va_{bus}"] for bus in buses])
-        apart = np.abs(np.angle([voltages[bus] / voltages[buses[0]] for bus in buses], deg=True)).max()
-        jumps, seen = np.abs(np.diff(angles)), np.nan_to_num(np.abs(angles - angles[0])).max()
-        in_radians = np.nanmax(np.abs(angles)) <= 2 * math.pi and (
-            (np.abs(jumps - 2 * math.pi) < 0.1).any() or seen < apart / 10 > 0.1
-        )
-        in_degrees = (np.abs(jumps - 360) < 6).any() or (np.nanmedian(np.abs(angles - angles[0]), axis=2) > 7).any()
-        if in_radians if section.angle_unit == "degrees" else in_degrees:
-            raise InputError(
-                f"{records.source}: the angles do not seem to be in {section.angle_unit}; see observations.angle_unit"
-            )
-
-    def _volts(self, bus: int) -> float:
+    def volts(self, bus: int) -> float:
         """1 pu in the records' unit."""
         section, kv = self._section, self._case.buses[bus].kv
         if section.voltage_unit == "pu":
             return 1.0
         if not kv:
             raise InputError(f"{self._case.path}: bus {bus} has no base voltage, so its records must be in per unit")
-        return kv * (1000 if section.voltage_unit == "v" else 1) / (1 if section.line_to_line else math.sqrt(3))
+        return kv * VOLTS[section.voltage_unit, section.line_to_line]
 
 
 def _kind(name: str) -> str:
     return name.partition("_")[0]
 
 
-def _buses(quantities: Sequence[str], kind: str) -> list[int]:
+def buses_of(quantities: Sequence[str], kind: str) -> list[int]:
     return [int(name.partition("_")[2]) for name in quantities if _kind(name) == kind]

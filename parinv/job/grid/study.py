@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,14 @@ from parinv.job.equations.setup import read_observations
 from parinv.job.equations.study import Estimate, SeriesStudy
 from parinv.job.grid import ambient, outputs
 from parinv.job.grid.model import Grid
+from parinv.job.grid.plausibility import Plausibility
 from parinv.job.grid.pmus import USUAL_NOISE, Pmus
 from parinv.job.grid.schema import GridJob
+from parinv.job.grid.screening import Screen
 from parinv.job.results import Result
 from parinv.job.run import Run
 from parinv.parallel import on_root, together
+from parinv.records import Records
 
 _INTERVAL, _AMBIENT_DURATION, _AFTER_EVENTS = 1 / 30, 600.0, 10.0
 """Of made records."""
@@ -40,12 +44,15 @@ class GridStudy(SeriesStudy):
         is_random = bool(grid.parameters.starts[LOAD_NOISE])
         self._is_ambient = is_random and not job.events and (section.cut or "cut" not in section.model_fields_set)
         """Whether the records are stationary, and are cut into batches."""
-        records = on_root(world, lambda: read_observations(section, pmus.measurable, is_random))
+        records, held_out = (
+            on_root(world, partial(read_observations, each, pmus.measurable, is_random, alone=True))
+            for each in (section, section.model_copy(update={"file": section.held_out}))
+        )
+        self._record_findings: list[str] = []
         with together(world):
             quantities = pmus.quantities(records)
-            if records:
-                pmus.check_units(records, quantities, grid.flow)
-            problem = grid.problem(quantities, pmus.meters(quantities), records)
+            records, held_out = (each and self._screened(each, quantities) for each in (records, held_out))
+            problem = replace(grid.problem(quantities, pmus.meters(quantities), records), held_out=held_out)
         self._series = (job.features and job.features.series) or pmus.series(quantities, self._is_ambient)
         self._is_linear = self._is_ambient and ambient.is_linear(job, self._series)
         self._unstated = pmus.unstated_noise([name for entry in self._series.values() for name in entry.quantities])
@@ -53,6 +60,21 @@ class GridStudy(SeriesStudy):
         if has_data and self._is_linear and problem.parameters and job.score.noise:
             problem = _with_fitted_noise(problem, self._unstated)
         super().__init__(problem, self._with_defaults(job, quantities, has_data), run)
+
+    def _screened(self, records: Records, quantities: Sequence[str]) -> Records:
+        used = {name: rows for name, rows in records.columns.items() if name in quantities}
+        screen = Screen(replace(records, columns=used), self._pmus.turn)
+        screen.drop_zeros()
+        if self._is_ambient:
+            screen.drop_held()
+        plausibility = Plausibility(screen.records, self._pmus, self.grid)
+        plausibility.check_units()
+        if self._is_ambient:
+            plausibility.check_reference()
+            screen.drop_glitches()
+            self._record_findings += plausibility.findings()
+        self._record_findings += screen.findings
+        return replace(records, columns={**records.columns, **screen.records.columns})
 
     def _with_defaults(self, job: GridJob, quantities: Sequence[str], has_data: bool) -> GridJob:
         section, parameters = job.observations, self.grid.parameters
@@ -102,8 +124,10 @@ class GridStudy(SeriesStudy):
         result = super().result_of(estimate)
         if self._is_ambient:  # the raw angles have drifted for far longer than the model's, which is no misfit
             result.arrays = {name: array for name, array in result.arrays.items() if not name.startswith("series/")}
+            result.tables.pop("predictions", None)
         if estimate.fit.status != "stopped":
             outputs.add_inertias(result, self.grid, estimate.uncertainty, self.job.truth)
+            outputs.add_doubt(result)
         if estimate.fit.status == "converged":
             outputs.add_dyr(result, self.grid, estimate.uncertainty)
         return self._with_case(result)
@@ -112,10 +136,12 @@ class GridStudy(SeriesStudy):
         return self._with_case(super().simulate())
 
     def check(self) -> Result:
-        return self._with_case(super().check())
+        result = super().check()
+        result.findings.insert(1, outputs.described_flow(self.grid))
+        return self._with_case(result)
 
     def _with_case(self, result: Result) -> Result:
-        result.findings += self.grid.findings
+        result.findings += self._record_findings + self.grid.findings
         result.tables["power_flow"] = outputs.power_flow_table(self.grid)
         return result
 

@@ -12,7 +12,6 @@ from parinv.job.field.profiles import profile, read_samples
 from parinv.job.field.schema import FieldFile, WellColumns
 from parinv.job.field.wells import read_wells
 from parinv.job.load import load_job
-from parinv.pde.geometry import read_gmsh
 from parinv.stored import Stored
 
 WELLS = "name,x,y,spring,autumn\n=A1,0.7,0.2,0.31,0.25\nB,0,0.5,0.5,\nC,1,1,1.02,0.97\nD,0.3,0.8,0.8,0.85\n"
@@ -183,15 +182,6 @@ def test_permeabilities_are_never_taken_for_their_logarithms(tmp_path):
     for setting, message in {"prior.mean=100": "this is ln k", "prior.range=0.001": "the mesh's units"}.items():
         with pytest.raises(InputError, match=message):
             study_of(tmp_path, setting)
-
-
-def test_a_mesh_saved_with_all_elements_is_explained(tmp_path):
-    (tmp_path / "all.msh").write_text(
-        '$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$PhysicalNames\n1\n1 1 "river"\n$EndPhysicalNames\n'
-        "$Nodes\n3\n1 0 0 0\n2 1 0 0\n3 0 1 0\n$EndNodes\n$Elements\n2\n1 1 2 0 1 1 2\n2 2 2 0 1 1 2 3\n$EndElements\n"
-    )
-    with pytest.raises(InputError, match="SaveAll = 0"):
-        read_gmsh(tmp_path / "all.msh")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from mpi4py import MPI
 from parinv.job.field.schema import Box, DarcyModel, FieldJob
 from parinv.memory import bytes_per_rank
 from parinv.parallel import divisors, on_root
-from parinv.pde import geometry
+from parinv.pde.gmsh import read_gmsh
 
 _PROGRAM_BYTES = 0.3 * 2**30
 _USABLE = 0.8
@@ -24,7 +24,7 @@ class Size:
         mesh, degree = job.model.mesh, job.model.degree if isinstance(job.model, DarcyModel) else 2
         if isinstance(mesh, Box):
             return cls(len(mesh.cells), math.prod(degree * count + 1 for count in mesh.cells))
-        vertices, dimension = geometry.read_gmsh(mesh).vertices.shape
+        vertices, dimension = read_gmsh(mesh).vertices.shape
         return cls(dimension, vertices * degree**dimension)
 
     def bytes_per_rank(self, mesh_ranks: int, direct: bool) -> float:

@@ -21,6 +21,7 @@ from parinv.pde.darcy import darcy
 from parinv.pde.domain import Domain, Profile
 from parinv.pde.equation import Equation, Forms
 from parinv.pde.forcing import Forcing
+from parinv.pde.gmsh import read_gmsh
 from parinv.pde.linear import LinearSystem
 from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.paths import PATHS, FieldModel, cheapest_path
@@ -203,4 +204,4 @@ class FieldProblem:
 
 def _geometry(model: FieldModelSection) -> geometry.Geometry:
     mesh = model.mesh
-    return geometry.box(mesh.cells, mesh.lower, mesh.upper) if isinstance(mesh, Box) else geometry.read_gmsh(mesh)
+    return geometry.box(mesh.cells, mesh.lower, mesh.upper) if isinstance(mesh, Box) else read_gmsh(mesh)

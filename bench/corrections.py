@@ -1,6 +1,6 @@
 """The accuracy and the cost of model corrections, for the shipped jobs as they stand.
 
-./run python bench/corrections.py [paper] [chain] [duffing] [tanks] [peer] [--seeds N]
+./run python bench/corrections.py [paper] [chain] [coverage] [duffing] [tanks] [peer] [--seeds N]
 """
 
 import argparse
@@ -60,6 +60,14 @@ def chain(seeds):
     show("chain, 0.1% noise", [fit("chain", noise, f"seed={seed + 1}") for seed in range(seeds or 20)])
 
 
+def coverage(seeds):
+    settings = "observations.noise=1e-3", "correction.first_row=fitted"
+    fits = [fit("chain", *settings, f"seed={seed + 1}")[0] for seed in range(seeds or 200)]
+    hidden, measured = np.mean([[f["hidden_coverage_90"], f["verification"]["coverage_90"]] for f in fits], axis=0)
+    calibrated = sum(each["verification"]["calibration"] == "calibrated" for each in fits)
+    print(f"chain, 90% intervals: {hidden:.1%} of hidden and {measured:.1%} of measured; {calibrated} calibrated")
+
+
 def duffing(seeds):
     show("duffing", [fit("duffing", f"seed={seed + 1}") for seed in range(seeds or 5)])
     show("duffing, both equations corrected", [fit("duffing", "correction.equations=['x', 'v']")])
@@ -67,7 +75,8 @@ def duffing(seeds):
 
 def tanks(seeds):
     show("tanks, parameters alone, volts", [fit("tanks", "correction.kind=parameters")])
-    show("tanks, volts", [fit("tanks", f"seed={seed + 1}") for seed in range(seeds or 5)])
+    show("tanks, volts", fits := [fit("tanks", f"seed={seed + 1}") for seed in range(seeds or 5)])
+    print("tanks, share in the 90% intervals:", *(f"{each['verification']['coverage_90']:.0%}" for each, _ in fits))
 
 
 def peer(_):
@@ -92,7 +101,7 @@ def peer(_):
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (paper, chain, duffing, tanks, peer)}
+    cases = {case.__name__: case for case in (paper, chain, coverage, duffing, tanks, peer)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=cases, help=", ".join(cases))
     parser.add_argument("--seeds", type=int)

@@ -1,6 +1,6 @@
 """The error of the estimated inertia over many seeds, for the shipped jobs as they stand.
 
-./run python bench/inertia_accuracy.py [CASE...] [--seeds 20] [--set KEY=VALUE]
+./run python bench/inertia_accuracy.py [CASE...] [--seeds 20] [--first 1] [--set KEY=VALUE]
 """
 
 import argparse
@@ -31,12 +31,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--set", action="append", default=[], dest="settings")
     arguments = parser.parse_args()
     for case in arguments.cases:
         path, truth, settings = CASES[case]
         settings = settings + arguments.settings
-        fits = [summary(path, [*settings, f"truth.m={truth}", f"seed={seed + 1}"]) for seed in range(arguments.seeds)]
+        seeds = range(arguments.first, arguments.first + arguments.seeds)
+        fits = [summary(path, [*settings, f"truth.m={truth}", f"seed={seed}"]) for seed in seeds]
         errors = np.array([fit["parameters"]["m"] - truth for fit in fits])
         print(
             f"{case}: RMSE {np.sqrt(np.mean(errors**2)):.3f}, bias {errors.mean():+.3f} ± "

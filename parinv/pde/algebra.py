@@ -109,6 +109,8 @@ def _options(matrix: PETSc.Mat, method: Method, definite: bool) -> Mapping[str, 
             "pc_hypre_boomeramg_interp_type": "ext+i",
             "pc_hypre_boomeramg_P_max": 4,
             "pc_hypre_boomeramg_strong_threshold": 0.4,
+            # Relaxing coarse and fine points apart doubles the cost of a cycle, and saves no iterations.
+            "pc_hypre_boomeramg_no_CF": True,
         }
     # SuiteSparse is the quickest, but it is serial and not in every PETSc.
     package = "cholmod" if definite else "umfpack"

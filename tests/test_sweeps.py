@@ -3,7 +3,7 @@ import tomllib
 import decay
 import pandas as pd
 import pytest
-from aquifers import job_in
+from aquifers import JOB, TWIN, job_in
 from hypothesis import given
 from hypothesis import strategies as st
 from mpi4py import MPI
@@ -49,6 +49,24 @@ def test_failures_are_recorded_and_a_rerun_does_only_what_is_missing(tmp_path):
     assert len(in_process(tmp_path, "sweep.seeds=3")[1]) == 18
     assert before.items() < written().items()
     assert len(written()) == 6
+
+
+def test_cases_that_differ_only_in_how_they_are_solved_all_run(tmp_path):
+    job_in(tmp_path, JOB + '[sweep]\nproduct = { solver.path = ["scenarios", "reciprocity"] }')
+    assert in_process(tmp_path, *TWIN)[1]["path"].tolist() == ["scenarios", "reciprocity"]
+
+
+def test_a_case_that_ran_out_of_iterations_goes_on_when_given_more(tmp_path):
+    job_in(tmp_path, JOB + "[sweep]\nseeds = 1")
+
+    def outcome(limit):
+        [case] = in_process(tmp_path, *TWIN, f"optimiser.max_iterations={limit}")[1].itertuples()
+        return case.status, (tmp_path / "out" / case.folder / "result.h5").stat().st_mtime_ns
+
+    limited = outcome(2)
+    assert limited[0] == "iteration limit"
+    assert outcome(2) == limited
+    assert outcome(200)[0] == "converged"
 
 
 @pytest.mark.parametrize(("ranks", "team"), [(3, 1), (4, 2)])

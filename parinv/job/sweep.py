@@ -32,7 +32,6 @@ from parinv.stored import RESULT, SUMMARY, Stored
 
 MAX_CASES = 100_000
 FAILURE = "failure.txt"
-_UNFINISHED = ("missing", "stopped", "failed")
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Case:
     request: Request
     invalid: str = ""
     """Why its job was refused."""
+    max_iterations: int = 0
 
     @property
     def folder(self) -> Path:
@@ -58,6 +58,12 @@ class Case:
         if not (self.folder / SUMMARY).exists():
             return {"status": "missing"}
         return json.loads((self.folder / SUMMARY).read_text(encoding="utf-8"))
+
+    def is_unfinished(self) -> bool:
+        status = self.outcome()["status"]
+        if status == "iteration limit":
+            return self.max_iterations > Stored(self.folder).job["optimiser"]["max_iterations"]
+        return status in ("missing", "stopped", "failed")
 
 
 def sweep_folder(request: Request) -> Path:
@@ -124,11 +130,14 @@ def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Ca
     settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
     request = replace(request, command="invert", job_file=job_file or request.job_file, settings=settings, resume=True)
     try:
-        digests = fingerprint(load_job(request.job_file, settings)[1], request.physics)
+        _, job = load_job(request.job_file, settings)
+        digests = fingerprint(job, request.physics)
     except InputError as error:
         return Case(values, replace(request, out=Path()), str(error))
+    # A fingerprint leaves out how a job is solved, which may be just what the cases compare.
+    digests |= {key: as_setting(key, value) for key, value in values.items() if key not in {*digests, "label"}}
     name = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:12]
-    return Case(values, replace(request, out=folder / name))
+    return Case(values, replace(request, out=folder / name), max_iterations=job.optimiser.max_iterations)
 
 
 def _claims_folder(out: Path) -> Path:
@@ -138,7 +147,7 @@ def _claims_folder(out: Path) -> Path:
 
 def _claim(case: Case, claims: Path) -> bool:
     """Making a folder is atomic on every shared file system, and needs no rank to hand out work."""
-    if case.invalid or case.outcome()["status"] not in _UNFINISHED:
+    if case.invalid or not case.is_unfinished():
         return False
     try:
         (claims / case.folder.name).mkdir()

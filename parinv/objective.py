@@ -41,6 +41,11 @@ class Objective:
     def value(self, point: Array) -> float:
         return self._evaluate(point, with_gradient=False)[0]
 
+    def score_alone(self, point: Array) -> tuple[float, Array]:
+        """Without the prior's term, whose curvature would hide a wrong gradient from a Taylor test."""
+        value, gradient = self(point)
+        return value - 0.5 * self.layout.within.allreduce(float(point @ point)), gradient - point
+
     def of_each(self, point: Array, observed: Array) -> Array:
         """The unweighted score of each of these rows, which need not be the score's own."""
         layout = self.layout

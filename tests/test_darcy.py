@@ -28,13 +28,7 @@ def random_point(study, number=0):
 def test_gradient_of_each_score(tmp_path, score):
     study = study_of(tmp_path, *TWIN, f"score={score}", "observations.surveys=2")
     objective, point = study.objective(), random_point(study)
-
-    # Less the prior's term, whose large curvature would hide a wrong gradient of the score.
-    def score_alone(point):
-        value, gradient = objective(point)
-        return value - point @ point / 2, gradient - point
-
-    assert taylor_order(score_alone, point, random_point(study, 1), step=1e-3) == pytest.approx(2, abs=0.05)
+    assert taylor_order(objective.score_alone, point, random_point(study, 1), step=1e-3) == pytest.approx(2, abs=0.05)
 
 
 @pytest.mark.parametrize("settings", [("model.mesh.cells=[3,2,2]", "forcing.length=0.9"), ("model.degree=1",)])

@@ -29,13 +29,7 @@ def point_of(study, number=0):
 
 
 def order_of(study):
-    objective = study.objective()
-
-    def score_alone(point):
-        value, gradient = objective(point)
-        return value - point @ point / 2, gradient - point
-
-    return taylor_order(score_alone, point_of(study), point_of(study, 1), step=1e-3)
+    return taylor_order(study.objective().score_alone, point_of(study), point_of(study, 1), step=1e-3)
 
 
 def evaluations(**layout):

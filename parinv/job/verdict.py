@@ -18,7 +18,7 @@ from parinv.verification import coverage, member_errors, rank_histogram
 MEMBERS = 400
 _MOST_PAIRED_OUTPUTS = 3000
 _VERDICTS = {
-    "calibrated": "is calibrated",
+    "calibrated": "is calibrated, as far as these data can tell",
     "too narrow": "is NOT calibrated: its spread is too narrow",
     "too wide": "is NOT calibrated: its spread is too wide",
     "too low": "is NOT calibrated: it runs too low",

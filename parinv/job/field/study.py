@@ -61,13 +61,7 @@ class FieldStudy(Fitting):
         objective, world = self.objective(), self.layout.world
         direction = self.prior.white_noise(self.run.stream("direction"))
         point = 0.1 * self.prior.white_noise(self.run.stream("point"))
-
-        def score_alone(point: Array) -> tuple[float, Array]:
-            """The prior's own curvature would hide an error in the gradient."""
-            value, gradient = objective(point)
-            return value - 0.5 * self.domain.comm.allreduce(float(point @ point)), gradient - point
-
-        test = taylor_test(score_alone, point, direction, self.domain.comm)
+        test = taylor_test(objective.score_alone, point, direction, self.domain.comm)
         started = time.perf_counter()
         value, _ = objective(point)
         seconds = world.allreduce(time.perf_counter() - started, op=MPI.MAX)

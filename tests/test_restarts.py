@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 from itertools import count
 
 import decay
@@ -97,6 +98,16 @@ def test_a_changed_job_or_file_is_refused(tmp_path):
     (tmp_path / "wells.csv").write_text("x,y,head\n0.5,0.5,0.6\n0.2,0.7,0.8\n")
     with pytest.raises(InputError, match=r"at observations\.file"):
         run("invert", tmp_path, wells, resume=True)
+
+
+def test_signals_while_a_finished_run_exits_leave_its_status(tmp_path):
+    command = [sys.executable, "-m", "parinv", "check", job_in(tmp_path, decay.JOB), "--out", tmp_path / "out"]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as child:
+        next(line for line in child.stdout if line.startswith("The results are in"))
+        while child.poll() is None:
+            child.send_signal(signal.SIGUSR1)
+            time.sleep(0.001)
+    assert child.returncode == 0
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):

@@ -1,5 +1,6 @@
 """Requests to stop: signals, and the wall-time limit. It imports little, so that it can listen from the very start."""
 
+import atexit
 import math
 import signal
 import time
@@ -19,6 +20,8 @@ class Stop:
     def listen(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
             signal.signal(number, self._on_signal)
+            # Python drops its handlers on the way out, and a signal then would replace a finished run's exit status.
+            atexit.register(signal.signal, number, signal.SIG_IGN)
 
     def limit(self, seconds: float | None) -> None:
         """The earliest limit holds."""

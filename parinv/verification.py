@@ -54,10 +54,10 @@ class RankHistogram:
 
     @property
     def verdict(self) -> str:
+        below, above = self.shares[[0, -1]] * BINS
         # With enough data any flaw is significant, so it must also be large enough to matter.
         if self.p_value >= 0.01 or np.abs(self.shares * BINS - 1).max() < 0.15:
-            return "calibrated"
-        below, above = self.shares[[0, -1]] * BINS
+            return "calibrated" if below + above < 4 else "inconclusive"
         if min(below, above) > 1:
             return "too narrow"
         if max(below, above) < 1:

@@ -46,8 +46,14 @@ def test_an_error_that_all_batches_share_raises_no_false_alarm():
         found = rank_histogram(
             rng.normal(size=(100, 30)) + errors[1:], rng.normal(size=(20, 30)) + errors[0], rng, errors[1:]
         )
-        alarms += found.verdict != "calibrated"
+        alarms += found.verdict not in ("calibrated", "inconclusive")
     assert alarms <= 2
+
+
+def test_one_batch_in_the_tail_is_neither_an_alarm_nor_a_pass():
+    rng = np.random.default_rng(0)
+    members = rng.normal(size=(400, 1)) + 0.1 * rng.normal(size=(400, 30))
+    assert rank_histogram(members, np.full((1, 30), 1.6), rng).verdict == "inconclusive"
 
 
 def test_similarity_worked_by_hand():

@@ -19,6 +19,7 @@ MEMBERS = 400
 _MOST_PAIRED_OUTPUTS = 3000
 _VERDICTS = {
     "calibrated": "is calibrated, as far as these data can tell",
+    "inconclusive": "misses often, but these data cannot tell whether by chance",
     "too narrow": "is NOT calibrated: its spread is too narrow",
     "too wide": "is NOT calibrated: its spread is too wide",
     "too low": "is NOT calibrated: it runs too low",

@@ -59,8 +59,8 @@ def _badges(summary: dict[str, Any]) -> list[Badge]:
     words = {"iteration limit": "not converged", "stalled": "not converged"}.get(status, status)
     badges = [Badge(words, status in ("converged", "done"))]
     if calibration := summary.get("verification", {}).get("calibration"):
-        good = calibration == "calibrated"
-        badges.append(Badge(calibration if good else f"not calibrated: {calibration}", good))
+        undisputed = {"calibrated": "calibrated", "inconclusive": "calibration inconclusive"}
+        badges.append(Badge(undisputed.get(calibration, f"not calibrated: {calibration}"), calibration == "calibrated"))
     return badges
 
 

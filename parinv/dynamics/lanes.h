@@ -36,8 +36,8 @@ INLINE vec v_max(vec a, vec b) { return choose((a > b) | (a != a), a, b); }
 INLINE vec v_min(vec a, vec b) { return choose((a < b) | (a != a), a, b); }
 
 #define BY_LANE(name) INLINE vec v_##name(vec x) { EACH_LANE x[lane] = name(x[lane]); return x; }
-#define BY_LANE_2(name) INLINE vec v_##name(vec x, vec y) { EACH_LANE x[lane] = name(x[lane], y[lane]); return x; }
-BY_LANE(log) BY_LANE(asin) BY_LANE(acos) BY_LANE(atan) BY_LANE(sinh) BY_LANE(cosh) BY_LANE_2(pow) BY_LANE_2(atan2)
+BY_LANE(log) BY_LANE(asin) BY_LANE(acos) BY_LANE(sinh) BY_LANE(cosh)
+INLINE vec v_pow(vec x, vec y) { EACH_LANE x[lane] = pow(x[lane], y[lane]); return x; }
 
 INLINE vec v_sqrt(vec x) {
 #if LANES == 8 && !defined(__clang__)
@@ -48,7 +48,8 @@ INLINE vec v_sqrt(vec x) {
 #endif
 }
 
-/* The C library has no portable vector sin or exp. These reduce the argument, then sum a Taylor series to rounding. */
+/* The C library has no portable vector sin, atan or exp. These reduce the argument, then sum a Taylor series to
+   rounding. */
 
 #define ROUNDER 0x1.8p52 /* adding it leaves the nearest integer in the low bits */
 
@@ -68,6 +69,24 @@ INLINE vec turned_sine(vec x, int quarters) {
 INLINE vec v_sin(vec x) { return turned_sine(x, 0); }
 INLINE vec v_cos(vec x) { return turned_sine(x, 1); }
 INLINE vec v_tan(vec x) { return v_sin(x) / v_cos(x); }
+
+INLINE vec v_atan2(vec y, vec x) {
+    const mask steep = v_abs(y) > v_abs(x);
+    const vec low = v_abs(choose(steep, x, y)), high = v_abs(choose(steep, y, x));
+    const vec ratio = choose((low == 0) & (high == 0), splat(0), low / high);
+    /* Turn back by the nearest of 0, pi/8 and pi/4. */
+    const mask past_first = ratio > 0.198912367379658, past_second = ratio > 0.6681786379192989;
+    const vec tangent = choose(past_second, splat(1), choose(past_first, splat(0.41421356237309503), splat(0)));
+    const vec turned = choose(past_second, splat(M_PI_4), choose(past_first, splat(M_PI_4 / 2), splat(0)));
+    const vec r = (ratio - tangent) / (1 + ratio * tangent), s = r * r, s2 = s * s, s4 = s2 * s2;
+    const vec last = (-1. / 19 + s * (1. / 21)) + s2 * (-1. / 23);
+    const vec middle = (-1. / 11 + s * (1. / 13)) + s2 * (-1. / 15 + s * (1. / 17));
+    const vec series = (-1. / 3 + s * (1. / 5)) + s2 * (-1. / 7 + s * (1. / 9)) + s4 * (middle + s4 * last);
+    const vec octant = turned + (r + r * s * series), quadrant = choose(steep, M_PI_2 - octant, octant);
+    const vec half = choose(x < 0, M_PI - quadrant, quadrant);
+    return choose(y < 0, -half, half);
+}
+INLINE vec v_atan(vec x) { return v_atan2(x, splat(1)); }
 
 /* exp(x) = scale (1 + the result), for |x| up to 709 */
 INLINE vec exp_remainder(vec x, vec *scale) {

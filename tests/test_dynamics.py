@@ -159,7 +159,7 @@ def test_tangents_and_adjoints_are_exact(scheme, system):
 FUNCTIONS = [
     *(f(x) for f in (sympy.sin, sympy.cos, sympy.tan, sympy.exp, sympy.tanh, sympy.atan, sympy.sinh, sympy.cosh)),
     *(sympy.Abs(x), sympy.sign(x), sympy.Max(x, a), sympy.Min(x, a), sympy.atan2(x, a), x**5, a**x, a**-1.5, a**0.3),
-    *(sympy.log(a), sympy.asin(1 / (1 + a)), sympy.acos(1 / (1 + a))),
+    *(sympy.atan2(a, x), sympy.atan2(-a, x), sympy.log(a), sympy.asin(1 / (1 + a)), sympy.acos(1 / (1 + a))),
 ]
 
 
@@ -173,6 +173,13 @@ def calculator():
 def test_functions_match_numpy(calculator, first, second):
     computed = calculator.run(Paths(Timeline.regular(1, 1), [first], [second])).outputs[0, 0]
     assert computed == pytest.approx(sympy.lambdify([x, a], FUNCTIONS)(first, second), rel=1e-14, abs=1e-300)
+
+
+def test_arc_tangents_are_exact_all_round_the_circle():
+    solver = integrator(System.of_equations({x: 0, y: 0}, outputs={z: sympy.atan2(y, x)}), "euler")
+    points = np.vstack([np.random.default_rng(0).normal(size=(5000, 2)), [[0, 0], [1, 0], [-1, 0], [0, -2], [3, 3]]])
+    angles = solver.run(Paths(Timeline.regular(1, 1), points)).outputs[:, 0, 0]
+    np.testing.assert_allclose(angles, np.arctan2(points[:, 1], points[:, 0]), rtol=1e-15, atol=0)
 
 
 def test_every_function_has_its_derivative(calculator):

@@ -115,6 +115,16 @@ def test_a_fault_and_a_trip_converge_at_second_order_and_frequency_is_the_rate_o
     assert np.abs(fine["f_2"].to_numpy()[31:] - turning[30:-1]).max() < 0.02 * np.ptp(turning[30:])
 
 
+def test_machines_that_slip_poles_need_no_pivoting_solver(public):
+    """Newton's method must not step with old factors while it is far from the solution."""
+    settings = ["events=[{fault=7, at=1.0, until=1.6}]", "model.loads=power", "model.dt=0.034", "parameters.H={}"]
+    study = public(KUNDUR, "andes/kundur_full.dyr", *settings, "observations.duration=3")
+    setup = study.setup
+    [ensemble] = setup.ensembles(setup.batches(setup.given), study.run.stream("forcing"), setup.box.start)
+    assert np.isfinite(ensemble.at(setup.box.start).forward(range(1))).all()
+    assert ensemble.integrator.rescues == 0
+
+
 def test_governors_share_an_added_load_by_their_droops_until_one_meets_its_limit():
     """A resistive fault adds load. In the end, valve − its rest = −speed / R, up to VMAX."""
 

@@ -9,8 +9,8 @@
 
 #define FOR(i, count) for (long i = 0; i < (count); i++)
 
-enum { MOST_ITERATIONS = 30, PLAIN_ITERATIONS = 10 };
-static const double TIGHT = 1e-15, LOOSE = 1e-13, LINEAR = 1e-11, NEGLIGIBLE = 1e-40;
+enum { MOST_ITERATIONS = 34, PLAIN_ITERATIONS = 14 };
+static const double TIGHT = 1e-15, LOOSE = 1e-13, NEAR = 1e-3, LINEAR = 1e-11, NEGLIGIBLE = 1e-40;
 
 typedef void Linear(const vec *z, const double *c, const vec *in, vec *out);
 typedef void Solve(const void *order, const vec *lu, vec *b, vec *x);
@@ -58,6 +58,11 @@ static void rescue(Stage *s, mask which, int transposed) {
     EACH_LANE if (which[lane]) s->model->rescue(s->matrix, s->b, s->x, lane, transposed);
 }
 
+INLINE void judge(vec residual, vec size, double tolerance, mask *small, mask *near) {
+    *small &= v_abs(residual) - tolerance * size <= NEGLIGIBLE;
+    *near &= v_abs(residual) - NEAR * size <= NEGLIGIBLE;
+}
+
 /* Newton's method on the `open` lanes. It returns those whose residual has not fallen to rounding. A lane stops as soon
    as its own has, so that a path does not depend on its neighbours. */
 static mask newton(Stage *s, double gamma, mask open, int pivoting) {
@@ -68,20 +73,18 @@ static mask newton(Stage *s, double gamma, mask open, int pivoting) {
     const vec *f = s->f, *size = s->size, *base = s->base;
     for (int iteration = 0;; iteration++) {
         const double tolerance = iteration < PLAIN_ITERATIONS - 3 ? TIGHT : LOOSE;
-        /* After two steps the matrix has all but stopped changing, so the next two keep its factors. */
-        s->is_stale = !pivoting && (iteration == 2 || iteration == 3);
+        /* After two steps the matrix has usually all but stopped changing, so the next four keep its factors. A lane
+           that is still far from its solution sits them out. */
+        s->is_stale = !pivoting && iteration >= 2 && iteration < 6;
         if (s->is_stale) m->rates->value(z, m->constants, s->f);
         else m->linearise(z, m->constants, s->f, s->size, s->matrix);
-        mask small = ~(mask){0};
+        mask small = ~(mask){0}, near = small;
         if (gamma == 0) clear(b, states);
         else FOR(i, states) {
             b[i] = f[i] - (z[i] - base[i]) * shift;
-            small &= v_abs(b[i]) - tolerance * (size[i] + (v_abs(z[i]) + v_abs(base[i])) * shift) <= NEGLIGIBLE;
+            judge(b[i], size[i] + (v_abs(z[i]) + v_abs(base[i])) * shift, tolerance, &small, &near);
         }
-        for (long i = states; i < unknowns; i++) {
-            b[i] = f[i];
-            small &= v_abs(b[i]) - tolerance * size[i] <= NEGLIGIBLE;
-        }
+        for (long i = states; i < unknowns; i++) judge(b[i] = f[i], size[i], tolerance, &small, &near);
         open &= ~small;
         if (!any(open) || iteration == MOST_ITERATIONS) return open;
         if (!s->is_stale) factor_stage(s, gamma);
@@ -89,7 +92,8 @@ static mask newton(Stage *s, double gamma, mask open, int pivoting) {
         else m->solve(m->order, s->lu, b, s->x);
         /* Half steps break the cycles that limits can cause. */
         const double length = iteration >= PLAIN_ITERATIONS && iteration % 2 ? 0.5 : 1;
-        for (long i = gamma ? 0 : states; i < unknowns; i++) z[i] = choose(open, z[i] - length * s->x[i], z[i]);
+        const mask moving = s->is_stale ? open & near : open;
+        for (long i = gamma ? 0 : states; i < unknowns; i++) z[i] = choose(moving, z[i] - length * s->x[i], z[i]);
     }
 }
 

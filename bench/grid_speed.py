@@ -61,11 +61,14 @@ def against_andes():
     for name, trip in TRIPS.items():
         event = f"events=[{{trip={list(trip)}, circuit=1, at=1.0}}]"
         run = paths_of(CASES[name], event)
-        many, one = median_seconds(run, lambda run=run: run(1))
-        times, angles = zip(*(andes_seconds(CASES[name], trip) for _ in range(3)), strict=True)
+        rounds = []  # in turns, to meet the same load
+        for _ in range(7):
+            peer, angles = andes_seconds(CASES[name], trip)
+            rounds.append([peer, *median_seconds(run), *median_seconds(lambda run=run: run(1))])
+        peer, many, one = np.median(rounds, axis=0)
         rotors = [f"delta_{machine.label}" for machine in grid_study(CASES[name]).grid.machines]
         ours = paths_of(CASES[name], event, "parameters.load_noise=0", f"observations.quantities={rotors}")(1)[0, -1]
-        theirs, peer = np.degrees(angles[0]), np.median(times)
+        theirs = np.degrees(angles)
         print(
             f"{name}: ANDES {peer:.2f} s; parinv {1e3 * many / PATHS:.2f} ms a path among {PATHS} "
             f"(1/{peer * PATHS / many:.0f}), {1e3 * one:.1f} ms alone (1/{peer / one:.0f}); with steady loads the "

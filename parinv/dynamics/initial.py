@@ -54,6 +54,8 @@ class Start:
     def _root(self, kernels: Kernels, point: Array, free: NDArray[np.intp]) -> Array:
         """Newton's method first, because it stays nearest the guess where the solution is not unique."""
         system = kernels.system
+        is_free = np.bincount(free, minlength=len(point)) > 0
+        inside = is_free[kernels.pattern[:, 0]] & is_free[kernels.columns]
 
         def placed(values: Array) -> Array:
             moved = point.copy()
@@ -61,22 +63,25 @@ class Start:
             return moved
 
         def at(values: Array) -> Linearised:
-            equations = kernels.linearised(placed(values))
-            return Linearised(equations.values[free], equations.sizes[free], equations.jacobian[free][:, free])
+            return kernels.linearised(placed(values))
+
+        def slopes(equations: Linearised) -> Array:
+            return equations.jacobian[free][:, free].toarray()
 
         def newton(values: Array) -> Array | None:
             for _ in range(_NEWTON_STEPS):
-                residuals, sizes, jacobian = at(values)
-                if not (np.isfinite(residuals).all() and np.isfinite(jacobian.data).all()):
+                equations = at(values)
+                residuals = equations.values[free]
+                if not (np.isfinite(residuals).all() and np.isfinite(equations.jacobian.data[inside]).all()):
                     break
-                if (np.abs(residuals) <= _AT_REST * sizes + 1e-40).all():
+                if (np.abs(residuals) <= _AT_REST * equations.sizes[free] + 1e-40).all():
                     return values
-                values = values - _least_change(jacobian.toarray(), residuals[:, None])[:, 0]
+                values = values - _least_change(slopes(equations), residuals[:, None])[:, 0]
             return None
 
         def searched(values: Array) -> Array | None:
             with np.errstate(all="ignore"), suppress(ValueError, np.linalg.LinAlgError):  # values that are not finite
-                near = least_squares(lambda x: at(x).values, values, lambda x: at(x).jacobian.toarray(), x_scale="jac")
+                near = least_squares(lambda x: at(x).values[free], values, lambda x: slopes(at(x)), x_scale="jac")
                 return newton(near.x)
             return None
 

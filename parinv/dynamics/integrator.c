@@ -64,6 +64,10 @@ INLINE vec gather(const Pack *p, const Shared *from, long index) {
     return value;
 }
 
+INLINE void fetch(const Pack *p, const Shared *from, long index) {
+    EACH_LANE __builtin_prefetch(from->values + p->path[lane] * from->stride + index);
+}
+
 INLINE void scatter(const Pack *p, double *to, long stride, const vec *values, long count) {
     EACH_LANE FOR(i, count) to[p->path[lane] * stride + i] = values[i][lane];
 }
@@ -248,6 +252,16 @@ static void pull_outputs(Pack *p, const Shared *cotangent, long step, const vec 
     }
 }
 
+/* Processors foresee few streams that run backward, and the adjoint reads the tape and one a lane of each array. */
+static void fetch_earlier(const Pack *p, const Shared *cotangent, long step, long sample, const vec *unknowns) {
+    enum { AHEAD = 8 };
+    const Model *m = p->stage.model;
+    if (step < AHEAD) return;
+    if (p->task->spacing == 1) FOR(i, m->unknowns) __builtin_prefetch(unknowns - AHEAD / 2 * m->unknowns + i);
+    if (step % AHEAD == 0) FOR(i, m->inputs + m->held) fetch(p, p->task->series + i, step - AHEAD);
+    if (sample >= AHEAD) fetch(p, cotangent, (sample - AHEAD) * m->outputs);
+}
+
 /* gradients: path, unknown or parameter. The steps between two marks of the tape are recomputed. */
 int backward(const Model *m, const Task *task, const Shared *cotangent, double *gradients) {
     Pack pack, *p = &pack;
@@ -269,6 +283,7 @@ int backward(const Model *m, const Task *task, const Shared *cotangent, double *
                 unknowns = p->segment;
             }
             for (long i = end - begin; i > 0; i--) {
+                fetch_earlier(p, cotangent, begin + i, sample, unknowns + i * n);
                 pull_outputs(p, cotangent, begin + i, unknowns + i * n, &sample);
                 retreat(p, begin + i - 1, unknowns + (i - 1) * n, unknowns + i * n);
                 note_failures(p, begin + i);

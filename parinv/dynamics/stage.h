@@ -117,17 +117,22 @@ static void factor_solved(Stage *s, double gamma) {
     factor_stage(s, gamma);
 }
 
+INLINE void take(vec term, vec *residual, vec *size) { *residual -= term, *size += v_abs(term); }
+
 /* The lanes in which s->x does not solve the linear system. */
 static mask inaccurate(Stage *s, int transposed) {
     const Model *m = s->model;
     const long n = m->unknowns;
     vec *restrict residual = s->scratch, *restrict size = s->size, total = splat(0);
     FOR(i, n) size[i] = v_abs(residual[i] = s->b[i]);
-    FOR(row, n) for (int e = m->row_starts[row]; e < m->row_starts[row + 1]; e++) {
-        const long from = transposed ? row : m->columns[e], to = transposed ? m->columns[e] : row;
-        const vec term = s->matrix[e] * s->x[from];
-        residual[to] -= term;
-        size[to] += v_abs(term);
+    const vec *restrict matrix = s->matrix, *restrict x = s->x;
+    const int *starts = m->row_starts, *columns = m->columns;
+    if (transposed) FOR(row, n) for (int e = starts[row]; e < starts[row + 1]; e++)
+        take(matrix[e] * x[row], residual + columns[e], size + columns[e]);
+    else FOR(row, n) {
+        vec left = residual[row], terms = size[row];
+        for (int e = starts[row]; e < starts[row + 1]; e++) take(matrix[e] * x[columns[e]], &left, &terms);
+        residual[row] = left, size[row] = terms;
     }
     /* A row whose terms should all be zero holds only the rounding of the others. */
     FOR(i, n) total += size[i];

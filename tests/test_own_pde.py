@@ -152,6 +152,18 @@ def test_the_habits_of_plain_firedrake_are_explained(change, message):
         example("unconfined", *TINY, physics=physics)
 
 
+def test_a_step_in_the_forcing_is_not_taken_for_linear():
+    def physics(domain):
+        def residual(u, m, xi, v):
+            return diffusion(u, m, xi + fd.conditional(xi > 2, 5, 0), v)
+
+        return Equation(domain.space, residual, {"left": 0})
+
+    study = example("unconfined", *TINY, physics=physics)
+    assert study.model.name == "newton"
+    assert order_of(study) == pytest.approx(2, abs=0.05)
+
+
 if __name__ == "__main__":
     found = list(evaluations(world=MPI.COMM_WORLD, groups=int(sys.argv[1])))
     if MPI.COMM_WORLD.rank == 0:

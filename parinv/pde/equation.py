@@ -9,6 +9,7 @@ import firedrake as fd
 import numpy as np
 import ufl
 from firedrake.assemble import get_assembler
+from ufl.algorithms import extract_coefficients, extract_type
 from ufl.algorithms.check_arities import ArityMismatch, check_form_arity
 from ufl.algorithms.remove_complex_nodes import remove_complex_nodes
 
@@ -73,11 +74,13 @@ class Forms:
         if not self.conditions and self.shares_operator and self._floats():
             raise InputError("the equation holds for u plus any constant; give it a `fixed` boundary, or a Robin term")
 
-    @property
+    @cached_property
     def shares_operator(self) -> bool:
         """Whether the equation is A(m) u = b(m) + L ξ, so that one factorisation serves every scenario."""
+        # A step has no derivative, so it shows only in the condition that switches it.
+        switches = map(extract_coefficients, extract_type(self.residual, ufl.classes.Condition))
         return (
-            not {self.state, self.random} & set(self.jacobian.coefficients())
+            not {self.state, self.random} & set(self.jacobian.coefficients()).union(*switches)
             and not {self.field, self.random} & set(self.load.coefficients())
             and not any(map(_is_random, self.equation.fixed.values()))
             and not self.jacobian.integrals_by_type("interior_facet")

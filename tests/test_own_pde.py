@@ -67,6 +67,14 @@ def test_unconfined_flow_without_recharge_has_a_parabolic_water_table():
     assert study.wells.readings[0] == pytest.approx(np.sqrt(4 - 3 * study.wells.points[:, 0]), abs=1e-4)
 
 
+def test_a_fresh_scenario_that_runs_dry_does_not_cost_the_fit():
+    result = example(
+        "unconfined", *TINY, "forcing.std=4", "uncertainty={ enabled = false, average_level = false }"
+    ).invert()
+    assert (result.summary["status"], "field/estimate" in result.divided) == ("converged", True)
+    assert "no predictions: scenario" in result.findings[-1]
+
+
 def test_warm_starts_leave_no_trace(monkeypatch):
     study = example("unconfined", *TINY)
     objective = study.objective()

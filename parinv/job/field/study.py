@@ -2,13 +2,12 @@
 
 import math
 import time
-from contextlib import suppress
 
 import numpy as np
 from mpi4py import MPI
 
 from parinv.chain import Array
-from parinv.errors import InputError, Stopped
+from parinv.errors import InputError, SolveError, Stopped
 from parinv.forecast import NINETY_PERCENT
 from parinv.job.field.fitting import Fitting, span
 from parinv.job.field.outputs import add_maps, observations_table
@@ -38,9 +37,13 @@ class FieldStudy(Fitting):
         result.summary |= {"weight": self.weight, "assumed_noise": self.assumed_noise}
         best = self.prior.parameters(fit.point)
         fields = {"estimate": best, "best_fit": best, "prior_mean": self.prior.mean, "truth": self.truth}
-        with suppress(Stopped):
+        try:
             self.run.pause()
             self._go_beyond_the_fit(result, fields, objective, fit)
+        except Stopped:
+            pass
+        except SolveError as error:
+            self.notes.append(f"The fit is saved, but what follows it ended early, with no predictions: {error}.")
         self._add_answer(result, fields)
         result.findings += self.notes
         add_maps(result, self.domain, self.wells, fields)
@@ -97,7 +100,7 @@ class FieldStudy(Fitting):
     def _go_beyond_the_fit(
         self, result: Result, fields: dict[str, Array | None], objective: Objective, fit: Fit
     ) -> None:
-        """The posterior and the predictions. What is done before a stop is kept."""
+        """The posterior and the predictions. What is done before a stop or a failed solve is kept."""
         settings, estimate, posterior = self.job.uncertainty, self.prior.parameters(fit.point), None
         if fit.status in ("converged", "stalled"):
             posterior = FieldPosterior(self, objective, fit)

@@ -110,6 +110,14 @@ def test_signals_while_a_finished_run_exits_leave_its_status(tmp_path):
     assert child.returncode == 0
 
 
+def test_a_file_added_during_a_stop_is_spared(tmp_path):
+    run("invert", tmp_path, *TWIN, stop=StopAfter(3))
+    (tmp_path / "out" / "predictions.csv").write_text("mine")
+    run("invert", tmp_path, *TWIN, resume=True)
+    assert (tmp_path / "out" / "predictions.csv").read_text() == "mine"
+    assert (tmp_path / "out" / "predictions-2.csv").exists()
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     run("invert", tmp_path, *TWIN, stop=StopAfter(3))
     before = (tmp_path / "out" / "checkpoint.h5").read_bytes()

@@ -54,10 +54,8 @@ class Checkpoint:
 class CheckpointFile(Checkpoint):
     """All ranks call every method."""
 
-    def __init__(self, path: Path, layout: Layout, fingerprint: dict[str, str], others_files: list[str]) -> None:
+    def __init__(self, path: Path, layout: Layout, fingerprint: dict[str, str]) -> None:
         self.path, self._layout, self._fingerprint = path, layout, fingerprint
-        self.others_files = others_files
-        """What the folder held before the first run."""
         self._stages: dict[str, Stage] = {}
         self._keys: Keys | None = None
         self._unread: list[str] = []
@@ -73,7 +71,6 @@ class CheckpointFile(Checkpoint):
                     f"{self.path.resolve()}: the job or its data have changed since this was written, at "
                     f"{', '.join(changed[:8])}; undo the change, or start afresh with another --out"
                 )
-            self.others_files = values_of(file["others_files"]).tolist()
             for number, name in enumerate(values_of(file["stages"]).tolist()):
                 self._stages[name] = Stage({key: values_of(data) for key, data in file.get(f"{number}", {}).items()})
             self._unread = list(self._stages) if "keys" in file else []
@@ -108,7 +105,6 @@ class CheckpointFile(Checkpoint):
 
         def fill(file: h5py.File) -> None:
             file["fingerprint"] = json.dumps(self._fingerprint)
-            put(file, "others_files", np.array(self.others_files, dtype=str))
             put(file, "stages", np.array(list(self._stages), dtype=str))
             for number, stage in enumerate(self._stages.values()):
                 for key, values in stage.arrays.items():

@@ -11,7 +11,7 @@ from mpi4py import MPI
 from parinv.errors import InputError, SolveError, Stopped
 from parinv.job.checkpoint import CheckpointFile
 from parinv.job.fingerprint import fingerprint
-from parinv.job.folder import Folder, default_folder, others_files, require_room
+from parinv.job.folder import Folder, default_folder, require_room
 from parinv.job.kinds import Kind, Study
 from parinv.job.load import load_job
 from parinv.job.progress import Progress
@@ -57,7 +57,7 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
             result.findings.insert(0, f"The run was stopped by {run.stopped_by}.{advice}")
         result.summary |= {"layout": str(run.layout), "timings": run.timings.seconds}
         job = run.job.model_dump(mode="json", by_alias=True)
-        store(result, request.command, job, out, run.layout, checkpoint.others_files)
+        store(result, request.command, job, out, run.layout)
         conclude(result, out, world, progress, report and not run.stopped_by)
         return result
 
@@ -91,15 +91,15 @@ def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Itera
 
 
 def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStack) -> CheckpointFile:
-    def look() -> tuple[dict[str, str], list[str], bool]:
+    def look() -> tuple[dict[str, str], bool]:
         held.enter_context(Folder(out))
         require_room(out, request.overwrite, request.resume)
-        return fingerprint(job, request.physics), others_files(out), (out / CHECKPOINT).exists()
+        return fingerprint(job, request.physics), (out / CHECKPOINT).exists()
 
     if request.resume and request.overwrite:
         raise InputError("give either --resume or --overwrite")
-    digests, taken, resumable = on_root(layout.world, look)
-    checkpoint = CheckpointFile(out / CHECKPOINT, layout, digests, taken)
+    digests, resumable = on_root(layout.world, look)
+    checkpoint = CheckpointFile(out / CHECKPOINT, layout, digests)
     if request.resume and resumable:
         checkpoint.load()
     return checkpoint

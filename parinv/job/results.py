@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from parinv.atomic import replacing
-from parinv.job.folder import free_name, written_files
+from parinv.job.folder import free_name, others_files, written_files
 from parinv.job.hdf5 import put, write_hdf5
 from parinv.optimiser import Fit
 from parinv.parallel import Layout, on_root
@@ -57,8 +57,9 @@ class Result:
         return {"converged": 0, "done": 0, "failed": 1}.get(self.summary["status"], 3)
 
 
-def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: Layout, taken: list[str]) -> None:
-    """Write the result's files, each atomically and summary.json last, leaving the files `taken` alone."""
+def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: Layout) -> None:
+    """Write the result's files, each atomically and summary.json last, leaving the user's files alone."""
+    taken = on_root(layout.world, lambda: others_files(out))
     summary = _plain(result.summary | {"findings": result.findings})
     tables = {free_name(f"{name}.csv", taken): table for name, table in result.tables.items()}
     texts = {free_name(name, taken): text for name, text in result.texts.items()}

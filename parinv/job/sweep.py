@@ -22,7 +22,7 @@ from parinv.errors import InputError
 from parinv.job.execute import Request, conclude, execute
 from parinv.job.failure import Failure, attempt
 from parinv.job.fingerprint import fingerprint, leaves
-from parinv.job.folder import Busy, Folder, others_files, require_room
+from parinv.job.folder import Busy, Folder, require_room
 from parinv.job.load import as_setting, load_job, load_sweep
 from parinv.job.progress import Progress
 from parinv.job.results import Result, store
@@ -117,7 +117,7 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
         shutil.rmtree(claims)
         with Folder(out, wait=True):
             result = _gathered(cases, stopped_by)
-            store(result, "sweep", job.model_dump(mode="json"), out, Layout.serial(), others_files(out))
+            store(result, "sweep", job.model_dump(mode="json"), out, Layout.serial())
             conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
         return result.exit_status if only is None else Result(cases[only - 1].outcome()).exit_status
 

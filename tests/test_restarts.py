@@ -14,6 +14,7 @@ from support import ENVIRONMENT, parinv, summary
 
 from parinv.errors import InputError, ParinvError
 from parinv.job.stopping import Stop
+from parinv.report.page import write_report
 from parinv.stored import Stored
 
 
@@ -116,6 +117,17 @@ def test_a_file_added_during_a_stop_is_spared(tmp_path):
     run("invert", tmp_path, *TWIN, resume=True)
     assert (tmp_path / "out" / "predictions.csv").read_text() == "mine"
     assert (tmp_path / "out" / "predictions-2.csv").exists()
+
+
+def test_a_stopped_run_leaves_nothing_of_the_result_that_it_replaced(tmp_path):
+    out, data = tmp_path / "out", "observations.file=out/observations.csv"
+    run("simulate", tmp_path, *TWIN)
+    run("invert", tmp_path, data, "optimiser.max_iterations=1", overwrite=True)
+    write_report(out)
+    (out / "figures" / "for-the-paper.png").write_bytes((out / "figures" / "field.png").read_bytes())
+    run("invert", tmp_path, *TWIN, overwrite=True, stop=StopAfter(3))
+    left = {path.name for path in out.rglob("*") if path.suffix in (".csv", ".html", ".png")}
+    assert left == {"observations.csv", "for-the-paper.png"}
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):

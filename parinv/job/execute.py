@@ -57,7 +57,7 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
             result.findings.insert(0, f"The run was stopped by {run.stopped_by}.{advice}")
         result.summary |= {"layout": str(run.layout), "timings": run.timings.seconds}
         job = run.job.model_dump(mode="json", by_alias=True)
-        store(result, request.command, job, out, run.layout)
+        store(result, request.command, job, request.job_file, out, run.layout)
         conclude(result, out, world, progress, report and not run.stopped_by)
         return result
 

@@ -55,18 +55,18 @@ def require_room(path: Path, overwrite: bool, resume: bool) -> None:
     raise InputError(f"{path} holds earlier results; {choices}or give --overwrite to replace them")
 
 
-def written_files(path: Path) -> set[str]:
-    """The files that earlier runs wrote beside their result."""
+def written_files(path: Path) -> dict[str, str]:
+    """The files that earlier runs wrote beside their result, each with its command."""
     try:
         with open_versioned(path / RESULT) as file:
-            return {SUMMARY, *json.loads(file.attrs.get("files", "[]"))}
+            return json.loads(file.attrs.get("files", "{}"))
     except InputError:
-        return {SUMMARY}
+        return {}
 
 
 def others_files(path: Path) -> list[str]:
     """What may be the user's, and is never replaced."""
-    return sorted({entry.name for entry in path.iterdir()} - written_files(path))
+    return sorted({entry.name for entry in path.iterdir()} - {SUMMARY, *written_files(path)})
 
 
 def free_name(name: str, taken: list[str]) -> str:

@@ -16,6 +16,7 @@ from parinv.job.folder import free_name, others_files, written_files
 from parinv.job.hdf5 import put, write_hdf5
 from parinv.optimiser import Fit
 from parinv.parallel import Layout, on_root
+from parinv.report.files import remove_report
 from parinv.stack import versions
 from parinv.stored import RESULT, SUMMARY
 from parinv.tables import write_table
@@ -57,15 +58,21 @@ class Result:
         return {"converged": 0, "done": 0, "failed": 1}.get(self.summary["status"], 3)
 
 
-def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: Layout) -> None:
+def store(result: Result, command: str, job: dict[str, Any], job_file: Path, out: Path, layout: Layout) -> None:
     """Write the result's files, each atomically and summary.json last, leaving the user's files alone."""
-    taken = on_root(layout.world, lambda: others_files(out))
+    taken, earlier = on_root(layout.world, lambda: (others_files(out), written_files(out)))
     summary = _plain(result.summary | {"findings": result.findings})
     tables = {free_name(f"{name}.csv", taken): table for name, table in result.tables.items()}
     texts = {free_name(name, taken): text for name, text in result.texts.items()}
+    # What this command wrote last time, and not now, would pass for part of this result. But the job may read it.
+    inputs = json.dumps([job, str(job_file.resolve())])
+    kept = {
+        name: by for name, by in earlier.items() if by != command or json.dumps(str(out.resolve() / name)) in inputs
+    }
+    files = kept | dict.fromkeys([*tables, *texts], command)
 
     def fill(file: h5py.File) -> None:
-        file.attrs["files"] = json.dumps(sorted({*written_files(out), *tables, *texts}))
+        file.attrs["files"] = json.dumps(files)
         file.attrs["command"] = command
         file["job"] = json.dumps(job)
         file["summary"] = json.dumps(summary)
@@ -80,6 +87,9 @@ def store(result: Result, command: str, job: dict[str, Any], out: Path, layout: 
             file[f"texts/{name}"] = text
 
     def write_files() -> None:
+        remove_report(out)
+        for name in earlier.keys() - files.keys():
+            (out / name).unlink(missing_ok=True)
         for name, table in tables.items():
             with replacing(out / name) as path:
                 write_table(path, table)

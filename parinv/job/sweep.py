@@ -117,7 +117,7 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
         shutil.rmtree(claims)
         with Folder(out, wait=True):
             result = _gathered(cases, stopped_by)
-            store(result, "sweep", job.model_dump(mode="json"), out, Layout.serial())
+            store(result, "sweep", job.model_dump(mode="json"), request.job_file, out, Layout.serial())
             conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
         return result.exit_status if only is None else Result(cases[only - 1].outcome()).exit_status
 

@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from parinv.report import convergence, field, inertia, series, states, sweep, verification
-from parinv.report.files import MARK
+from parinv.report.files import mark
 from parinv.report.style import STYLE
 from parinv.stored import Stored
 
@@ -39,6 +39,6 @@ def pictures(stored: Stored) -> list[Picture]:
         for drawer in DRAWERS:
             for name, figure in drawer(stored):
                 png = io.BytesIO()
-                figure.savefig(png, format="png", metadata={"Software": MARK})
+                figure.savefig(png, format="png", metadata={"Software": mark(name)})
                 drawn.append(Picture(name, str(figure.get_label()), png.getvalue(), round(105 * figure.get_figwidth())))
     return drawn

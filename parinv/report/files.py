@@ -1,11 +1,14 @@
 """Writing a report's files, which replace their own earlier versions but none of the user's."""
 
+import re
 from pathlib import Path
 
 from parinv.atomic import numbered, replacing
 
-MARK = "parinv-report"
-"""Near the start of every such file."""
+
+def mark(name: str) -> str:
+    """Near the start of every such file. A copy under another name is the user's."""
+    return f"parinv ({name})"
 
 
 def write_marked(path: Path, contents: bytes) -> Path:
@@ -17,5 +20,12 @@ def write_marked(path: Path, contents: bytes) -> Path:
     return path
 
 
+def remove_report(folder: Path) -> None:
+    """The page and the figures of a result that has been replaced."""
+    for path in filter(_is_marked, [*folder.glob("report*.html"), *folder.glob("figures/*.png")]):
+        path.unlink()
+
+
 def _is_marked(path: Path) -> bool:
-    return path.is_file() and MARK.encode() in path.read_bytes()[:300]
+    names = (path.stem, re.sub(r"-\d+$", "", path.stem))
+    return path.is_file() and any(mark(name).encode() in path.read_bytes()[:300] for name in names)

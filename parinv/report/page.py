@@ -10,7 +10,7 @@ import jinja2
 import pandas as pd
 
 from parinv.report.figures import Picture, pictures
-from parinv.report.files import MARK, write_marked
+from parinv.report.files import mark, write_marked
 from parinv.stored import Stored
 
 _MOST_ROWS, _MOST_CASES_SHOWN = 500, 16
@@ -39,7 +39,7 @@ def write_report(folder: Path) -> Path:
     environment.filters |= {"shown": _shown, "base64": lambda data: base64.b64encode(data).decode()}
     summary = stored.summary
     html = environment.get_template("page.html").render(
-        mark=MARK,
+        mark=mark("report"),
         stored=stored,
         summary=summary,
         title=folder.resolve().name,

@@ -114,7 +114,7 @@ def submit(
 
         if world.rank == 0:
             script, folder = slurm.batch_script(request, array)
-            progress.say(script.rstrip() if only_print else slurm.submit(script, folder))
+            progress.say(script.rstrip() if only_print else slurm.submit(script, job, folder))
         return 0
 
     _on_all_ranks(work, context, job, out, settings or (), groups, False, resume)

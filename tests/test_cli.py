@@ -8,7 +8,7 @@ from support import launch, parinv, summary
 
 from parinv.atomic import replacing
 from parinv.errors import InputError, ParinvError
-from parinv.job.folder import Folder
+from parinv.job.folder import Folder, default_folder
 
 SET_TWIN = as_options(*TWIN)
 
@@ -60,6 +60,16 @@ def test_nothing_is_replaced_unasked(tmp_path):
     assert (tmp_path / "out" / "observations-2.csv").exists()
     with pytest.raises(InputError, match="holds earlier results"):
         run("simulate", tmp_path, *TWIN)
+
+
+def test_a_job_does_not_reuse_the_default_folder_of_its_namesake(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    jobs = [tmp_path / name for name in ("a/job.toml", "b/job.toml", "job-3.toml")]
+    for job in jobs:
+        with Folder(default_folder(job, "invert", reuse=True), job) as folder:
+            (folder.path / "checkpoint.h5").touch()
+    assert [default_folder(job, "invert", reuse=True).name for job in jobs] == ["job", "job-2", "job-3"]
+    assert default_folder(jobs[0], "invert", reuse=False).name == "job-4"
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):

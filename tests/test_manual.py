@@ -32,7 +32,7 @@ def run_here(words, monkeypatch):
     script = words[1] if words[0] == "python" else None
     arguments = words[2 if script else 1 :]
     if arguments[0] == "sweep":
-        _, cases = plan(execute.Request("sweep", Path(arguments[1])))
+        _, cases = plan(execute.Request("sweep", Path(arguments[1])), Path("results/sweep"))
         assert not any(case.invalid for case in cases)
         return
     if (

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -18,14 +19,19 @@ class Busy(InputError):
 
 
 class Folder:
-    """An output folder, locked until it is closed or the process ends. Only one rank holds it."""
+    """An output folder, locked until it is closed or the process ends. Only one rank holds it.
 
-    def __init__(self, path: Path, wait: bool = False) -> None:
+    If it is made for a `job_file`, the lock names that file.
+    """
+
+    def __init__(self, path: Path, job_file: Path | None = None, wait: bool = False) -> None:
         self.path = path
         try:
             self._created = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
-            self._lock = (path / _LOCK).open("a")
+            self._lock = (path / _LOCK).open("ab", buffering=0)
+            if self._created and job_file:
+                self._lock.write(_seen_from(path, job_file))
         except OSError as error:
             raise InputError(f"--out {path}: results cannot be written there: {error.strerror}") from None
         try:
@@ -75,12 +81,19 @@ def free_name(name: str, taken: list[str]) -> str:
 
 
 def default_folder(job_file: Path, command: str, reuse: bool) -> Path:
-    """results/JOB, then results/JOB-2 and so on; with `reuse`, the last of these that exists."""
+    """results/JOB, then results/JOB-2 and so on; with `reuse`, the last of these that is not another job file's."""
     name = job_file.stem if command == "invert" else f"{job_file.stem}-{command}"
-    last = first = Path("results") / name
-    for number in count(2):
-        following = first.with_name(f"{name}-{number}")
-        if not last.exists() or (reuse and not following.exists()):
+    own = None
+    for number in count(1):
+        folder = Path("results") / (name if number == 1 else f"{name}-{number}")
+        if not folder.exists():
             break
-        last = following
-    return last
+        made_for = (folder / _LOCK).read_bytes() if (folder / _LOCK).exists() else b""
+        if reuse and made_for in (b"", _seen_from(folder, job_file)):
+            own = folder
+    return own or folder
+
+
+def _seen_from(folder: Path, job_file: Path) -> bytes:
+    """A relative path, so that a project may move."""
+    return os.fsencode(os.path.relpath(job_file.resolve(), folder.resolve()))

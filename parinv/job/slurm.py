@@ -23,8 +23,9 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
     """The script that runs the job, as a sweep if it has one, and its output folder."""
     options, tasks = [], []
     if "sweep" in read_settings(request.job_file, request.settings):
-        job, cases = plan(request)
-        command, out, resources = "sweep", sweep_folder(request), job.resources
+        command, out = "sweep", sweep_folder(request)
+        job, cases = plan(request, out)
+        resources = job.resources
         if array:
             resources = resources.model_copy(update={"ranks": job.sweep.ranks_per_case, "nodes": None})
             tasks = [f"--array=1-{len(cases)}"]
@@ -69,9 +70,9 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
     return "\n".join(lines) + "\n", out
 
 
-def submit(script: str, out: Path) -> str:
+def submit(script: str, job_file: Path, out: Path) -> str:
     """Save the script in its output folder and hand it to sbatch. Returns what to tell the user."""
-    with Folder(out):
+    with Folder(out, job_file):
         path = out / free_name(SCRIPT, [entry.name for entry in out.iterdir()])
         path.write_text(script, encoding="utf-8")
     try:

@@ -22,7 +22,7 @@ from parinv.errors import InputError
 from parinv.job.execute import Request, conclude, execute
 from parinv.job.failure import Failure, attempt
 from parinv.job.fingerprint import fingerprint, leaves
-from parinv.job.folder import Busy, Folder, require_room
+from parinv.job.folder import Busy, Folder, default_folder, require_room
 from parinv.job.load import as_setting, load_job, load_sweep
 from parinv.job.progress import Progress
 from parinv.job.results import Result, store
@@ -67,12 +67,12 @@ class Case:
 
 
 def sweep_folder(request: Request) -> Path:
-    return request.out or Path("results") / f"{request.job_file.stem}-sweep"
+    return request.out or default_folder(request.job_file, "sweep", reuse=True)
 
 
-def plan(request: Request) -> tuple[SweepJob, list[Case]]:
+def plan(request: Request, out: Path) -> tuple[SweepJob, list[Case]]:
     """A case's folder is named after everything that its answer depends on, so a stale one is never taken as done."""
-    job, out = load_sweep(request.job_file, request.settings), sweep_folder(request)
+    job = load_sweep(request.job_file, request.settings)
     if not ((out / RESULT).exists() and Stored(out).command == "sweep"):
         require_room(out, overwrite=False, resume=False)
     axes = dict(leaves(job.sweep.product))
@@ -85,7 +85,7 @@ def plan(request: Request) -> tuple[SweepJob, list[Case]]:
     if math.prod(map(len, [listed, *axes.values()])) > MAX_CASES:
         raise InputError(f"{request.job_file}: the sweep has more than the limit of {MAX_CASES:,} cases")
     cases = [
-        _case(request, job.sweep.job, values | dict(zip(axes, chosen, strict=True)))
+        _case(request, out / "cases", job.sweep.job, values | dict(zip(axes, chosen, strict=True)))
         for values, *chosen in itertools.product(listed, *axes.values())
     ]
     if all(case.invalid for case in cases):
@@ -95,15 +95,16 @@ def plan(request: Request) -> tuple[SweepJob, list[Case]]:
 
 def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int | None = None) -> int:
     """Run the cases that have no result yet, or `only` the one of that number, and gather all that there are."""
-    job, cases = on_root(world, lambda: plan(request))
-    team_size, out = job.sweep.ranks_per_case, sweep_folder(request)
+    out = on_root(world, lambda: sweep_folder(request))
+    job, cases = on_root(world, lambda: plan(request, out))
+    team_size = job.sweep.ranks_per_case
     if world.size % team_size:
         raise InputError(f"{request.job_file}: sweep.ranks_per_case = {team_size} does not divide {world.size} rank(s)")
     if only is not None and not 1 <= only <= len(cases):
         raise InputError(f"--case {only}: the sweep has {len(cases)} cases")
     request.stop.limit(job.resources.seconds)
     team = Layout.split(world, world.size // team_size).within
-    claims = on_root(world, lambda: _claims_folder(out))
+    claims = on_root(world, lambda: _claims_folder(out, request.job_file))
     for number, case in enumerate(cases, 1):
         if only not in (None, number) or max(team.allgather(request.stop.requested())):
             continue
@@ -124,8 +125,7 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
     return on_root(world, gather)
 
 
-def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Case:
-    folder = sweep_folder(request) / "cases"
+def _case(request: Request, folder: Path, job_file: Path | None, values: dict[str, Any]) -> Case:
     own = [setting for setting in request.settings if not setting.startswith("sweep.")]
     settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
     request = replace(request, command="invert", job_file=job_file or request.job_file, settings=settings, resume=True)
@@ -140,8 +140,8 @@ def _case(request: Request, job_file: Path | None, values: dict[str, Any]) -> Ca
     return Case(values, replace(request, out=folder / name), max_iterations=job.optimiser.max_iterations)
 
 
-def _claims_folder(out: Path) -> Path:
-    with Folder(out, wait=True):
+def _claims_folder(out: Path, job_file: Path) -> Path:
+    with Folder(out, job_file, wait=True):
         return Path(tempfile.mkdtemp(prefix=".claims-", dir=out))
 
 

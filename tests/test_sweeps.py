@@ -89,6 +89,13 @@ def test_a_sweep_over_another_job_shows_its_cases_figures(tmp_path, monkeypatch)
     assert (tmp_path / "results" / "study-sweep" / "report.html").read_text().count("<img") == 3
 
 
+def test_a_sweep_is_not_bound_by_the_time_limit_of_the_job_that_it_varies(tmp_path):
+    (tmp_path / "one.toml").write_text(decay.JOB + "[resources]\nwall_time = 0.001")
+    job_in(tmp_path, '[sweep]\njob = "one.toml"\nseeds = 1\n[resources]\nwall_time = 3600')
+    assert in_process(tmp_path)[0] == 0
+    assert in_process(tmp_path, "sweep.seeds=2", "resources.wall_time=1e-6")[0] == 3
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

@@ -15,7 +15,7 @@ class Stop:
         self._started = time.monotonic()
         self._last_asked = math.inf  # set-up says nothing of the waits to come
         self._longest_wait = 0.0
-        self._limit = math.inf
+        self._limit: float | None = None
 
     def listen(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
@@ -24,14 +24,14 @@ class Stop:
             atexit.register(signal.signal, number, signal.SIG_IGN)
 
     def limit(self, seconds: float | None) -> None:
-        """The earliest limit holds."""
-        self._limit = min(self._limit, seconds or math.inf)
+        """The first call decides, so a sweep's time is not cut to what its job asks for a single fit."""
+        self._limit = self._limit or seconds or math.inf
 
     def requested(self) -> str:
         """Why to stop, or nothing. The limit counts as reached once the next chance to stop might come too late."""
         now = time.monotonic()
         self._longest_wait, self._last_asked = max(self._longest_wait, now - self._last_asked), now
-        if not self.reason and now - self._started + 1.5 * self._longest_wait > 0.98 * self._limit:
+        if not self.reason and now - self._started + 1.5 * self._longest_wait > 0.98 * (self._limit or math.inf):
             self.reason = "the wall-time limit"
         return self.reason
 

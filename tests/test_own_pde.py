@@ -11,7 +11,9 @@ from mpi4py import MPI
 from support import ROOT, launch, python, summary, taylor_order
 
 from parinv.errors import InputError
-from parinv.job.execute import study_of
+from parinv.job.execute import Request, study_of
+from parinv.job.progress import Progress
+from parinv.job.sweep import sweep
 from parinv.pde import Equation, paths
 
 EXAMPLES = ROOT / "examples"
@@ -170,6 +172,12 @@ def test_a_step_in_the_forcing_is_not_taken_for_linear():
     study = example("unconfined", *TINY, physics=physics)
     assert study.model.name == "newton"
     assert order_of(study) == pytest.approx(2, abs=0.05)
+
+
+def test_a_sweep_takes_an_equation_from_a_lambda(tmp_path):
+    settings = (*TINY, "sweep.seeds=1", "uncertainty={ enabled = false, average_level = false }")
+    request = Request("sweep", EXAMPLES / "unconfined.toml", tmp_path, settings, physics=lambda domain: coupled(domain))
+    assert sweep(request, MPI.COMM_SELF, Progress(speaks=False)) == 0
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
         if only not in (None, number) or max(team.allgather(request.stop.requested())):
             continue
         if on_root(team, partial(_claim, case, claims)):
-            _run(replace(case, request=replace(case.request, stop=request.stop)), team)
+            _run(replace(case, request=replace(case.request, stop=request.stop, physics=request.physics)), team)
             if team.rank == 0:
                 print(f"case {number} of {len(cases)} ({case.title}): {case.outcome()['status']}", flush=True)
     stopped_by = max(world.allgather(request.stop.reason))
@@ -128,10 +128,12 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
 def _case(request: Request, folder: Path, job_file: Path | None, values: dict[str, Any]) -> Case:
     own = [setting for setting in request.settings if not setting.startswith("sweep.")]
     settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
-    request = replace(request, command="invert", job_file=job_file or request.job_file, settings=settings, resume=True)
+    # A case is sent to every rank, and a script's function may not survive pickling.
+    physics, request = request.physics, replace(request, command="invert", settings=settings, resume=True, physics=None)
+    request = replace(request, job_file=job_file or request.job_file)
     try:
         _, job = load_job(request.job_file, settings)
-        digests = fingerprint(job, request.physics)
+        digests = fingerprint(job, physics)
     except InputError as error:
         return Case(values, replace(request, out=Path()), str(error))
     # A fingerprint leaves out how a job is solved, which may be just what the cases compare.

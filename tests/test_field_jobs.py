@@ -68,6 +68,14 @@ def test_a_job_with_only_a_model_is_checked(tmp_path):
         run("invert", tmp_path, out="fit")
 
 
+def test_no_prior_mean_is_asked_for_where_none_is_used(tmp_path):
+    job_in(tmp_path, '[model]\nkind="darcy"\nmesh={ cells=[4, 4], to=[9e3, 9e3] }\nhead={ top=620, bottom=600 }')
+    checked = run("check", tmp_path)
+    assert (checked.exit_status, "needs prior.mean" in checked.findings[-1]) == (0, True)
+    made = run("simulate", tmp_path, "truth.field=-7", out="made").tables["observations"]
+    assert made["head"].tolist() == pytest.approx((600 + made["y"] / 450).tolist())
+
+
 def test_the_level_is_derived_where_units_matter(tmp_path):
     real = ("model.mesh.to=[9000,9000]", "model.head={ top = 620, bottom = 600 }", "model.inflow={}", "scenarios=64")
     real += ("forcing={ std = 1e-9, length = 3000 }", "observations={ noise = 0.05 }")

@@ -18,6 +18,7 @@ from parinv.job.scoring import build_score
 from parinv.noise import SensorNoise
 from parinv.objective import Objective
 from parinv.optimiser import Fit, Function, Variables
+from parinv.pde.prior import FieldPrior
 from parinv.scores import DawidSebastiani, Score
 from parinv.weight import matching_weight
 
@@ -37,7 +38,21 @@ class Fitting:
         self.model = self.problem.model("forcing", job.scenarios)
         self.notes: list[str] = []
         """Choices made for the user, in words."""
-        self.prior, self.truth = self.problem.prior_and_truth(self._prior_mean())
+        self.any_level_will_do = False
+
+    @property
+    def prior(self) -> FieldPrior:
+        return self._prior_and_truth[0]
+
+    @property
+    def truth(self) -> Array | None:
+        """One that is stated needs no prior, and so no prior mean."""
+        stated = self.problem.stated_truth
+        return self._prior_and_truth[1] if stated is None else stated
+
+    @cached_property
+    def _prior_and_truth(self) -> tuple[FieldPrior, Array | None]:
+        return self.problem.prior_and_truth(self._prior_mean())
 
     @cached_property
     def wells(self) -> Wells:
@@ -134,6 +149,9 @@ class Fitting:
         if problem.measured:
             return problem.measured[1].mean() * constant
         if not problem.is_darcy or self._is_dimensionless():
+            return 0 * constant
+        if self.any_level_will_do:
+            self.notes.append("To fit or simulate, the job needs prior.mean, or readings from which to derive it.")
             return 0 * constant
         if not (problem.wells.surveys and self.model.modes and self.job.scenarios > 1 and span(problem.wells.readings)):
             raise InputError(

@@ -29,14 +29,15 @@ class FieldStudy(Fitting):
     def invert(self) -> Result:
         if not (self.problem.wells.surveys or self.job.truth):
             raise InputError("there is nothing to fit: give readings in observations.file, or a [truth] to make them")
+        prior = self.prior  # a missing mean is refused before any readings are made
         self.run.progress.say(self._description())
         objective = self.objective(self.weight)
         fit = self.minimise(objective, "fit")
         result = Result.of_fit(fit)
         result.summary |= {"parameters": {}, "path": self.model.name, "solver": self.problem.method}
         result.summary |= {"weight": self.weight, "assumed_noise": self.assumed_noise}
-        best = self.prior.parameters(fit.point)
-        fields = {"estimate": best, "best_fit": best, "prior_mean": self.prior.mean, "truth": self.truth}
+        best = prior.parameters(fit.point)
+        fields = {"estimate": best, "best_fit": best, "prior_mean": prior.mean, "truth": self.truth}
         try:
             self.run.pause()
             self._go_beyond_the_fit(result, fields, objective, fit)
@@ -58,8 +59,9 @@ class FieldStudy(Fitting):
         return result
 
     def check(self) -> Result:
-        if not (self.problem.wells.surveys or self.job.truth or self.job.observations.noise):
-            # A job that is only a model: any wells and any noise will test its gradient.
+        # A job that is only a model: any field, any wells and any noise will test its gradient.
+        self.any_level_will_do = only_a_model = not (self.problem.wells.surveys or self.job.truth)
+        if only_a_model and not self.job.observations.noise:
             self.assumed_noise = span(self.wells.readings) or 1.0
         objective, world = self.objective(), self.layout.world
         direction = self.prior.white_noise(self.run.stream("direction"))

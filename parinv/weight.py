@@ -20,6 +20,7 @@ _STEP = 1e-3
 def matching_weight(objective_for: Callable[[Array], Function], made: Array, point: Array, comm: MPI.Comm) -> float:
     """`made` holds batches simulated at `point`. `objective_for` scores batches by their mean, and adds ½‖point‖²."""
     gradients = np.array([objective_for(batch[None])(point)[1] for batch in made])
+    gradients = gradients - gradients[0]  # the mean of equal rows is not exact, and its rounding is no variance
     gradients -= gradients.mean(axis=0)
     variances, mixing = np.linalg.eigh(summed(comm, gradients @ gradients.T) / (len(made) - 1))
     leading = variances > 0.05 * variances[-1]

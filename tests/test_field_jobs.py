@@ -7,7 +7,7 @@ import pytest
 from aquifers import JOB, TWIN, job_in, run, study_of, write_gmsh
 from support import summary
 
-from parinv.errors import InputError
+from parinv.errors import InputError, SolveError
 from parinv.job.field.profiles import profile, read_samples
 from parinv.job.field.schema import FieldFile, WellColumns
 from parinv.job.field.wells import read_wells
@@ -74,6 +74,11 @@ def test_no_prior_mean_is_asked_for_where_none_is_used(tmp_path):
     assert (checked.exit_status, "needs prior.mean" in checked.findings[-1]) == (0, True)
     made = run("simulate", tmp_path, "truth.field=-7", out="made").tables["observations"]
     assert made["head"].tolist() == pytest.approx((600 + made["y"] / 450).tolist())
+
+
+def test_a_model_without_randomness_has_no_automatic_weight(tmp_path):
+    with pytest.raises(SolveError, match=r"give score\.weight"):
+        run("invert", tmp_path, *TWIN, "forcing={}", "observations.noise=0", "score.kind=variogram")
 
 
 def test_the_level_is_derived_where_units_matter(tmp_path):

@@ -125,6 +125,7 @@ def test_gridded_files_are_interpolated(tmp_path):
         ("forcing.std=-1", "forcing.std = -1"),
         ("prior.gamma=1", "gamma and delta go together"),
         ("prior.theta=[[1,2],[2,1]]", "positive definite"),
+        ("score.weights=[[1,2],[3]]", "square matrix"),
         ("scenarios=true", "scenarios = True"),
         ("observations.noise=nan", "observations.noise"),
         ("scenarios", "dotted.key=VALUE"),

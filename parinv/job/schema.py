@@ -69,7 +69,9 @@ class ScoreSection(Section):
         return self.kind in ("dawid-sebastiani", "least-squares")
 
     @model_validator(mode="after")
-    def _scores_something(self) -> Self:
+    def _is_usable(self) -> Self:
+        if isinstance(self.weights, list) and any(len(row) != len(self.weights) for row in self.weights):
+            raise ValueError("weights must be a square matrix")
         if self.kind == "hybrid" and self.alpha == self.beta == 0:
             raise ValueError("alpha and beta are both zero")
         return self

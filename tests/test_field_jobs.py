@@ -64,6 +64,7 @@ def test_overwriting_replaces_results_and_spares_the_users_files(tmp_path):
 def test_a_job_with_only_a_model_is_checked(tmp_path):
     job_in(tmp_path, '[model]\nkind = "darcy"\nmesh = { cells = [4, 4] }\nhead = { top = 1, bottom = 0 }\n')
     assert run("check", tmp_path).exit_status == 0
+    assert run("check", tmp_path, "model.head={ top = 1 }", out="still").exit_status == 0
     with pytest.raises(InputError, match="nothing to fit"):
         run("invert", tmp_path, out="fit")
 

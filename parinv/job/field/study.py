@@ -62,7 +62,8 @@ class FieldStudy(Fitting):
         # A job that is only a model: any field, any wells and any noise will test its gradient.
         self.any_level_will_do = only_a_model = not (self.problem.wells.surveys or self.job.truth)
         if only_a_model and not self.job.observations.noise:
-            self.assumed_noise = span(self.wells.readings) or 1.0
+            readings = self.wells.readings  # where nothing flows, they differ by rounding alone
+            self.assumed_noise = max(span(readings), 1e-4 * float(np.abs(readings).max())) or 1.0
         objective, world = self.objective(), self.layout.world
         direction = self.prior.white_noise(self.run.stream("direction"))
         point = 0.1 * self.prior.white_noise(self.run.stream("point"))

@@ -110,6 +110,14 @@ def test_a_sweep_that_is_wrong_throughout_is_refused(tmp_path, table, message):
         in_process(tmp_path)
 
 
+def test_a_sweep_into_a_fits_folder_is_refused_with_advice_that_it_can_take(tmp_path):
+    job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 1")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "checkpoint.h5").touch()
+    with pytest.raises(InputError, match=r"earlier results; choose another --out$"):
+        in_process(tmp_path)
+
+
 scalars = st.booleans() | st.integers(-(2**60), 2**60) | st.floats(allow_nan=False) | st.text('a"\\\né=,[')
 
 

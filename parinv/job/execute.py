@@ -93,7 +93,7 @@ def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Itera
 def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStack) -> CheckpointFile:
     def look() -> tuple[dict[str, str], bool]:
         held.enter_context(Folder(out, request.job_file))
-        require_room(out, request.overwrite, request.resume)
+        require_room(out, request.overwrite, request.resume if request.command == "invert" else None)
         return fingerprint(job, request.physics), (out / CHECKPOINT).exists()
 
     if request.resume and request.overwrite:

@@ -53,12 +53,15 @@ class Folder:
         self._lock.close()
 
 
-def require_room(path: Path, overwrite: bool, resume: bool) -> None:
+def require_room(path: Path, overwrite: bool | None, resume: bool | None) -> None:
+    """An option is None if the command does not have it."""
     resumable = (path / CHECKPOINT).exists()
     if overwrite or (resume and resumable) or not any((path / name).exists() for name in (RESULT, SUMMARY, CHECKPOINT)):
         return
-    choices = "choose another --out, " + "give --resume to continue them, " * resumable
-    raise InputError(f"{path} holds earlier results; {choices}or give --overwrite to replace them")
+    choices = ["choose another --out"]
+    choices += ["give --resume to continue them"] * (resumable and resume is not None)
+    choices += ["give --overwrite to replace them"] * (overwrite is not None)
+    raise InputError(f"{path} holds earlier results; {', or '.join(choices)}")
 
 
 def written_files(path: Path) -> dict[str, str]:

@@ -34,7 +34,7 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
     else:
         command, resources = "invert", load_job(request.job_file, request.settings)[1].resources
         out = request.out or default_folder(request.job_file, command, request.resume)
-        require_room(out, overwrite=False, resume=request.resume)
+        require_room(out, overwrite=None, resume=request.resume)
         options = [["--resume"]]
     groups = request.groups or resources.groups
     if groups and command == "invert" and resources.ranks % groups:

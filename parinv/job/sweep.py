@@ -74,7 +74,7 @@ def plan(request: Request, out: Path) -> tuple[SweepJob, list[Case]]:
     """A case's folder is named after everything that its answer depends on, so a stale one is never taken as done."""
     job = load_sweep(request.job_file, request.settings)
     if not ((out / RESULT).exists() and Stored(out).command == "sweep"):
-        require_room(out, overwrite=False, resume=False)
+        require_room(out, overwrite=None, resume=None)
     axes = dict(leaves(job.sweep.product))
     for key, values in axes.items():
         if not isinstance(values, list) or not values:

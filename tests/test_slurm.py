@@ -51,6 +51,13 @@ def test_the_script_asks_for_the_jobs_resources_and_keeps_text_as_text(tmp_path)
         batch_script(Request("invert", folder / "job.toml", settings=['resources.partition="a\\nrm x"']))
 
 
+def test_a_task_of_an_array_requeues_itself_alone(tmp_path):
+    script, _ = batch_script(Request("sweep", job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 2"), tmp_path), array=True)
+    (tmp_path / "summary.json").write_text('{"stopped_by": "SIGUSR1"}')
+    slurm = 'srun() { return 3; }; scontrol() { echo "$@"; }; SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=2'
+    assert launch("bash", "-c", f"{slurm}\n{script}").stdout == "requeue 7_2\n"
+
+
 @real_slurm
 def test_a_job_that_is_warned_saves_requeues_itself_and_finishes(tmp_path):
     out, options = tmp_path / "my out 5%", as_options("resources.ranks=2", "scenarios=20000")

@@ -51,6 +51,8 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
     log = f"{str(out).replace('%', '%%')}/slurm-{'%A-%a' if array else '%j'}.log"
     directives = [f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', request.job_file.stem)}", *tasks]
     directives += [*_directives(resources), f'--output="{log}"', "--open-mode=append"]
+    # One task's job number is also that of the whole array.
+    itself = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if array else "$SLURM_JOB_ID"
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {directive}" for directive in directives),
@@ -63,7 +65,7 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
         "# Shortly before the time limit Slurm sends SIGUSR1, on which parinv saves and exits with status 3.",
         f"""if [ "$status" -eq 3 ] && grep -Eq '"stopped_by": "(SIGUSR1|the wall-time limit)"' "$out/{SUMMARY}" &&""",
         f'    [ "${{SLURM_RESTART_COUNT:-0}}" -lt {resources.requeues} ]; then',
-        '    scontrol requeue "$SLURM_JOB_ID"',
+        f'    scontrol requeue "{itself}"',
         "fi",
         'exit "$status"',
     ]

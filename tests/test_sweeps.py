@@ -56,6 +56,13 @@ def test_cases_that_differ_only_in_how_they_are_solved_all_run(tmp_path):
     assert in_process(tmp_path, *TWIN)[1]["path"].tolist() == ["scenarios", "reciprocity"]
 
 
+def test_a_varied_start_does_not_hide_the_estimate(tmp_path):
+    job_in(tmp_path, decay.JOB + "[sweep]\nproduct = { parameters.rate = [{ start = 3, bounds = [0.2, 4] }] }")
+    table = in_process(tmp_path)[1]
+    assert table["parameters.rate"][0] == pytest.approx(1, abs=0.2)
+    assert table["parameters.rate.start"][0] == 3
+
+
 def test_a_case_that_ran_out_of_iterations_goes_on_when_given_more(tmp_path):
     job_in(tmp_path, JOB + "[sweep]\nseeds = 1")
 

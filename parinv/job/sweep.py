@@ -131,15 +131,19 @@ def _case(request: Request, folder: Path, job_file: Path | None, values: dict[st
     # A case is sent to every rank, and a script's function may not survive pickling.
     physics, request = request.physics, replace(request, command="invert", settings=settings, resume=True, physics=None)
     request = replace(request, job_file=job_file or request.job_file)
+    # In sweep.csv, the column parameters.NAME is for the estimate.
+    shown: dict[str, Any] = {}
+    for key, value in values.items():
+        shown |= dict(leaves({key: value})) if key.startswith("parameters") else {key: value}
     try:
         _, job = load_job(request.job_file, settings)
         digests = fingerprint(job, physics)
     except InputError as error:
-        return Case(values, replace(request, out=Path()), str(error))
+        return Case(shown, replace(request, out=Path()), str(error))
     # A fingerprint leaves out how a job is solved, which may be just what the cases compare.
     digests |= {key: as_setting(key, value) for key, value in values.items() if key not in {*digests, "label"}}
     name = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:12]
-    return Case(values, replace(request, out=folder / name), max_iterations=job.optimiser.max_iterations)
+    return Case(shown, replace(request, out=folder / name), max_iterations=job.optimiser.max_iterations)
 
 
 def _claims_folder(out: Path, job_file: Path) -> Path:

@@ -1,19 +1,15 @@
-"""Corrections that are stopped, and ranks that round differently."""
-
-import json
+"""Corrections that are stopped, resumed and repeated."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from aquifers import run
-from mpi4py import MPI
-from support import ROOT, python
+from support import ROOT
 from test_corrections import DUFFING, duffing_table, write_job
 from test_restarts import StopAfter
 
 from parinv.job.correction import fitting
 from parinv.job.execute import study_of
-from parinv.least_squares import Linearisation
 from parinv.report.page import write_report
 
 NETWORK = ["correction.units=2"]
@@ -76,22 +72,3 @@ def test_a_seeded_correction_repeats_to_the_bit():
         result = study_of(ROOT / "jobs/chain.toml", "observations.duration=2").invert()
         found.add(result.arrays["states/corrected"].tobytes())
     assert len(found) == 1
-
-
-def test_ranks_that_round_differently_stay_together():
-    assert python(__file__, ranks=2) == [0, 0, 0]
-
-
-if __name__ == "__main__":
-    world, joined, svdvals = MPI.COMM_WORLD, Linearisation.joined, np.linalg.svdvals
-    if world.rank:  # far more than rounding, so that every choice that a rank makes for itself would differ
-        Linearisation.joined = lambda *both: Linearisation(1.1 * joined(*both).residuals, joined(*both).jacobian)
-        Linearisation.gradient = property(lambda self: 0.1 + self.residuals @ self.jacobian)
-        np.linalg.svdvals = lambda matrix: svdvals(matrix) ** 9
-    gaps = []
-    for method in ("gauss-newton", "proximal", "adam"):
-        settings = f"correction.method={method}", "correction.evanescent.rounds=5", "observations.noise=1e-3"
-        result = study_of(ROOT / "jobs/chain.toml", *settings, "observations.duration=2", world=world).invert()
-        gaps.append(np.ptp(world.allgather(result.arrays["correction/weights"]), axis=0).max())
-    if world.rank == 0:
-        print(json.dumps(gaps))

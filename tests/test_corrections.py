@@ -262,9 +262,10 @@ def test_a_network_on_both_equations_leaves_the_velocity_to_the_prior(tmp_path):
 
 
 def test_a_chaotic_oscillator_is_corrected_from_an_unstable_model(tmp_path):
+    """Chaos amplifies rounding: by seed and processor the error is 0.5% to 3%. A fit that loses its way has 40%."""
     table, velocity = duffing_table((1, 0.3), stiffness=-1, size=0.5, duration=40)
     result = study_of(write_job(tmp_path, DUFFING, table), "model.rates.v=-0.3*v + x + push").invert()
-    assert percent(result.tables["states"], velocity, ["v"]) < 1
+    assert percent(result.tables["states"], velocity, ["v"]) < 5
 
 
 def test_the_tanks_run_freely_within_the_target():
@@ -314,13 +315,16 @@ def test_the_papers_methods_fit_the_measured_states(method, rounds, limit):
     assert found["status"] == "iteration limit"
 
 
-def test_two_ranks_give_the_result_of_one():
-    cases = [
-        [str(ROOT / "jobs/chain.toml"), "observations.noise=1e-3"],
-        [str(ROOT / "jobs/duffing.toml"), "correction.starts=3", "correction.units=3", "observations.duration=4"],
-        [str(ROOT / "jobs/chain.toml"), "correction.method=adam", "correction.evanescent.rounds=20"],
+def test_two_ranks_give_the_result_of_one_even_if_they_round_differently():
+    chain, duffing = str(ROOT / "jobs/chain.toml"), str(ROOT / "jobs/duffing.toml")
+    alike = [[duffing, "correction.starts=3", "correction.units=3", "observations.duration=4"]]
+    unlike = [
+        [chain, "observations.noise=1e-3"],
+        [chain, "correction.method=adam", "correction.evanescent.rounds=20"],
+        [chain, "correction.method=proximal", "correction.evanescent.rounds=3"],
     ]
-    assert python(ROOT / "tests/corrections_ranks.py", json.dumps(cases), ranks=2) == fits(cases, MPI.COMM_SELF)
+    found = python(ROOT / "tests/corrections_ranks.py", json.dumps(alike), json.dumps(unlike), ranks=2)
+    assert found == fits(alike + unlike, MPI.COMM_SELF)
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,21 @@ def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton(monke
         assert values == pytest.approx(expected, rel=1e-9, abs=1e-10)
 
 
+def test_a_flow_is_not_lost_in_small_units():
+    def readings(ln_unit):
+        def physics(domain):
+            def residual(u, m, xi, v):
+                flow = fd.Constant(3 * np.exp(ln_unit)) * u.dx(0)
+                return (fd.exp(m) * fd.inner(fd.grad(u), fd.grad(v)) + (flow - xi) * v) * fd.dx
+
+            return Equation(fd.FunctionSpace(domain.mesh, "CG", 1), residual, {"left": 0, "right": 1})
+
+        settings = ("forcing={}", f"prior.mean={ln_unit}", f"truth.field={ln_unit}")
+        return example("plume", *TINY, *settings, physics=physics).wells.readings
+
+    assert readings(-32) == pytest.approx(readings(0), abs=1e-9)
+
+
 def test_a_random_boundary_value():
     study = example("unconfined", *TINY, physics=random_boundary)
     assert order_of(study) == pytest.approx(2, abs=0.05)

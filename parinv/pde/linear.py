@@ -1,5 +1,7 @@
 """An equation that is linear, with one operator for all scenarios: A(m) u = b(m) + L ξ."""
 
+from functools import cached_property
+
 import numpy as np
 import ufl
 from mpi4py import MPI
@@ -26,13 +28,19 @@ class LinearSystem:
         self._boundary_values = forms.boundary_values()
         self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
         self._assemble_residual = forms.assembler(forms.residual)
+        # A field with a pattern, such as a constant, could make the matrix symmetric by accident.
         forms.field.dat.data_wo[:] = 1 + 0.1 * Stream(0).normal_at(forms.domain.keys)
-        matrix = self._assemble_matrix().petscmat
-        self._solver = BlockSolver(matrix, "pde_", method, definite=_looks_definite(matrix))
+        self._matrix, self._method = self._assemble_matrix().petscmat, method
+        self._may_be_definite = _looks_definite(self._matrix)
         self._load_matrix = forms.assembler(forms.load, mat_type="aij")().petscmat
         self._contraction = Contraction(forms)
         lagrangian = ufl.action(forms.residual, forms.adjoint) + self._contraction.form
         self._assemble_gradient = forms.assembler(-derivative(lagrangian, forms.field))
+
+    @cached_property
+    def _solver(self) -> BlockSolver:
+        """It waits for a real field: beside the e¹ of the trial one, a flow in m/s is lost in rounding."""
+        return BlockSolver(self._matrix, "pde_", self._method, self._may_be_definite and _looks_definite(self._matrix))
 
     def set_field(self, field: Array) -> Array:
         """Assemble and factor. Returns the mean state, as a block of one."""
@@ -87,9 +95,16 @@ class LinearSystem:
 
 
 def _looks_definite(matrix: PETSc.Mat) -> bool:
-    """Symmetric with a positive diagonal, for a field that has no pattern."""
+    """Symmetric with a positive diagonal."""
+    scale = matrix.getDiagonal()
+    if not scale.min()[1] > 0:
+        return False
     skew = matrix.copy().transpose()
     skew.axpy(-1.0, matrix)
-    symmetric = skew.norm() <= 1e-12 * matrix.norm()
+    # Each entry against its own diagonal: the rows of fixed unknowns have 1 there, whatever the units.
+    scale.sqrtabs()
+    scale.reciprocal()
+    skew.diagonalScale(scale, scale)
+    symmetric = skew.norm(PETSc.NormType.INFINITY) <= 1e-12
     skew.destroy()
-    return symmetric and matrix.getDiagonal().min()[1] > 0
+    return symmetric

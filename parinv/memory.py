@@ -22,8 +22,8 @@ def reuse_freed_blocks() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
-def bytes_per_rank(world: MPI.Intracomm) -> float:
-    """The least that a rank can count on: its share of its node, of Slurm's grant, or of its container."""
+def bytes_per_rank(world: MPI.Intracomm, stated: float | None = None) -> float:
+    """The least that a rank can count on: what is `stated`, or its share of its node, Slurm's grant or container."""
     node = world.Split_type(MPI.COMM_TYPE_SHARED)
     ranks = node.Get_size()
     node.Free()
@@ -33,4 +33,4 @@ def bytes_per_rank(world: MPI.Intracomm) -> float:
         limits.append(int(os.environ.get(variable, 0)) * 2**20 * share or limits[0])
     with suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) / ranks)
-    return world.allreduce(min(limits), op=MPI.MIN)
+    return world.allreduce(min(*limits, stated or limits[0]), op=MPI.MIN)

@@ -63,6 +63,15 @@ def test_a_varied_start_does_not_hide_the_estimate(tmp_path):
     assert table["parameters.rate.start"][0] == 3
 
 
+def test_cases_keep_within_the_sweeps_memory_and_a_mistyped_plot_is_named(tmp_path):
+    (tmp_path / "aquifer.toml").write_text(JOB)
+    job_in(
+        tmp_path, 'resources.memory_per_rank = "200"\n[sweep]\njob = "aquifer.toml"\nplot = { x = "sed", y = ["rmse"] }'
+    )
+    assert in_process(tmp_path, *TWIN)[1]["solver"].tolist() == ["multigrid"]
+    assert "sweep.plot names 'sed'" in summary(tmp_path / "out")["findings"][-1]
+
+
 def test_a_case_that_ran_out_of_iterations_goes_on_when_given_more(tmp_path):
     job_in(tmp_path, JOB + "[sweep]\nseeds = 1")
 

@@ -108,7 +108,7 @@ class ResourcesSection(Section):
     requeues: Annotated[int, Field(ge=0)] = 10
     """How often a submitted job that runs out of time puts itself back in the queue."""
     memory_per_rank: Annotated[str, Field(pattern=r"^\d+[KMGT]?$")] | None = None
-    """As in "4G"."""
+    """As in "4G". `submit` asks for it, and the default layout and solver keep within it."""
     partition: SlurmName | None = None
     """Slurm's partition."""
     account: SlurmName | None = None
@@ -117,6 +117,14 @@ class ResourcesSection(Section):
     """Slurm's quality of service."""
     mpi: SlurmName | None = None
     """srun's `--mpi` plug-in, such as "pmix"; by default the site's."""
+
+    @property
+    def bytes_per_rank(self) -> int | None:
+        """As for Slurm, a bare number is in M."""
+        if not self.memory_per_rank:
+            return None
+        number = self.memory_per_rank.rstrip("KMGT")
+        return int(number) * 1024 ** " KMGT".index(self.memory_per_rank.removeprefix(number) or "M")
 
     @property
     def seconds(self) -> float | None:

@@ -26,7 +26,8 @@ from parinv.job.folder import Busy, Folder, default_folder, require_room
 from parinv.job.load import as_setting, load_job, load_sweep
 from parinv.job.progress import Progress
 from parinv.job.results import Result, store
-from parinv.job.schema import SweepJob
+from parinv.job.schema import SweepJob, SweepPlot
+from parinv.memory import bytes_per_rank
 from parinv.parallel import Layout, on_root
 from parinv.stored import RESULT, SUMMARY, Stored
 
@@ -104,12 +105,16 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
         raise InputError(f"--case {only}: the sweep has {len(cases)} cases")
     request.stop.limit(job.resources.seconds)
     team = Layout.split(world, world.size // team_size).within
+    # A team cannot see the others that share its nodes.
+    memory = f'resources.memory_per_rank="{bytes_per_rank(world, job.resources.bytes_per_rank) / 1024:.0f}K"'
     claims = on_root(world, lambda: _claims_folder(out, request.job_file))
     for number, case in enumerate(cases, 1):
         if only not in (None, number) or max(team.allgather(request.stop.requested())):
             continue
         if on_root(team, partial(_claim, case, claims)):
-            _run(replace(case, request=replace(case.request, stop=request.stop, physics=request.physics)), team)
+            settings = [memory, *case.request.settings]
+            own = replace(case.request, settings=settings, stop=request.stop, physics=request.physics)
+            _run(replace(case, request=own), team)
             if team.rank == 0:
                 print(f"case {number} of {len(cases)} ({case.title}): {case.outcome()['status']}", flush=True)
     stopped_by = max(world.allgather(request.stop.reason))
@@ -118,6 +123,7 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
         shutil.rmtree(claims)
         with Folder(out, wait=True):
             result = _gathered(cases, stopped_by)
+            result.findings += _unknown_columns(job.sweep.plot, result.tables["sweep"])
             store(result, "sweep", job.model_dump(mode="json"), request.job_file, out, Layout.serial())
             conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
         return result.exit_status if only is None else Result(cases[only - 1].outcome()).exit_status
@@ -202,3 +208,11 @@ def _gathered(cases: list[Case], stopped_by: str) -> Result:
     findings = [f"Of {len(cases)} cases: {', '.join(f'{count} {name}' for name, count in counts.items())}."]
     findings += [f"Case {row['case']} failed: {row['error']}" for row in rows if row["status"] == "failed"][:5]
     return Result(summary, tables={"sweep": table}, findings=findings)
+
+
+def _unknown_columns(plot: SweepPlot | None, table: pd.DataFrame) -> list[str]:
+    """The columns are known only once cases have run, which is too late to refuse the job."""
+    named = [plot.x, *plot.y, *plot.lines, plot.rows] if plot else []
+    return [
+        f"sweep.plot names '{name}', which is no column of sweep.csv." for name in named if name and name not in table
+    ]

@@ -43,7 +43,7 @@ def default_groups(job: FieldJob, world: MPI.Intracomm) -> int:
     """As many groups as have room for a factor each: they hardly communicate, and a factor serves many solves."""
     if world.size == 1:
         return 1
-    size, available = on_root(world, lambda: Size.of(job)), bytes_per_rank(world)
+    size, available = on_root(world, lambda: Size.of(job)), bytes_per_rank(world, job.resources.bytes_per_rank)
     choices = [groups for groups in divisors(world.size) if groups <= job.scenarios]
     for direct in {"auto": (True, False), "direct": (True,), "multigrid": (False,)}[job.solver.method]:
         if fitting := [groups for groups in choices if size.fits(world.size // groups, direct, available)]:

@@ -54,7 +54,8 @@ class FieldProblem:
         self.forms = Forms(self.domain, self._equation(), self._forcing())
         self.sensors = self.sensors_at(self.wells)
         self.size = Size(self.domain.dimension, self.forms.space.dim())
-        roomy = self.size.fits(run.layout.within.size, direct=True, available=bytes_per_rank(run.layout.world))
+        available = bytes_per_rank(run.layout.world, job.resources.bytes_per_rank)
+        roomy = self.size.fits(run.layout.within.size, direct=True, available=available)
         self.method: Method = job.solver.method if job.solver.method != "auto" else "direct" if roomy else "multigrid"
         system = LinearSystem if self.forms.shares_operator else NewtonSystem
         self.system: LinearSystem | NewtonSystem = system(self.forms, self.method, run.timings)

@@ -45,10 +45,8 @@ PYTHON
 }
 
 create_prefix() {
-    case $(basename "$conda") in
-    micromamba) "$conda" create --yes --root-prefix "$(dirname "$prefix")/packages" --prefix "$prefix" --file "$spec/conda.yml" ;;
-    *) "$conda" env create --prefix "$prefix" --file "$spec/conda.yml" ;;
-    esac
+    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$(dirname "$prefix")/packages} "$conda" create --yes \
+        --override-channels --channel conda-forge --prefix "$prefix" --file "$spec/conda.txt"
 }
 
 # No wheel cache: a wheel compiled for one prefix keeps that prefix's library paths.

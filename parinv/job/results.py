@@ -88,8 +88,9 @@ def store(result: Result, command: str, job: dict[str, Any], job_file: Path, out
 
     def write_files() -> None:
         remove_report(out)
-        for name in earlier.keys() - files.keys():
-            (out / name).unlink(missing_ok=True)
+        for path in list(out.iterdir()):
+            if path.name in earlier and path.name not in files:
+                path.unlink()
         for name, table in tables.items():
             with replacing(out / name) as path:
                 write_table(path, table)

@@ -10,7 +10,7 @@ from parinv.memory import bytes_per_rank
 from parinv.parallel import divisors, on_root
 from parinv.pde.gmsh import read_gmsh
 
-_PROGRAM_BYTES = 0.3 * 2**30
+_PROGRAM_BYTES = 0.5 * 2**30
 _USABLE = 0.8
 
 

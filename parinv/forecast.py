@@ -17,6 +17,7 @@ class Forecast:
     def __init__(self, ensemble: Moments, field_covariance: Array, noise: float) -> None:
         self.ensemble, self.field_covariance, self.noise = ensemble, field_covariance, noise
         self._conditioning = lru_cache(maxsize=1)(self._condition_on)
+        self._precision = lru_cache(maxsize=1)(self._precision_of)
 
     def given(self, readings: Array) -> Moments:
         """The noise-free outputs under the forcing that gave these readings, which are NaN where there are none."""
@@ -27,10 +28,13 @@ class Forecast:
     def surprises(self, readings: Array) -> Array:
         """How many standard deviations each reading lies from what the others lead one to expect; 0 for a blank."""
         known, surprises = np.flatnonzero(~np.isnan(readings)), np.zeros(len(readings))
-        covariance = (self.ensemble.covariance + self.field_covariance)[np.ix_(known, known)]
-        precision = pinvh(covariance + self.noise**2 * np.eye(len(known)))
+        precision = self._precision(tuple(known))
         surprises[known] = precision @ (readings - self.ensemble.mean)[known] / np.sqrt(np.diag(precision))
         return np.abs(surprises)
+
+    def _precision_of(self, sensors: tuple[int, ...]) -> Array:
+        covariance = (self.ensemble.covariance + self.field_covariance)[np.ix_(sensors, sensors)]
+        return pinvh(covariance + self.noise**2 * np.eye(len(sensors)))
 
     def _condition_on(self, sensors: tuple[int, ...]) -> tuple[Array, Array]:
         known, covariance = list(sensors), self.ensemble.covariance

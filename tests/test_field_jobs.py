@@ -9,8 +9,9 @@ from support import summary
 
 from parinv.errors import InputError, SolveError
 from parinv.job.field.profiles import profile, read_samples
-from parinv.job.field.schema import FieldFile, WellColumns
+from parinv.job.field.schema import FieldFile
 from parinv.job.field.wells import read_wells
+from parinv.job.field.wells_schema import WellColumns
 from parinv.job.load import load_job
 from parinv.stored import Stored
 

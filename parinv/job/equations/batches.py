@@ -12,7 +12,7 @@ from parinv.dynamics import Timeline
 from parinv.errors import InputError
 from parinv.job.equations.gaps import Bridged, Gaps
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.schema import ObservationsSection
+from parinv.job.equations.records_schema import ObservationsSection
 from parinv.records import Records
 
 

@@ -14,11 +14,11 @@ from parinv.dynamics.system import TIME, Expression
 from parinv.errors import InputError
 from parinv.formulas import NUMPY_FUNCTIONS, Formula, names_in
 from parinv.job.equations.problem import Problem
+from parinv.job.equations.reading import read_schedules
 from parinv.job.equations.schema import EquationsJob, Free
 from parinv.job.equations.study import SeriesStudy
 from parinv.job.run import Run
 from parinv.parallel import on_root, together
-from parinv.records import Reading, Records, read_records
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(sympy, name, sympy.log) for name in NUMPY_FUNCTIONS} | {
     "abs": sympy.Abs,
@@ -38,7 +38,7 @@ def read_problem(job: EquationsJob, run: Run) -> Problem:
     """With the files of its known inputs read. Every rank calls it."""
     with together(run.layout.world):
         problem = problem_of(job)
-    return replace(problem, schedules=on_root(run.layout.world, lambda: _schedules(job)))
+    return replace(problem, schedules=on_root(run.layout.world, lambda: read_schedules(job)))
 
 
 def problem_of(job: EquationsJob) -> Problem:
@@ -86,14 +86,6 @@ def _start(job: EquationsJob, symbols: "_Symbols", parameters: dict[str, float])
             Formula(text, parameters, where).evaluate({k: np.float64(v) for k, v in parameters.items()})
         )
     return Start(given, guesses)
-
-
-def _schedules(job: EquationsJob) -> dict[str, Records]:
-    return {
-        name: read_records(entry.file, Reading([name], {name: entry.column or name}, job.observations.time_unit))
-        for name, entry in job.inputs.items()
-        if entry.file
-    }
 
 
 class _Symbols:

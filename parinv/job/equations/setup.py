@@ -12,16 +12,16 @@ from parinv.errors import InputError
 from parinv.job.equations.batches import Batches, batches_of
 from parinv.job.equations.gaps import Bridged
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.schema import ObservationsSection, SeriesJob
+from parinv.job.equations.reading import read_observations
+from parinv.job.equations.records_schema import ObservationsSection
+from parinv.job.equations.schema import SeriesJob
 from parinv.job.equations.search import Box
 from parinv.job.run import Run
 from parinv.parallel import blocks_of, on_root, summed, together
 from parinv.randomness import Stream
-from parinv.records import MAX_VALUES, Reading, Records, read_records
+from parinv.records import MAX_VALUES, Records
 
 _MADE_BATCHES, _MADE_STEPS = 200, 1000
-_JITTER = 0.25
-"""Statistics of a random model need an even grid, and are not hurt by moving a sample this share of an interval."""
 
 
 class Setup:
@@ -174,15 +174,6 @@ class Setup:
         for name in noise.keys() - set(self.problem.system.outputs):
             raise InputError(f"observations.noise.{name}: the model has no such quantity")
         return np.array([noise.get(name, 0.0) for name in self.quantities])
-
-
-def read_observations(
-    section: ObservationsSection, names: Sequence[str], is_random: bool, alone: bool = False
-) -> Records | None:
-    if not section.file:
-        return None
-    reading = Reading(names, section.columns, section.time_unit, section.origin, interval=section.interval, alone=alone)
-    return read_records(section.file, replace(reading, jitter=_JITTER) if is_random else reading)
 
 
 def _runs(numbers: Sequence[int], size: int) -> list[range]:

@@ -15,6 +15,7 @@ from parinv.job.equations import pictures
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.gaps import gap_findings
 from parinv.job.equations.problem import Problem
+from parinv.job.equations.reading import record_findings
 from parinv.job.equations.schema import FeaturesSection, SeriesJob
 from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
 from parinv.job.equations.search import Search
@@ -181,12 +182,7 @@ class SeriesStudy:
             f"Scored {len(batches.observed):,} batch(es) of {', '.join(batches.quantities[:12])} from "
             f"{records.source}, for t = {times[0]:g} to {times[-1]:g}, in {batches.timeline.steps:,} steps."
         ]
-        if records.origins is not None and records.origins.any():
-            findings.append(
-                "Time 0 is " + ("observations.origin." if self.job.observations.origin else "each record's first row.")
-            )
-        if records.ignored:
-            findings.append(f"These columns were not used: {', '.join(records.ignored[:30])}.")
+        findings += record_findings(records, self.job.observations)
         if batches.observed[..., 0].size < 0.25 * len(records.labels) * len(records.times):
             findings.append("The window leaves out most of the records; observations.cut = true would use them all.")
         if section and not (self.job.features or section.series):

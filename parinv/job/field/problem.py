@@ -11,7 +11,8 @@ from parinv.errors import InputError
 from parinv.job.field.plan import Size
 from parinv.job.field.profiles import profile, read_samples, show
 from parinv.job.field.schema import Box, DarcyModel, FieldJob, FieldModelSection, Spatial
-from parinv.job.field.wells import Wells, read_wells
+from parinv.job.field.siting import further_wells, observed_wells, require_inside
+from parinv.job.field.wells import Wells
 from parinv.job.run import Run
 from parinv.memory import bytes_per_rank
 from parinv.parallel import together
@@ -26,10 +27,9 @@ from parinv.pde.linear import LinearSystem
 from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.paths import PATHS, FieldModel, cheapest_path
 from parinv.pde.prior import FieldPrior, Smoothing
-from parinv.pde.sensors import Sensors, inside
+from parinv.pde.sensors import Sensors
 
 MAX_MEASURED = 2000
-_DEFAULT_SENSORS = 300
 _MAX_LN_K = 60
 """Beyond any rock in any units: the tightest shale has 1e-23 m², or −53."""
 
@@ -40,8 +40,8 @@ class FieldProblem:
     def __init__(self, job: FieldJob, run: Run) -> None:
         self.job, self.run = job, run
         self.domain = Domain(lambda: _geometry(job.model), run.layout.within)
-        self.wells = self._wells()
-        self.new_wells = self._new_wells()
+        self.wells = observed_wells(job, self.domain, run)
+        self.new_wells = further_wells(job, self.domain, self.wells)
         self.smoothing = self._smoothing()
         self.measured = self._measured()
         self.informed = [self._per_axis(point, "prior.informed") for point in job.prior.informed]
@@ -166,41 +166,8 @@ class FieldProblem:
             raise InputError(
                 f"{source.file}: past the limit of {MAX_MEASURED:,} measurements; give a map as prior.mean"
             )
-        self._require_inside(replace(Wells.at(points), places=[str(source.file)] * len(points)), "measurement")
+        require_inside(self.domain, replace(Wells.at(points), places=[str(source.file)] * len(points)), "measurement")
         return points, self._plausible(values, "prior.measured")
-
-    def _wells(self) -> Wells:
-        given, domain = self.job.observations, self.domain
-        if given.file:
-            wells = self._require_inside(read_wells(given.file, given.columns, domain.dimension))
-            if wells.surveys and given.columns.head is None:
-                shown = wells.surveys if len(wells.surveys) < 9 else [*wells.surveys[:4], "…", *wells.surveys[-3:]]
-                self.run.progress.say(f"The surveys in {given.file.name} are: {', '.join(shown)}.")
-            return wells
-        count = given.sensors or _DEFAULT_SENSORS
-        generator, points = self.run.stream("sensors").generator(), np.empty((0, domain.dimension))
-        for _ in range(20):
-            trials = domain.lower + domain.size * generator.uniform(0.1, 0.9, (2 * count + 100, domain.dimension))
-            points = np.vstack([points, trials[inside(domain, trials)]])
-            if len(points) >= count:
-                return Wells.at(points[:count])
-        raise InputError("observations.sensors: the mesh fills too little of its bounding box; give wells in a file")
-
-    def _new_wells(self) -> Wells | None:
-        path, columns = self.job.predictions.file, self.job.observations.columns
-        if not path:
-            return None
-        return self._require_inside(read_wells(path, columns, self.domain.dimension, only=self.wells.surveys))
-
-    def _require_inside(self, wells: Wells, noun: str = "well") -> Wells:
-        outside = np.flatnonzero(~inside(self.domain, wells.points))
-        if len(outside):
-            first, others = outside[0], f" (and so are {len(outside) - 1} more)" * (len(outside) > 1)
-            raise InputError(
-                f"{wells.places[first]}: {noun} {wells.names[first]} at {show(wells.points[first])} is outside the "
-                f"mesh{others}, which spans {show(self.domain.lower)} to {show(self.domain.upper)}"
-            )
-        return wells
 
 
 def _geometry(model: FieldModelSection) -> geometry.Geometry:

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from parinv.job.field.wells_schema import WellsSection
 from parinv.job.schema import Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
 
-MAX_WELLS = 20_000
-MAX_SURVEYS = 100_000
 FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc")
 
 Point = Annotated[list[Number], Field(min_length=2, max_length=3)]
@@ -123,40 +122,6 @@ class PriorSection(Section):
             theta = np.array(self.theta if square else [[0.0]])
             if (theta != theta.T).any() or np.linalg.eigvalsh(theta).min() <= 0:
                 raise ValueError("theta must be a symmetric positive definite matrix")
-        return self
-
-
-class WellColumns(Section):
-    name: str | None = None
-    """The column of the wells' names."""
-    x: str = "x"
-    """The column of x."""
-    y: str = "y"
-    """The column of y."""
-    z: str = "z"
-    """The column of z, for a mesh in three dimensions."""
-    head: str | list[str] | None = None
-    """The column of each survey; by default all that follow the coordinates."""
-
-
-class WellsSection(Section):
-    file: File | None = None
-    """A table of wells: [name,] x, y[, z], then one column for each survey. A blank is an absent sensor."""
-    columns: WellColumns = WellColumns()
-    """Other names for its columns."""
-    sensors: Annotated[Count, Field(le=MAX_WELLS)] | None = None
-    """Without a file, this many wells at random in the middle 80% of each axis; by default 300."""
-    surveys: Annotated[Count, Field(le=MAX_SURVEYS)] = 1
-    """How many surveys to make from `[truth]`, each under its own forcing."""
-    noise: NonNegative = 0.0
-    """The standard deviation of a reading's error."""
-    noise_floor: NonNegative | None = None
-    """The least noise that the default score assumes: 2% of the readings' span, or the forcing's effect if less."""
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if self.file and self.sensors:
-            raise ValueError("give either file or sensors")
         return self
 
 

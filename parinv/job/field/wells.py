@@ -10,7 +10,7 @@ import numpy as np
 from parinv.chain import Array
 from parinv.errors import InputError
 from parinv.job.field.profiles import LABELS
-from parinv.job.field.schema import MAX_SURVEYS, MAX_WELLS, WellColumns
+from parinv.job.field.wells_schema import MAX_SURVEYS, MAX_WELLS, WellColumns
 from parinv.tables import Table, read_table
 
 _NO_READING = re.compile(

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from parinv.job.equations.schema import Bound, ObservationsSection, Scheme, SeriesJob
+from parinv.job.equations.records_schema import ObservationsSection
+from parinv.job.equations.schema import Bound, Scheme, SeriesJob
 from parinv.job.schema import (
     MAX_SCENARIOS,
     Count,

@@ -12,9 +12,9 @@ from parinv.errors import InputError
 from parinv.grid import LOAD_NOISE
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
+from parinv.job.equations.reading import read_observations
 from parinv.job.equations.schema import FeaturesSection, Free
 from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT, Chain, Scored, Total
-from parinv.job.equations.setup import read_observations
 from parinv.job.equations.study import Estimate, SeriesStudy
 from parinv.job.grid import ambient, outputs
 from parinv.job.grid.model import Grid

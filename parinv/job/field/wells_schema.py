@@ -1,0 +1,44 @@
+"""The table of a job that says where its wells are, and how to read them."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from parinv.job.schema import Count, File, NonNegative, Section
+
+MAX_WELLS = 20_000
+MAX_SURVEYS = 100_000
+
+
+class WellColumns(Section):
+    name: str | None = None
+    """The column of the wells' names."""
+    x: str = "x"
+    """The column of x."""
+    y: str = "y"
+    """The column of y."""
+    z: str = "z"
+    """The column of z, for a mesh in three dimensions."""
+    head: str | list[str] | None = None
+    """The column of each survey; by default all that follow the coordinates."""
+
+
+class WellsSection(Section):
+    file: File | None = None
+    """A table of wells: [name,] x, y[, z], then one column for each survey. A blank is an absent sensor."""
+    columns: WellColumns = WellColumns()
+    """Other names for its columns."""
+    sensors: Annotated[Count, Field(le=MAX_WELLS)] | None = None
+    """Without a file, this many wells at random in the middle 80% of each axis; by default 300."""
+    surveys: Annotated[Count, Field(le=MAX_SURVEYS)] = 1
+    """How many surveys to make from `[truth]`, each under its own forcing."""
+    noise: NonNegative = 0.0
+    """The standard deviation of a reading's error."""
+    noise_floor: NonNegative | None = None
+    """The least noise that the default score assumes: 2% of the readings' span, or the forcing's effect if less."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.file and self.sensors:
+            raise ValueError("give either file or sensors")
+        return self

@@ -1,6 +1,7 @@
 """The parts of a job's schema that every kind of problem shares. Each field's docstring is its documentation."""
 
 from datetime import time
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -41,6 +42,14 @@ class Section(BaseModel):
     """A table of the job. Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def refuse_idle(self, because: str, *keys: str) -> None:
+        """For validators: refuse any of these dotted keys that is not at its default, since it would have no effect."""
+        for key in keys:
+            *tables, name = key.split(".")
+            section = reduce(getattr, tables, self)
+            if getattr(section, name) != type(section).model_fields[name].default:
+                raise ValueError(f"{key} has no effect {because}; remove it")
 
 
 class ScoreSection(Section):

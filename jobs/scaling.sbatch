@@ -3,9 +3,12 @@
 #
 #     sbatch --nodes=4 --ntasks=256 jobs/scaling.sbatch
 #
+# Words after the script's name go to srun, such as --mpi=pmix where that is not the site's default.
 # With the site's own Firedrake, leave out ./run.
 #SBATCH --job-name=parinv-scaling
 #SBATCH --exclusive
 #SBATCH --time=1:00:00
 
-./run srun python bench/scaling.py --out "results/scaling-$SLURM_JOB_ID"
+# Tasks that are each an MPI world of their own would all measure one rank: refuse them, as parinv does.
+./run srun "$@" python -c 'from parinv.job.failure import MPI, guarded; exit(guarded(lambda: 0, MPI.COMM_WORLD))' || exit
+./run srun "$@" python bench/scaling.py --out "results/scaling-$SLURM_JOB_ID"

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from parinv import stack, starters
-from parinv.errors import ParinvError
+from parinv.errors import InputError, ParinvError
+from parinv.job import launch
 from parinv.job.stopping import Stop
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ Settings = Annotated[
 Groups = Annotated[int | None, typer.Option(metavar="N", help="Scenario groups; the ranks of a group share a mesh.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in the output folder.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue from the output folder's checkpoint, if it has one.")]
+OutOfTime = Annotated[
+    int, typer.Option(metavar="STATUS", min=1, max=255, help="The exit status after SIGUSR1 or at the wall-time limit.")
+]
 
 
 @app.command()
@@ -45,9 +49,10 @@ def invert(
     groups: Groups = None,
     overwrite: Overwrite = False,
     resume: Resume = False,
+    out_of_time: OutOfTime = 3,
 ) -> None:
     """Fit the job's parameters to its observations, or to data made from its [truth]."""
-    _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite, resume)
+    _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite, resume, out_of_time=out_of_time)
 
 
 @app.command()
@@ -85,6 +90,7 @@ def sweep(
     groups: Groups = None,
     resume: Annotated[bool, typer.Option("--resume", help="A sweep always continues where it left off.")] = False,
     case: Annotated[int | None, typer.Option(metavar="N", help="Run only this case.")] = None,
+    out_of_time: OutOfTime = 3,
 ) -> None:
     """Fit each case of the job's [sweep] that has no result yet, and gather all in sweep.csv."""
 
@@ -93,7 +99,7 @@ def sweep(
 
         return sweep(request, world, progress, case)
 
-    _on_all_ranks(work, context, job, out, settings or (), groups)
+    _on_all_ranks(work, context, job, out, settings or (), groups, out_of_time=out_of_time)
 
 
 @app.command()
@@ -108,16 +114,16 @@ def submit(
     only_print: Annotated[bool, typer.Option("--print", "--dry-run", help="Only print the script.")] = False,
 ) -> None:
     """Write a Slurm script from the job's [resources], and submit it."""
-
-    def work(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
+    _, task = launch.launched_as()
+    launch.leave_allocation()
+    with stack.explained():
         from parinv.job import slurm
+        from parinv.job.execute import Request
 
-        if world.rank == 0:
-            script, folder = slurm.batch_script(request, array)
-            progress.say(script.rstrip() if only_print else slurm.submit(script, job, folder))
-        return 0
-
-    _on_all_ranks(work, context, job, out, settings or (), groups, False, resume)
+    if task == 0:
+        request = Request("invert", job, out, settings or (), groups, resume=resume, physics=context.obj)
+        script, folder = slurm.batch_script(request, array)
+        print(script.rstrip() if only_print else slurm.submit(script, job, folder))
 
 
 @app.command()
@@ -158,7 +164,9 @@ def _execute(request: "Request", world: "MPI.Intracomm", progress: "Progress") -
     return execute(request, world, progress).exit_status
 
 
-def _on_all_ranks(work: Callable[["Request", "MPI.Intracomm", "Progress"], int], context: Any, *options: Any) -> None:
+def _on_all_ranks(
+    work: Callable[["Request", "MPI.Intracomm", "Progress"], int], context: Any, *options: Any, out_of_time: int = 3
+) -> None:
     stop = Stop()
     stop.listen()
 
@@ -171,13 +179,19 @@ def _on_all_ranks(work: Callable[["Request", "MPI.Intracomm", "Progress"], int],
 
     stop.listen()  # again: PETSc has started, and with some MPIs it takes SIGTERM for itself
     request, world = Request(context.info_name, *options, stop=stop, physics=context.obj), MPI.COMM_WORLD  # type: ignore[misc]
-    raise typer.Exit(guarded(lambda: work(request, world, Progress(speaks=world.rank == 0)), world))
+
+    def status() -> int:
+        found = work(request, world, Progress(speaks=world.rank == 0))
+        return out_of_time if any(world.allgather(stop.is_out_of_time)) and found == 3 else found
+
+    raise typer.Exit(guarded(status, world))
 
 
 def main(physics: Callable[..., Any] | None = None) -> None:
     """Run the command line. A script passes the function that gives its own `parinv.pde.Equation` on a domain."""
     # The ranks fill the cores already; BLAS reads this when NumPy is first imported.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    launch.skip_network_on_one_machine()
     # PETSc would take parinv's options for its own.
     arguments, sys.argv[1:] = sys.argv[1:], []
     if petsc := sys.modules.get("petsc4py.PETSc"):  # a script has imported Firedrake, and PETSc has read them already
@@ -185,6 +199,9 @@ def main(physics: Callable[..., Any] | None = None) -> None:
             petsc.Options().delValue(option)
     try:
         app(arguments, prog_name=Path(sys.argv[0]).name if physics else "parinv", obj=physics)
+    except PermissionError as error:
+        print(f"parinv: {error.filename}: {error.strerror}", file=sys.stderr)
+        sys.exit(InputError.exit_status)
     except ParinvError as error:
         print(f"parinv: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

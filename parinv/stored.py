@@ -16,9 +16,10 @@ FORMAT_VERSION = 1
 RESULT = "result.h5"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.h5"
+NEXT_CHECKPOINT = "checkpoint-next.h5"
 
 
-def open_versioned(path: Path) -> h5py.File:
+def open_versioned(path: Path, known: int = FORMAT_VERSION) -> h5py.File:
     """Open a result or a checkpoint whose format this release knows."""
     try:
         file = h5py.File(path, "r", locking=False)
@@ -27,7 +28,7 @@ def open_versioned(path: Path) -> h5py.File:
             f"{path}: {'it cannot be read as HDF5' if path.exists() else 'there is no such file'}"
         ) from error
     version = file.attrs.get("format_version")
-    if version != FORMAT_VERSION:
+    if version != known:
         file.close()
         cause = "parinv did not write it" if version is None else f"its format {version} needs a newer parinv"
         raise InputError(f"{path}: {cause}")
@@ -56,10 +57,18 @@ class Stored:
     def table(self, name: str) -> pd.DataFrame:
         with open_versioned(self.path) as file:
             group = file["tables"][name]
-            return pd.DataFrame(
-                {title: values_of(group[str(i)]) for i, title in enumerate(values_of(group["columns"]))}
-            )
+            return pd.DataFrame({title: _column(group[str(i)]) for i, title in enumerate(values_of(group["columns"]))})
 
 
 def values_of(dataset: h5py.Dataset) -> NDArray[Any]:
-    return np.asarray((dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[()])
+    """Dates that had a zone are in UTC."""
+    values = np.asarray((dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset)[()])
+    if "dates" not in dataset.attrs:
+        return values
+    dates = pd.to_datetime(values.ravel(), format="ISO8601", utc=True)
+    return dates.tz_localize(None).to_numpy().reshape(values.shape)
+
+
+def _column(dataset: h5py.Dataset) -> pd.Series:
+    column, zone = pd.Series(values_of(dataset)), dataset.attrs.get("dates")
+    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column

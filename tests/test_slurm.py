@@ -9,7 +9,7 @@ import decay
 import pandas as pd
 import pytest
 from aquifers import as_options, job_in
-from support import launch, parinv, summary
+from support import ROOT, launch, parinv, summary
 
 from parinv.errors import InputError
 from parinv.job.execute import Request
@@ -45,17 +45,57 @@ def test_the_script_asks_for_the_jobs_resources_and_keeps_text_as_text(tmp_path)
         assert f"#SBATCH {directive}\n" in script
     (tmp_path / "script").write_text("srun() { printf '%q ' \"$@\"; }\n" + script.replace("\ncd ", "\n: "))
     words = shlex.split(launch("bash", "script", cwd=tmp_path).stdout)
-    assert words[-6:] == [str(folder / "job.toml"), "--out", str(folder / "out"), "--resume", "--set", resources]
+    assert words[-8:-5] == [str(folder / "job.toml"), "--out", str(folder / "out")]
+    assert words[-3:] == ["--resume", "--set", resources]
     assert not (tmp_path / "spoiled").exists()
     with pytest.raises(InputError, match=r"resources\.partition"):
         batch_script(Request("invert", folder / "job.toml", settings=['resources.partition="a\\nrm x"']))
 
 
-def test_a_task_of_an_array_requeues_itself_alone(tmp_path):
+@pytest.mark.parametrize(
+    ("status", "restarts", "said"), [(75, 0, "requeue 7_2\n"), (75, 10, ""), (3, 0, "")], ids=["late", "last", "unfit"]
+)
+def test_a_task_of_an_array_requeues_itself_alone_and_by_its_own_status(tmp_path, status, restarts, said):
     script, _ = batch_script(Request("sweep", job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 2"), tmp_path), array=True)
-    (tmp_path / "summary.json").write_text('{"stopped_by": "SIGUSR1"}')
-    slurm = 'srun() { return 3; }; scontrol() { echo "$@"; }; SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=2'
-    assert launch("bash", "-c", f"{slurm}\n{script}").stdout == "requeue 7_2\n"
+    (tmp_path / "summary.json").write_text('{"stopped_by": "SIGUSR1"}' if status == 3 else '{"stopped_by": ""}')
+    slurm = f'srun() {{ return {status}; }}; scontrol() {{ echo "$@"; }}; SLURM_RESTART_COUNT={restarts}'
+    done = launch("bash", "-c", f"{slurm} SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=2\n{script}")
+    assert (done.stdout, done.returncode) == (said, 3)
+
+
+def test_submit_passes_on_nothing_of_the_allocation_that_it_runs_in(tmp_path):
+    (tmp_path / "sbatch").write_text("#!/bin/sh\nenv | grep -E '^(SLURM|PMI|SBATCH)' | sort\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    step = ["SLURM_JOB_ID=7", "SLURM_MEM_PER_NODE=500", "SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0", "PMIX_RANK=0"]
+    site = ["SBATCH_ACCOUNT=ours", f"SLURM_CONF={tmp_path}/slurm.conf"]
+    command = sys.executable, "-m", "parinv", "submit", job_in(tmp_path, decay.JOB)
+    done = launch("env", f"PATH={tmp_path}:{os.environ['PATH']}", *step, *site, *command, cwd=tmp_path)
+    assert (done.stdout.splitlines()[:-1], done.stderr) == (site, "")
+
+
+@real_slurm
+@pytest.mark.parametrize("plugin", ["none", "pmix"])
+def test_submit_prints_once_in_any_step_and_again_in_the_same(tmp_path, plugin):
+    command = shlex.join([sys.executable, "-m", "parinv", "submit", str(job_in(tmp_path, decay.JOB)), "--print"])
+    done = launch("srun", f"--mpi={plugin}", "-n", 2, "bash", "-c", f"{command} && {command}", cwd=tmp_path)
+    assert (done.returncode, done.stdout.count("#!/bin/bash")) == (0, 2), done.stderr
+
+
+@real_slurm
+def test_a_job_submitted_from_an_allocation_with_other_memory_runs(tmp_path):
+    job, out = job_in(tmp_path, decay.JOB), tmp_path / "out"
+    options = as_options("resources.ranks=2", 'resources.memory_per_rank="1000M"')
+    done = launch("srun", "--mem=1000", sys.executable, "-m", "parinv", "submit", job, "--out", out, *options)
+    assert done.returncode == 0, done.stderr
+    until(lambda: not queue())
+    assert summary(out)["layout"] == "2×1", log_of(out)
+
+
+@real_slurm
+def test_the_scaling_script_refuses_separate_worlds(tmp_path):
+    options = "--wait", "--ntasks=2", f"--chdir={ROOT}", f"--output={tmp_path}/slurm-1.log"
+    assert launch("sbatch", *options, ROOT / "jobs/scaling.sbatch", "--mpi=none").returncode == 2
+    assert log_of(tmp_path).count("an MPI world of its own") == 1
 
 
 @real_slurm

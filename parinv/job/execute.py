@@ -1,16 +1,17 @@
 """One command on one job, from its file to its results."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from mpi4py import MPI
 
+from parinv import stack
 from parinv.errors import InputError, SolveError, Stopped
-from parinv.job.checkpoint import CheckpointFile
-from parinv.job.fingerprint import fingerprint
+from parinv.job.checkpoint import FORMER, CheckpointFile
+from parinv.job.fingerprint import Fingerprint, fingerprint
 from parinv.job.folder import Folder, default_folder, require_room
 from parinv.job.kinds import Kind, Study
 from parinv.job.load import load_job
@@ -19,8 +20,9 @@ from parinv.job.results import Result, store
 from parinv.job.run import Run
 from parinv.job.schema import Job
 from parinv.job.stopping import Stop
+from parinv.native import key_firedrake_kernels
 from parinv.parallel import Layout, on_root, together
-from parinv.stored import CHECKPOINT
+from parinv.stored import CHECKPOINT, Stored
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,15 @@ class Request:
     stop: Stop = field(default_factory=Stop)
     physics: Callable[..., Any] | None = None
     """The equation of a job of kind "pde"."""
+    earlier_out: Path | None = None
+    """A folder whose checkpoint may start the fit, if `out` has none."""
 
 
 def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: bool = True) -> Result:
     """Every rank of `world` calls it."""
     with _opened(request, world, progress) as (study, run, checkpoint):
-        out = checkpoint.path.parent
+        out = checkpoint.folder
+        earlier = on_root(world, lambda: earlier_status(out))
         try:
             run.pause()
             result = {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
@@ -51,15 +56,31 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
             result.findings.clear()
         if request.command == "invert":
             checkpoint.save()
+        if checkpoint.get(FORMER):
+            result.findings.append("The checkpoint was another version's, so only its best point was kept, as a start.")
         if run.stopped_by:
+            has_new_point = checkpoint.has_advanced and bool(result.summary)
             result.summary |= {"status": "stopped", "stopped_by": run.stopped_by}
             advice = " Give --resume to continue." * (request.command == "invert")
             result.findings.insert(0, f"The run was stopped by {run.stopped_by}.{advice}")
+            if earlier and not (earlier == "stopped" and has_new_point):
+                progress.say(f"{result.findings[0]}\nThe earlier results in {out} are as they were")
+                return result
         result.summary |= {"layout": str(run.layout), "timings": run.timings.seconds}
         job = run.job.model_dump(mode="json", by_alias=True)
         store(result, request.command, job, request.job_file, out, run.layout)
+        if request.command == "invert":
+            checkpoint.promote()
         conclude(result, out, world, progress, report and not run.stopped_by)
         return result
+
+
+def earlier_status(out: Path) -> str | None:
+    """Of the work that the folder holds. A run that was killed counts as stopped."""
+    try:
+        return Stored(out).summary["status"]
+    except InputError:
+        return "stopped" if (out / CHECKPOINT).exists() else None
 
 
 def conclude(result: Result, out: Path, world: MPI.Intracomm, progress: Progress, report: bool) -> None:
@@ -83,7 +104,7 @@ def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Itera
         try:
             run = Run(job, request.job_file, layout, progress, checkpoint, request.stop, request.physics)
             with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
-                study = kind.study()(job, run)
+                study = _study(kind, run)
             yield study, run, checkpoint
         except (InputError, SolveError) as error:
             # A message that starts with a file names its place already; the others are about keys of the job.
@@ -91,17 +112,17 @@ def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Itera
 
 
 def _claim(request: Request, job: Job, out: Path, layout: Layout, held: ExitStack) -> CheckpointFile:
-    def look() -> tuple[dict[str, str], bool]:
+    def look() -> Fingerprint:
         held.enter_context(Folder(out, request.job_file))
         require_room(out, request.overwrite, request.resume if request.command == "invert" else None)
-        return fingerprint(job, request.physics), (out / CHECKPOINT).exists()
+        return fingerprint(job, request.physics)
 
     if request.resume and request.overwrite:
         raise InputError("give either --resume or --overwrite")
-    digests, resumable = on_root(layout.world, look)
-    checkpoint = CheckpointFile(out / CHECKPOINT, layout, digests)
-    if request.resume and resumable:
-        checkpoint.load()
+    checkpoint = CheckpointFile(out, layout, on_root(layout.world, look))
+    if request.resume and not checkpoint.load(out) and request.earlier_out:
+        with suppress(InputError):  # it would only have saved time
+            checkpoint.load(request.earlier_out)
     return checkpoint
 
 
@@ -114,7 +135,16 @@ def study_of(
 ) -> Any:
     """A job's study, for use from Python: its commands return their results, and print and write nothing."""
     kind, job = load_job(job_file, settings)
-    return kind.study()(job, Run(job, job_file, _layout(kind, job, world, groups), physics=physics))
+    return _study(kind, Run(job, job_file, _layout(kind, job, world, groups), physics=physics))
+
+
+def _study(kind: Kind, run: Run) -> Study:
+    build = kind.study()
+    if kind.groups_name:
+        if doubt := stack.doubt():
+            run.progress.say(doubt)
+        key_firedrake_kernels(run.layout.world.allgather)
+    return build(run.job, run)
 
 
 def _layout(kind: Kind, job: Job, world: MPI.Intracomm, groups: int | None) -> Layout:

@@ -1,6 +1,5 @@
 """Ending every rank, with one message, when any of them fails."""
 
-import os
 import sys
 import time
 import traceback
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from mpi4py import MPI
 
 from parinv.errors import InputError, ParinvError
+from parinv.job.launch import launched_as
 
 PATIENCE = 2.0
 """Seconds that a failed rank waits to learn whether all have failed."""
@@ -28,6 +28,8 @@ def attempt(work: Callable[[], int], comm: MPI.Intracomm) -> int | Failure:
         status = work()
     except ParinvError as error:
         failure = Failure(f"parinv: {error}", error.exit_status)
+    except PermissionError as error:
+        failure = Failure(f"parinv: {error.filename}: {error.strerror}", InputError.exit_status)
     except Exception:
         failure = Failure(traceback.format_exc().rstrip(), 1)
     else:
@@ -48,7 +50,7 @@ def attempt(work: Callable[[], int], comm: MPI.Intracomm) -> int | Failure:
 
 def guarded(work: Callable[[], int], world: MPI.Intracomm) -> int:
     """The exit status of the whole program."""
-    tasks, task = _launched_as()
+    tasks, task = launched_as()
     if world.size == 1 < tasks:
         outcome: int | Failure = Failure(_SEPARATE_WORLDS.format(tasks=tasks), InputError.exit_status)
     else:
@@ -64,11 +66,3 @@ _SEPARATE_WORLDS = (
     "parinv: {tasks} tasks were started, but each is an MPI world of its own and would repeat the whole job. "
     "Give srun the plug-in that suits this MPI (as in --mpi=pmix; see srun --mpi=list), or use this MPI's own mpiexec"
 )
-
-
-def _launched_as() -> tuple[int, int]:
-    """How many tasks the launcher says that it started, and which one this is."""
-    for size, rank in (("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), ("PMI_SIZE", "PMI_RANK")):
-        if size in os.environ:
-            return int(os.environ[size]), int(os.environ.get(rank, 0))
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)), int(os.environ.get("SLURM_PROCID", 0))

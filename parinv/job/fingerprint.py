@@ -1,24 +1,49 @@
-"""What a job's answer depends on: its settings, and the contents of its files."""
+"""What a job's answer depends on: its settings, the contents of its files, and parinv's own code."""
 
 import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import parinv
 from parinv.errors import InputError
 from parinv.job.schema import Job
 
 _INDIFFERENT: dict[str, Any] = {"resources": True, "sweep": True, "solver": True, "optimiser": {"max_iterations"}}
 
 
-def fingerprint(job: Job, physics: Callable[..., Any] | None = None) -> dict[str, str]:
-    """By dotted key. A file counts by its bytes, so that a project may move."""
+@dataclass(frozen=True)
+class Fingerprint:
+    digests: dict[str, str]
+    """By dotted key, defaults included. A file counts by its bytes, so that a project may move."""
+    stated: list[str]
+    """The keys that the job sets."""
+    code: str
+
+    def changes_since(self, earlier: "Fingerprint") -> list[str]:
+        """What the user has changed. Other code has other keys and defaults, which are not the user's doing."""
+        keys = {*self.digests, *earlier.digests} if self.code == earlier.code else {*self.stated, *earlier.stated}
+        return sorted(key for key in keys if self.digests.get(key) != earlier.digests.get(key))
+
+
+def fingerprint(job: Job, physics: Callable[..., Any] | None = None) -> Fingerprint:
     values = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT)))
+    stated = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT, exclude_unset=True)))
     if physics:
-        values["the script"] = Path(inspect.getfile(physics))
-    return {key: _digest(value) for key, value in values.items()}
+        values["the script"] = stated["the script"] = Path(inspect.getfile(physics))
+    return Fingerprint({key: digest(value) for key, value in values.items()}, list(stated), code_digest())
+
+
+@cache
+def code_digest() -> str:
+    """Of the source itself, so that nobody need remember to raise a version when a stage changes its meaning."""
+    return digest(
+        sorted(path for path in Path(parinv.__file__).parent.rglob("*") if path.suffix in (".py", ".c", ".h"))
+    )
 
 
 def leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -30,7 +55,7 @@ def leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield f"{prefix}{key}", value
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, default=_contents).encode()).hexdigest()[:16]
 
 

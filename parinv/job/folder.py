@@ -1,15 +1,16 @@
 """The output folder: one run at a time, and nothing replaced unasked."""
 
 import fcntl
-import json
 import os
+import tempfile
+from collections.abc import Container
 from itertools import count
 from pathlib import Path
 from typing import Self
 
 from parinv.atomic import numbered
 from parinv.errors import InputError
-from parinv.stored import CHECKPOINT, RESULT, SUMMARY, open_versioned
+from parinv.stored import CHECKPOINT, NEXT_CHECKPOINT, RESULT, SUMMARY
 
 _LOCK = ".parinv.lock"
 
@@ -29,6 +30,7 @@ class Folder:
         try:
             self._created = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path).close()  # the lock of an earlier run may be writable still
             self._lock = (path / _LOCK).open("ab", buffering=0)
             if self._created and job_file:
                 self._lock.write(_seen_from(path, job_file))
@@ -55,7 +57,7 @@ class Folder:
 
 def require_room(path: Path, overwrite: bool | None, resume: bool | None) -> None:
     """An option is None if the command does not have it."""
-    resumable = (path / CHECKPOINT).exists()
+    resumable = any((path / name).exists() for name in (CHECKPOINT, NEXT_CHECKPOINT))
     if overwrite or (resume and resumable) or not any((path / name).exists() for name in (RESULT, SUMMARY, CHECKPOINT)):
         return
     choices = ["choose another --out"]
@@ -64,21 +66,7 @@ def require_room(path: Path, overwrite: bool | None, resume: bool | None) -> Non
     raise InputError(f"{path} holds earlier results; {', or '.join(choices)}")
 
 
-def written_files(path: Path) -> dict[str, str]:
-    """The files that earlier runs wrote beside their result, each with its command."""
-    try:
-        with open_versioned(path / RESULT) as file:
-            return json.loads(file.attrs.get("files", "{}"))
-    except InputError:
-        return {}
-
-
-def others_files(path: Path) -> list[str]:
-    """What may be the user's, and is never replaced."""
-    return sorted({entry.name for entry in path.iterdir()} - {SUMMARY, *written_files(path)})
-
-
-def free_name(name: str, taken: list[str]) -> str:
+def free_name(name: str, taken: Container[str]) -> str:
     """`name`, or a numbered form of it if a file of the user's is in the way."""
     return next(other.name for other in numbered(Path(name)) if other.name not in taken)
 

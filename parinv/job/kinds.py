@@ -35,14 +35,18 @@ class Kind:
     """What chooses the number of groups, for a kind whose ranks can share a mesh."""
 
     def schema(self) -> type[Job]:
-        return resolve_name(self.schema_name)
+        return _imported(self.schema_name)
 
     def study(self) -> Callable[[Any, "Run"], Study]:
-        with stack.explained():
-            return resolve_name(self.study_name)
+        return _imported(self.study_name)
 
     def default_groups(self, job: Job, world: "MPI.Intracomm") -> int:
-        return resolve_name(self.groups_name)(job, world) if self.groups_name else world.size
+        return _imported(self.groups_name)(job, world) if self.groups_name else world.size
+
+
+def _imported(name: str) -> Any:
+    with stack.explained():
+        return resolve_name(name)
 
 
 _FIELD = "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"

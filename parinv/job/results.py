@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.atomic import replacing
-from parinv.job.folder import free_name, others_files, written_files
+from parinv.atomic import replacing, writing
+from parinv.job.folder import free_name
 from parinv.job.hdf5 import put, write_hdf5
+from parinv.job.ownership import Contents, sort_files, summary_text, write_contents
 from parinv.optimiser import Fit
-from parinv.parallel import Layout, on_root
-from parinv.report.files import remove_report
+from parinv.parallel import Layout, on_root, together
+from parinv.report.files import Ledger, remove_report
 from parinv.stack import versions
-from parinv.stored import RESULT, SUMMARY
-from parinv.tables import write_table
+from parinv.stored import FORMAT_VERSION, RESULT, SUMMARY
 
 
 @dataclass
@@ -59,17 +60,29 @@ class Result:
 
 
 def store(result: Result, command: str, job: dict[str, Any], job_file: Path, out: Path, layout: Layout) -> None:
-    """Write the result's files, each atomically and summary.json last, leaving the user's files alone."""
-    taken, earlier = on_root(layout.world, lambda: (others_files(out), written_files(out)))
+    """Write the result's files, leaving the user's alone. None is replaced until all are written, summary.json last."""
+    world = layout.world
+    taken, earlier = on_root(world, lambda: sort_files(out))
+    names = {name: free_name(name, taken) for name in [*(f"{name}.csv" for name in result.tables), *result.texts]}
+    contents: dict[str, Contents] = {names[f"{name}.csv"]: table for name, table in result.tables.items()}
+    texts = {name: _renamed(text, names) for name, text in result.texts.items()}
+    contents |= {names[name]: text for name, text in texts.items()}
+    result.findings += [
+        f"{name} is yours or has been edited, and is left alone: this run's is {other}."
+        for name, other in names.items()
+        if other != name
+    ]
+    # Programs look for the summary by its name, so here it is the user's file that moves.
+    aside = free_name(SUMMARY, taken)
+    if aside != SUMMARY:
+        result.findings.append(f"{SUMMARY} was yours or had been edited, and is now {aside}.")
     summary = _plain(result.summary | {"findings": result.findings})
-    tables = {free_name(f"{name}.csv", taken): table for name, table in result.tables.items()}
-    texts = {free_name(name, taken): text for name, text in result.texts.items()}
     # What this command wrote last time, and not now, would pass for part of this result. But the job may read it.
     inputs = json.dumps([job, str(job_file.resolve())])
     kept = {
         name: by for name, by in earlier.items() if by != command or json.dumps(str(out.resolve() / name)) in inputs
     }
-    files = kept | dict.fromkeys([*tables, *texts], command)
+    files = kept | dict.fromkeys(contents, command)
 
     def fill(file: h5py.File) -> None:
         file.attrs["files"] = json.dumps(files)
@@ -82,24 +95,36 @@ def store(result: Result, command: str, job: dict[str, Any], job_file: Path, out
         for name, table in result.tables.items():
             put(file, f"tables/{name}/columns", list(table.columns))
             for position, (_, column) in enumerate(table.items()):
-                put(file, f"tables/{name}/{position}", column.to_numpy())
-        for name, text in result.texts.items():
+                put(file, f"tables/{name}/{position}", column)
+        for name, text in texts.items():
             file[f"texts/{name}"] = text
 
-    def write_files() -> None:
-        remove_report(out)
-        for path in list(out.iterdir()):
-            if path.name in earlier and path.name not in files:
-                path.unlink()
-        for name, table in tables.items():
-            with replacing(out / name) as path:
-                write_table(path, table)
-        for name, text in (texts | {SUMMARY: json.dumps(summary, indent=2) + "\n"}).items():
-            with replacing(out / name) as path:
-                path.write_text(text, encoding="utf-8", newline="")
+    def draft(drafts: ExitStack) -> None:
+        for name, each in {SUMMARY: summary_text(summary), **contents}.items():
+            with writing(out / name):
+                path = drafts.enter_context(replacing(out / name))
+                write_contents(path, each)
+                Ledger(out).add(name, path)
 
-    write_hdf5(out / RESULT, layout, fill, result.divided)
-    on_root(layout.world, write_files)
+    def clear() -> None:
+        with writing(out):
+            remove_report(out)
+            for name in earlier.keys() - files.keys():
+                (out / name).unlink(missing_ok=True)
+            if aside != SUMMARY:
+                (out / SUMMARY).rename(out / aside)
+
+    with together(world), ExitStack() as drafts:
+        on_root(world, lambda: draft(drafts))
+        write_hdf5(out / RESULT, layout, fill, result.divided, FORMAT_VERSION)
+        on_root(world, clear)
+
+
+def _renamed(text: str, names: dict[str, str]) -> str:
+    """A job that a run writes must name that run's own table."""
+    for name, other in names.items():
+        text = text.replace(f'"{name}"', f'"{other}"')
+    return text
 
 
 def _plain(value: Any) -> Any:

@@ -1,16 +1,18 @@
 """What a study is lent while it runs. Work that goes through `minimise` or `remember` survives a stop or a kill."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from parinv.chain import Array
 from parinv.errors import Stopped
-from parinv.job.checkpoint import Arrays, Checkpoint, Stage
+from parinv.job.checkpoint import FORMER, Arrays, Checkpoint, Stage
 from parinv.job.progress import Progress
+from parinv.job.restart import Naming, best_start
 from parinv.job.schema import Job
 from parinv.job.stopping import Stop
 from parinv.optimiser import Fit, Function, Variables, minimise
@@ -61,12 +63,25 @@ class Run:
         self.checkpoint.save(only_if_due=True)
         return arrays
 
-    def remember_fit(self, stage: str, compute: Callable[[], Fit]) -> Fit:
+    def remember_fit(self, stage: str, compute: Callable[[], Fit], naming: Naming | None = None) -> Fit:
         """Likewise, for a short fit by another method than `minimise`."""
-        self.last_fit = fit_of(self.remember(stage, lambda: vars(compute())))
+        self.last_fit = fit_of(self.remember(stage, lambda: _stage_of(compute(), False, naming).arrays))
         return self.last_fit
 
-    def minimise(self, function: Function, variables: Variables, stage: str = "fit", looseness: float = 1.0) -> Fit:
+    def start_of(self, value: Callable[[Array], float], variables: Variables, naming: Naming | None = None) -> Array:
+        """Where a fit is to start: at the best point in a checkpoint that other code wrote, if its `value` is lower."""
+        if not (former := self.checkpoint.get(FORMER)):
+            return variables.start
+        return best_start(former, lambda point: self.layout.world.bcast(value(point)), variables, naming)
+
+    def minimise(
+        self,
+        function: Function,
+        variables: Variables,
+        stage: str = "fit",
+        looseness: float = 1.0,
+        naming: Naming | None = None,
+    ) -> Fit:
         """With the job's optimiser settings. If it is stopped, it returns its best point with that status."""
         settings, stored = self.job.optimiser, self.checkpoint.get(stage)
         earlier = fit_of(stored.arrays | stored.divided) if stored else None
@@ -74,9 +89,11 @@ class Run:
             earlier.status = "iteration limit" if earlier.status in ("running", "stopped") else earlier.status
             self.last_fit = earlier
             return earlier
+        if not earlier:
+            variables = replace(variables, start=self.start_of(lambda point: function(point)[0], variables, naming))
 
         def keep(fit: Fit) -> None:
-            self.checkpoint.put(stage, _stage_of(fit, divided=variables.divided))
+            self.checkpoint.put(stage, _stage_of(fit, variables.divided, naming))
             self.checkpoint.save(only_if_due=True)
 
         def monitor(fit: Fit) -> bool:
@@ -102,8 +119,8 @@ class Run:
         return self.last_fit
 
 
-def _stage_of(fit: Fit, divided: bool) -> Stage:
-    arrays = {name: np.array(value) for name, value in vars(fit).items()}
+def _stage_of(fit: Fit, divided: bool, naming: Naming | None) -> Stage:
+    arrays = {name: np.array(value) for name, value in vars(fit).items()} | (naming.of(fit.point) if naming else {})
     return Stage(arrays, {"point": arrays.pop("point")} if divided else {})
 
 

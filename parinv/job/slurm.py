@@ -7,16 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+from parinv.atomic import replacing
 from parinv.errors import InputError, ParinvError
+from parinv.job.cases import plan, sweep_folder
 from parinv.job.execute import Request
 from parinv.job.folder import Folder, default_folder, free_name, require_room
 from parinv.job.load import load_job, read_settings
 from parinv.job.schema import ResourcesSection
-from parinv.job.sweep import plan, sweep_folder
-from parinv.stored import SUMMARY
 
 SCRIPT = "job.sbatch"
 _DEFAULT_SECONDS = 3600
+_OUT_OF_TIME = 75
+"""EX_TEMPFAIL. Each task of an array has a status of its own, whereas all share the sweep's files."""
 
 
 def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
@@ -46,7 +48,7 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
     launcher = ["srun", "--kill-on-bad-exit=0", *([f"--mpi={resources.mpi}"] if resources.mpi else [])]
     entry = [str(Path(sys.argv[0]).resolve())] if request.physics else ["-m", "parinv"]
     program = [sys.executable, *entry, command, str(request.job_file.resolve())]
-    call = [shlex.join(launcher + program), '--out "$out"', *map(shlex.join, options)]
+    call = [shlex.join(launcher + program), f'--out "$out" --out-of-time {_OUT_OF_TIME}', *map(shlex.join, options)]
     call += ['--case "$SLURM_ARRAY_TASK_ID"'] * array
     log = f"{str(out).replace('%', '%%')}/slurm-{'%A-%a' if array else '%j'}.log"
     directives = [f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', request.job_file.stem)}", *tasks]
@@ -62,10 +64,10 @@ def batch_script(request: Request, array: bool = False) -> tuple[str, Path]:
         " \\\n    ".join(call),
         "status=$?",
         "",
-        "# Shortly before the time limit Slurm sends SIGUSR1, on which parinv saves and exits with status 3.",
-        f"""if [ "$status" -eq 3 ] && grep -Eq '"stopped_by": "(SIGUSR1|the wall-time limit)"' "$out/{SUMMARY}" &&""",
-        f'    [ "${{SLURM_RESTART_COUNT:-0}}" -lt {resources.requeues} ]; then',
-        f'    scontrol requeue "{itself}"',
+        "# Shortly before the time limit Slurm sends SIGUSR1, on which parinv saves and exits.",
+        f'if [ "$status" -eq {_OUT_OF_TIME} ]; then',
+        f'    [ "${{SLURM_RESTART_COUNT:-0}}" -ge {resources.requeues} ] || scontrol requeue "{itself}"',
+        "    exit 3",
         "fi",
         'exit "$status"',
     ]
@@ -76,7 +78,8 @@ def submit(script: str, job_file: Path, out: Path) -> str:
     """Save the script in its output folder and hand it to sbatch. Returns what to tell the user."""
     with Folder(out, job_file):
         path = out / free_name(SCRIPT, [entry.name for entry in out.iterdir()])
-        path.write_text(script, encoding="utf-8")
+        with replacing(path) as temporary:
+            temporary.write_text(script, encoding="utf-8")
     try:
         # os.environ is from before MPI started here, and so lacks the variables that would mislead the job's ranks.
         done = subprocess.run(["sbatch", str(path)], env=os.environ, capture_output=True, text=True, check=False)

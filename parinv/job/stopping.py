@@ -6,6 +6,8 @@ import signal
 import time
 from types import FrameType
 
+_WALL_TIME = "the wall-time limit"
+
 
 class Stop:
     """Remembers a request until the ranks next agree on whether to go on."""
@@ -32,8 +34,13 @@ class Stop:
         now = time.monotonic()
         self._longest_wait, self._last_asked = max(self._longest_wait, now - self._last_asked), now
         if not self.reason and now - self._started + 1.5 * self._longest_wait > 0.98 * (self._limit or math.inf):
-            self.reason = "the wall-time limit"
+            self.reason = _WALL_TIME
         return self.reason
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """As opposed to being told to end. Slurm warns of its limit by SIGUSR1."""
+        return self.reason in (_WALL_TIME, "SIGUSR1")
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self.reason = signal.Signals(number).name

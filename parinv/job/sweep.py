@@ -1,14 +1,11 @@
 """Many cases of one job in one allocation, each going to the first team of ranks that is free."""
 
 import gc
-import hashlib
-import itertools
 import json
-import math
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,81 +14,21 @@ import pandas as pd
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from parinv.atomic import replacing
+from parinv.atomic import replacing, writing
 from parinv.errors import InputError
-from parinv.job.execute import Request, conclude, execute
+from parinv.job.cases import FAILURE, STARTS, Case, plan, sweep_folder
+from parinv.job.execute import Request, conclude, earlier_status, execute
 from parinv.job.failure import Failure, attempt
-from parinv.job.fingerprint import fingerprint, leaves
-from parinv.job.folder import Busy, Folder, default_folder, require_room
-from parinv.job.load import as_setting, load_job, load_sweep
+from parinv.job.fingerprint import leaves
+from parinv.job.folder import Busy, Folder
 from parinv.job.progress import Progress
 from parinv.job.results import Result, store
-from parinv.job.schema import SweepJob, SweepPlot
+from parinv.job.schema import SweepPlot
 from parinv.memory import bytes_per_rank
 from parinv.parallel import Layout, on_root
-from parinv.stored import RESULT, SUMMARY, Stored
 
-MAX_CASES = 100_000
-FAILURE = "failure.txt"
-
-
-@dataclass(frozen=True)
-class Case:
-    values: dict[str, Any]
-    request: Request
-    invalid: str = ""
-    """Why its job was refused."""
-    max_iterations: int = 0
-
-    @property
-    def folder(self) -> Path:
-        assert self.request.out
-        return self.request.out
-
-    @property
-    def title(self) -> str:
-        return str(self.values.get("label") or ", ".join(f"{key} = {value}" for key, value in self.values.items()))
-
-    def outcome(self) -> dict[str, Any]:
-        if self.invalid or (self.folder / FAILURE).exists():
-            message = self.invalid or (self.folder / FAILURE).read_text(encoding="utf-8").splitlines()[-1]
-            return {"status": "failed", "error": message.removeprefix("parinv: ")}
-        if not (self.folder / SUMMARY).exists():
-            return {"status": "missing"}
-        return json.loads((self.folder / SUMMARY).read_text(encoding="utf-8"))
-
-    def is_unfinished(self) -> bool:
-        status = self.outcome()["status"]
-        if status == "iteration limit":
-            return self.max_iterations > Stored(self.folder).job["optimiser"]["max_iterations"]
-        return status in ("missing", "stopped", "failed")
-
-
-def sweep_folder(request: Request) -> Path:
-    return request.out or default_folder(request.job_file, "sweep", reuse=True)
-
-
-def plan(request: Request, out: Path) -> tuple[SweepJob, list[Case]]:
-    """A case's folder is named after everything that its answer depends on, so a stale one is never taken as done."""
-    job = load_sweep(request.job_file, request.settings)
-    if not ((out / RESULT).exists() and Stored(out).command == "sweep"):
-        require_room(out, overwrite=None, resume=None)
-    axes = dict(leaves(job.sweep.product))
-    for key, values in axes.items():
-        if not isinstance(values, list) or not values:
-            raise InputError(f"{request.job_file}: sweep.product.{key} must be a list of values")
-    if seeds := job.sweep.seeds:
-        axes["seed"] = range(1, seeds + 1) if isinstance(seeds, int) else seeds
-    listed = [dict(leaves(case)) for case in job.sweep.cases or [{}]]
-    if math.prod(map(len, [listed, *axes.values()])) > MAX_CASES:
-        raise InputError(f"{request.job_file}: the sweep has more than the limit of {MAX_CASES:,} cases")
-    cases = [
-        _case(request, out / "cases", job.sweep.job, values | dict(zip(axes, chosen, strict=True)))
-        for values, *chosen in itertools.product(listed, *axes.values())
-    ]
-    if all(case.invalid for case in cases):
-        raise InputError(cases[0].invalid)
-    return job, cases
+_DIED = "its process was killed while it ran, perhaps for want of memory or processor time"
+_ELSEWHERE = -1
 
 
 def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int | None = None) -> int:
@@ -108,48 +45,62 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
     # A team cannot see the others that share its nodes.
     memory = f'resources.memory_per_rank="{bytes_per_rank(world, job.resources.bytes_per_rank) / 1024:.0f}K"'
     claims = on_root(world, lambda: _claims_folder(out, request.job_file))
-    for number, case in enumerate(cases, 1):
-        if only not in (None, number) or max(team.allgather(request.stop.requested())):
-            continue
-        if on_root(team, partial(_claim, case, claims)):
+
+    def run_case(number: int) -> None:
+        case = cases[number - 1]
+        if not max(team.allgather(request.stop.requested())) and on_root(team, partial(_claim, case, claims)):
             settings = [memory, *case.request.settings]
             own = replace(case.request, settings=settings, stop=request.stop, physics=request.physics)
             _run(replace(case, request=own), team)
             if team.rank == 0:
                 print(f"case {number} of {len(cases)} ({case.title}): {case.outcome()['status']}", flush=True)
-    stopped_by = max(world.allgather(request.stop.reason))
 
-    def gather() -> int:
-        shutil.rmtree(claims)
+    def gather(stopped_by: str) -> int:
         with Folder(out, wait=True):
             result = _gathered(cases, stopped_by)
-            result.findings += _unknown_columns(job.sweep.plot, result.tables["sweep"])
-            store(result, "sweep", job.model_dump(mode="json"), request.job_file, out, Layout.serial())
-            conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
+            if set(result.summary["cases"]) <= {"missing", "stopped"} and earlier_status(out) not in (None, "stopped"):
+                progress.say(f"{result.findings[0]}\nThe earlier results in {out} are as they were")
+            else:
+                result.findings += _unknown_columns(job.sweep.plot, result.tables["sweep"])
+                store(result, "sweep", job.model_dump(mode="json"), request.job_file, out, Layout.serial())
+                conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
         return result.exit_status if only is None else Result(cases[only - 1].outcome()).exit_status
 
-    return on_root(world, gather)
+    chosen = {number: case for number, case in enumerate(cases, 1) if only in (None, number)}
+    for round_number, numbers in enumerate(on_root(world, lambda: _rounds(chosen))):
+        if round_number:
+            progress.say(f"Trying again what was killed before: case {', '.join(map(str, numbers[:20]))}")
+        for number in numbers:
+            run_case(number)
+        status = on_root(world, partial(gather, max(world.allgather(request.stop.reason))))
+    on_root(world, lambda: shutil.rmtree(claims))
+    return status
 
 
-def _case(request: Request, folder: Path, job_file: Path | None, values: dict[str, Any]) -> Case:
-    own = [setting for setting in request.settings if not setting.startswith("sweep.")]
-    settings = [*own, *(as_setting(key, value) for key, value in values.items() if key != "label")]
-    # A case is sent to every rank, and a script's function may not survive pickling.
-    physics, request = request.physics, replace(request, command="invert", settings=settings, resume=True, physics=None)
-    request = replace(request, job_file=job_file or request.job_file)
-    # In sweep.csv, the column parameters.NAME is for the estimate.
-    shown: dict[str, Any] = {}
-    for key, value in values.items():
-        shown |= dict(leaves({key: value})) if key.startswith("parameters") else {key: value}
-    try:
-        _, job = load_job(request.job_file, settings)
-        digests = fingerprint(job, physics)
-    except InputError as error:
-        return Case(shown, replace(request, out=Path()), str(error))
-    # A fingerprint leaves out how a job is solved, which may be just what the cases compare.
-    digests |= {key: as_setting(key, value) for key, value in values.items() if key not in {*digests, "label"}}
-    name = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:12]
-    return Case(shown, replace(request, out=folder / name), max_iterations=job.optimiser.max_iterations)
+def _rounds(cases: dict[int, Case]) -> list[list[int]]:
+    """The cases' numbers, in rounds that each end with the table written. Those that may kill the sweep come last.
+
+    A death takes every running case with it. So a case that has died twice runs alone, where it can harm no other.
+    """
+    deaths = {number: _record_deaths(case) for number, case in cases.items()}
+    untried, once = ([number for number in cases if deaths[number] == count] for count in (0, 1))
+    alone = [[number] for number in sorted(cases, key=deaths.__getitem__) if deaths[number] > 1]
+    return [untried, *filter(None, [once, *alone])]
+
+
+def _record_deaths(case: Case) -> int:
+    if not case.open_starts:
+        return 0
+    with suppress(Busy), Folder(case.folder):
+        if deaths := case.open_starts:  # it may have ended meanwhile
+            _record_failure(case, _DIED)
+        return deaths
+    return 0
+
+
+def _record_failure(case: Case, message: str) -> None:
+    with replacing(case.folder / FAILURE) as path:
+        path.write_text(message + "\n", encoding="utf-8")
 
 
 def _claims_folder(out: Path, job_file: Path) -> Path:
@@ -169,18 +120,29 @@ def _claim(case: Case, claims: Path) -> bool:
 
 
 def _run(case: Case, team: MPI.Intracomm) -> None:
+    def begin() -> None:
+        with writing(case.folder):
+            case.folder.mkdir(parents=True, exist_ok=True)
+            with Folder(case.folder), (case.folder / STARTS).open("ab") as starts:
+                starts.write(b"\n")
+
     def work() -> int:
-        with suppress(Busy):  # another allocation has this case
+        try:
+            on_root(team, begin)
             execute(case.request, team, Progress(speaks=False), report=False)
+        except Busy:  # another allocation has this case
+            return _ELSEWHERE
         return 0
 
-    outcome = attempt(work, team)
-    if team.rank == 0:
-        (case.folder / FAILURE).unlink(missing_ok=True)
+    def end(outcome: int | Failure) -> None:
+        with writing(case.folder):
+            (case.folder / FAILURE).unlink(missing_ok=True)
+            (case.folder / STARTS).unlink(missing_ok=True)
         if isinstance(outcome, Failure):
-            case.folder.mkdir(parents=True, exist_ok=True)
-            with replacing(case.folder / FAILURE) as path:
-                path.write_text(outcome.message + "\n", encoding="utf-8")
+            _record_failure(case, outcome.message)
+
+    if (outcome := attempt(work, team)) != _ELSEWHERE:
+        on_root(team, partial(end, outcome))
     gc.collect()
     PETSc.garbage_cleanup(team)
 
@@ -190,7 +152,10 @@ def _row(number: int, case: Case) -> dict[str, Any]:
     for key, value in leaves(case.outcome()):
         if not isinstance(value, list | dict) and not key.startswith(("timings.", "features.")):
             row.setdefault(key, value)
-    return {"case": number, **row, "folder": "" if case.invalid else f"cases/{case.folder.name}"}
+    row["folder"] = "" if case.invalid else f"cases/{case.folder.name}"
+    if earlier := case.request.earlier_out:
+        row["earlier_folder"] = f"cases/{earlier.name}"
+    return {"case": number, **row}
 
 
 def _gathered(cases: list[Case], stopped_by: str) -> Result:
@@ -207,6 +172,10 @@ def _gathered(cases: list[Case], stopped_by: str) -> Result:
     summary = {"status": status, "cases": counts, "settings": settings_keys, "stopped_by": stopped_by}
     findings = [f"Of {len(cases)} cases: {', '.join(f'{count} {name}' for name, count in counts.items())}."]
     findings += [f"Case {row['case']} failed: {row['error']}" for row in rows if row["status"] == "failed"][:5]
+    if unended := [n for n, case in enumerate(cases, 1) if rows[n - 1]["status"] != "failed" and case.open_starts]:
+        findings.append(f"Running elsewhere, or killed: case {', '.join(map(str, unended[:20]))}.")
+    if "earlier_folder" in table:
+        findings.append("Results from other data or another version of parinv are kept; see the column earlier_folder.")
     return Result(summary, tables={"sweep": table}, findings=findings)
 
 

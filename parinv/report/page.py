@@ -28,7 +28,7 @@ def write_report(folder: Path) -> Path:
     stored = Stored(folder)
     folder, drawn = stored.path.parent, pictures(stored)
     for picture in drawn:
-        write_marked(folder / "figures" / f"{picture.name}.png", picture.png)
+        write_marked(folder, f"figures/{picture.name}.png", picture.png)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("parinv.report", "."),
         autoescape=True,
@@ -51,7 +51,7 @@ def write_report(folder: Path) -> Path:
         gallery=_gallery(stored),
         job=_as_lines(stored.job),
     )
-    return write_marked(folder / "report.html", html.encode())
+    return write_marked(folder, "report.html", html.encode())
 
 
 def _badges(summary: dict[str, Any]) -> list[Badge]:

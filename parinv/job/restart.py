@@ -1,0 +1,59 @@
+"""Starting a fit from the best point that other code reached, whatever its stages and variables were."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from parinv.chain import Array
+from parinv.errors import SolveError
+from parinv.job.checkpoint import Arrays, Stage
+from parinv.optimiser import Variables
+
+_FARTHEST = 1e8
+"""In variables where a step of 1 is plausible. Only damage leads further."""
+
+
+@dataclass(frozen=True)
+class Naming:
+    """A fit's first variables as named parameters in their own units: value = origin + scale × variable."""
+
+    names: Sequence[str]
+    origin: Array
+    scale: Array
+
+    def of(self, point: Array) -> Arrays:
+        """For a stage to hold."""
+        return {"names": np.array(self.names, dtype=str), "values": self.origin + self.scale * point[: len(self.names)]}
+
+    def moved(self, point: Array, arrays: Arrays) -> Array:
+        """`point`, with the values that a stage holds for any of these names."""
+        stored = dict(zip(arrays["names"].tolist(), arrays["values"].tolist(), strict=True))
+        moved = point.copy()
+        for index, name in enumerate(self.names):
+            if name in stored:
+                moved[index] = (stored[name] - self.origin[index]) / self.scale[index]
+        return moved
+
+
+def best_start(former: Stage, value: Callable[[Array], float], variables: Variables, naming: Naming | None) -> Array:
+    """The best of the fit's own start and the `former` point. That is judged afresh, since it may mean little now."""
+    comm, start = variables.comm, variables.start
+    scaled = (former.divided if variables.divided else former.arrays).get("point")
+    candidates = [scaled] if scaled is not None and scaled.shape == start.shape else []
+    if naming and "names" in former.arrays:
+        candidates.append(naming.moved(candidates[0] if candidates else start, former.arrays))
+    candidates = [each for each in candidates if all(comm.allgather(bool((np.abs(each) < _FARTHEST).all())))]
+    if variables.bounds:
+        candidates = [each.clip(*variables.bounds) for each in candidates]
+
+    def merit(point: Array) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                found = value(point)
+        except SolveError:
+            return math.inf
+        return found if math.isfinite(found) else math.inf
+
+    return min([start, *candidates], key=merit) if candidates else start

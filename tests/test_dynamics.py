@@ -110,7 +110,9 @@ FREE_PENDULUM = System.of_equations(
 )
 
 
-@pytest.mark.parametrize(("scheme", "order"), [("backward-euler", 1), ("euler", 1), ("trapezoid", 2), ("rk4", 4)])
+@pytest.mark.parametrize(
+    ("scheme", "order"), [("backward-euler", 1), ("euler", 1), ("trapezoid", 2), ("tr-bdf2", 2), ("rk4", 4)]
+)
 def test_each_scheme_has_its_order_through_a_jump(scheme, order):
     def rates(time, state, jump):
         half = 1.5 * (0.3 * state[1] + jump)

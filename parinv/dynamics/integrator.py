@@ -17,9 +17,11 @@ from parinv.dynamics.kernels import Kernels, aligned, compiled, packaged, record
 from parinv.dynamics.timeline import Timeline
 from parinv.errors import InputError, ParinvError, SolveError
 
+_TR, _BDF = 1 - math.sqrt(2) / 2, math.sqrt(2) / 4
 SCHEMES: dict[str, list[list[float]]] = {
     "backward-euler": [[0, 1]],
     "trapezoid": [[1 / 2, 1 / 2]],
+    "tr-bdf2": [[_TR, _TR, 0], [_BDF, _BDF, _TR]],
     "euler": [[1, 0]],
     "rk4": [[1 / 2, 0, 0, 0, 0], [0, 1 / 2, 0, 0, 0], [0, 0, 1, 0, 0], [1 / 6, 1 / 3, 1 / 3, 1 / 6, 0]],
 }

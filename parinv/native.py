@@ -7,9 +7,7 @@ import os
 import platform
 import shlex
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,7 +15,6 @@ from pathlib import Path
 from parinv.errors import ParinvError
 
 _TARGET = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-_PORTABLE = "-march=x86-64" if platform.machine() == "x86_64" else "-march=armv8-a"
 _FLAGS = ("-O3", _TARGET, "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fopenmp-simd", "-fPIC")
 
 
@@ -47,19 +44,6 @@ def load_library(source: str, flags: tuple[str, ...] = ()) -> ctypes.CDLL:
 def target_macros() -> str:
     """What the compiler predefines here: its version, and every instruction set of this processor."""
     return "\n".join(sorted(_compile(_TARGET, "-dM", "-E", "-x", "c", os.devnull).splitlines()))
-
-
-def key_firedrake_kernels(gathered: Callable[[str], list[str]]) -> None:
-    """Firedrake compiles for the processor at hand, but its cache knows only the flags: so name the processor in one.
-
-    `gathered` gives every rank's value. One rank compiles for all, so unlike processors get code that any can run.
-    """
-    if not (loaded := sys.modules.get("pyop2.configuration")):
-        return
-    processors = set(gathered(hashlib.sha256(target_macros().encode()).hexdigest()[:16]))
-    flag = f"-DPARINV_PROCESSOR_{min(processors)}" if len(processors) == 1 else _PORTABLE
-    if flag not in loaded.configuration["cflags"]:
-        loaded.configuration["cflags"] += f" {flag}"
 
 
 def _build(source: str, options: tuple[str, ...], library: Path) -> None:

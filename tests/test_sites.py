@@ -7,7 +7,7 @@ import pytest
 from aquifers import TWIN, as_options, job_in, run, study_of
 from support import launch
 
-from parinv import native, stack
+from parinv import stack
 from parinv.job import launch as launching
 from parinv.job.progress import Progress
 from parinv.memory import cgroup_limits
@@ -42,15 +42,18 @@ def test_the_tightest_control_group_counts(tmp_path, membership, files):
 
 def test_firedrakes_kernels_are_cached_by_processor(tmp_path, monkeypatch):
     study_of(tmp_path, *TWIN)
+    from firedrake import parameters
     from pyop2.compilation import make_so, sniff_compiler
     from pyop2.configuration import configuration
     from pyop2.mpi import COMM_SELF
 
+    from parinv.pde.kernel_cache import key_by_processor
+
     assert "-DPARINV_PROCESSOR_" in configuration["cflags"]
 
     def cached_for(*processors):
-        monkeypatch.setitem(configuration, "cflags", "")
-        native.key_firedrake_kernels(lambda _: list(processors))
+        monkeypatch.setitem(parameters["pyop2_options"], "cflags", "")
+        key_by_processor(SimpleNamespace(allgather=lambda _: processors))
         comm = COMM_SELF.Dup()  # a new one, which has not yet seen where the cache is
         make_so(sniff_compiler("mpicc", comm)(), "int f(void) { return 1; }", "c", comm)
         return len(list((tmp_path / "cache").rglob("*.so")))

@@ -20,7 +20,6 @@ from parinv.job.results import Result, store
 from parinv.job.run import Run
 from parinv.job.schema import Job
 from parinv.job.stopping import Stop
-from parinv.native import key_firedrake_kernels
 from parinv.parallel import Layout, on_root, together
 from parinv.stored import CHECKPOINT, Stored
 
@@ -141,9 +140,11 @@ def study_of(
 def _study(kind: Kind, run: Run) -> Study:
     build = kind.study()
     if kind.groups_name:
+        from parinv.pde.kernel_cache import key_by_processor  # only these kinds load Firedrake
+
         if doubt := stack.doubt():
             run.progress.say(doubt)
-        key_firedrake_kernels(run.layout.world.allgather)
+        key_by_processor(run.layout.world)
     return build(run.job, run)
 
 

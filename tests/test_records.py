@@ -83,7 +83,7 @@ def test_rounded_stamps_and_dropped_rows_land_on_their_grid(read, rate, dropped,
     ("text", "message"),
     [
         ("time,v\n0,1\n1,2\n0,3", "line 4: this time occurs twice"),
-        ("time,v\n01/02/2024 10:00,1", "line 2, column 'time': in '01/02/2024 10:00' the day or the month"),
+        ("time,v\n01/02/2024 10:00,1", "line 2, column 'time': in '01/02/2024' the day or the month"),
         ("time [ms],v\n0,1\n10,2", "observations.time_unit"),
         ("time,v\n45425.41667,1\n45425.41668,2", "count of days"),
         ("when,v\n0,1", "observations.columns.time"),

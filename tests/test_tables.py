@@ -74,7 +74,7 @@ def test_a_short_row_of_a_numbered_well_is_no_comment(tmp_path):
         ("name,x,head\nA,1,2\nB,2,-9999\n", "line 3, column 'head': -9999 looks like a code"),
         ("name,x,head\nA,1,2\nTotal,1,2\n", "line 3: the row 'Total' seems to sum up"),
         ("Stände 2024;;\nname;Rechtswert;Stand\nA;1,5;2", "the likeliest one has name, Rechtswert, Stand"),
-        ("name,x,head\nJosé,1,2\n".encode("latin-1"), "line 2: this is not UTF-8"),
+        (b"name,x,head\n\x81\x8d,1,2\n", "not text in UTF-8, UTF-16 or Windows-1252"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_named(tmp_path, text, message):

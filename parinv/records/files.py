@@ -1,54 +1,28 @@
 """The files that hold time series: tables with a row for each time, and HDF5 with a dataset for each column."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from parinv.chain import Array
 from parinv.errors import InputError
-from parinv.records.grid import MAX_VALUES, Records, Rows, on_grid
+from parinv.records.clock import SECONDS, Clock
+from parinv.records.grid import Rows, on_grid
+from parinv.records.records import MAX_VALUES, Records
+from parinv.records.stamps import Reading, TimeColumns, Times, stamps_of_dataset
 from parinv.tables import NoHeader, Table, read_table
 
-_TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date", "t")
-_SMALL_UNIT = re.compile(r"[(\[]\s*(ms|us|µs|ns|msec|(?:milli|micro|nano)seconds?)\s*[)\]]$", re.IGNORECASE)
-_DAY_AND_MONTH = r"^(\d\d?)[./](\d\d?)[./](\d{4})\b"
-_SPREADSHEET_DAYS = (32_874, 54_789)
-"""The years 1990 to 2050."""
-_EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
-"""Counts since 1970 above each size are nanoseconds, microseconds and milliseconds."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read a file."""
-
-    names: Sequence[str]
-    """The quantities to look for."""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The column of each quantity, or of `time` or `batch`, that goes by another name in the file. It must be there."""
-    time_unit: float | None = None
-    """The model's time for 1 in the file, or for a second between dates."""
-    origin: float | None = None
-    """The time in the file at which the simulation starts."""
-    jitter: float = 1e-3
-    """How far, in intervals, a time may lie from an even grid and still be moved onto it."""
-    interval: float | None = None
-    """The time between the rows of a table that has no times."""
-    alone: bool = False
-    """No other file's dates are compared with these, so only the time between the rows matters."""
+_TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date time", "date/time", "date", "t", "datum", "year")
+_REPLICATE = re.compile(r"rep(licate|eat|etition)?\b|reading|sample", re.IGNORECASE)
 
 
 def read_records(path: Path, reading: Reading) -> Records:
     rows = _hdf5_rows(path, reading) if path.is_file() and h5py.is_hdf5(path) else _table_rows(path, reading)
-    origin = None if reading.origin is None else reading.origin * (reading.time_unit or 1.0)
-    return on_grid(rows, str(path), origin, reading.jitter)
+    return on_grid(rows, str(path), reading.jitter, reading.replicates)
 
 
 def _table_rows(path: Path, reading: Reading) -> Rows:
@@ -67,6 +41,9 @@ def _table_rows(path: Path, reading: Reading) -> Rows:
     for name, title in wanted:
         if name not in positions and (found := table.find(title)) is not None and found not in positions.values():
             positions[name] = found
+    for position, title in enumerate(table.names):  # as in "Date Time, GMT-05:00"
+        if re.match(r"date\W*time\b", title, re.IGNORECASE) and position not in positions.values():
+            positions.setdefault("time", position)
     timeless = "time" not in positions and bool(table.names[0])
     if timeless and not reading.interval:
         raise InputError(
@@ -79,61 +56,48 @@ def _table_rows(path: Path, reading: Reading) -> Rows:
     if "" in labels:
         raise InputError(f"{table.place(labels.index(''), batch)}: the batch is blank")
     columns = {name: table.numbers(positions[name], blanks=True) for name in titles if name in positions}
-    used = (time, batch, *positions.values())
-    ignored = [title for position, title in enumerate(table.names) if position not in used]
+    units = {name: unit for name in columns if (unit := table.unit(positions[name]))}
+    used = [batch, *positions.values()]
     if time is None:
-        counts = pd.Series(labels).groupby(labels).cumcount().to_numpy()
-        return Rows(counts * reading.interval, 0.0, labels, columns, table.place, ignored)
-    return Rows(*_elapsed(*_stamps(table, time, reading)), labels, columns, table.place, ignored)
+        times = _counted(labels, reading)
+    else:
+        time_columns = TimeColumns(table, time, reading, used)
+        times = time_columns.stamps().times(reading, str(path))
+        used += time_columns.used
+    others = [position for position in range(len(table.names)) if position not in used]
+    numbered = _has_numbered_replicates(table, others, labels, times.elapsed)
+    return Rows(times, labels, columns, table.place, [table.names[other] for other in others], units, numbered)
 
 
-def _stamps(table: Table, column: int, reading: Reading) -> tuple[NDArray[Any], float | None]:
-    if reading.time_unit is None and (unit := _SMALL_UNIT.search(table.names[column])):
-        raise InputError(
-            f"{table.path}: the times are in {unit[1]}; give observations.time_unit, "
-            "the model's time for 1 in the file (0.001 for milliseconds and a model in seconds)"
-        )
-    cells = pd.Series(table.text(column), dtype=str)
-    if re.search(r"\d[-/:]\d", cells[0]) or re.match(_DAY_AND_MONTH, cells[0]):
-        dates = _dates(cells, lambda row: table.place(row, column), reading.alone and reading.origin is None)
-        return dates, 1e-9 * (reading.time_unit or 1.0)
-    if cells[0].isdigit() and cells.str.fullmatch(r"\d{1,18}|[1-8]\d{18}").all():
-        return cells.to_numpy(dtype=object).astype(np.int64), reading.time_unit
-    numbers = table.numbers(column)
-    if reading.time_unit is None and _SPREADSHEET_DAYS[0] < numbers.min() < _SPREADSHEET_DAYS[1]:
-        raise InputError(
-            f"{table.place(0, column)}: {cells[0]} may be a spreadsheet's count of days; "
-            "give observations.time_unit, 86400 to turn days into seconds or 1 to take the times as they are"
-        )
-    return numbers, reading.time_unit
+def _counted(labels: Sequence[str], reading: Reading) -> Times:
+    """For a table with no times."""
+    unit, origin = reading.time_unit, reading.origin
+    if not isinstance(origin, int | float | None):
+        raise InputError(f"observations.origin is {origin}, but the observations have no dates")
+    elapsed = pd.Series(labels).groupby(labels).cumcount().to_numpy() * reading.interval
+    if isinstance(unit, str):
+        return Times(elapsed, 0.0, Clock(SECONDS[unit]), origin=origin)
+    return Times(elapsed, 0.0, Clock(), origin=origin and origin * (unit or 1.0))
 
 
-def _dates(cells: pd.Series, place: Callable[[int], str], any_day: bool = False) -> NDArray[np.int64]:
-    """Nanoseconds since 1970."""
-
-    def parsed(order: str) -> pd.Series:
-        iso = cells.str.replace(_DAY_AND_MONTH, order, regex=True) if re.match(_DAY_AND_MONTH, cells[0]) else cells
-        return pd.to_datetime(iso.str.replace(",", "."), format="ISO8601", utc=True, errors="coerce")
-
-    dates = parsed(r"\3-\2-\1")
-    if "/" in cells[0]:
-        month_first = parsed(r"\3-\1-\2")
-        one_day = month_first.dt.normalize().nunique() == 1
-        if month_first.isna().sum() < dates.isna().sum():
-            dates = month_first
-        elif month_first.notna().all() and not month_first.equals(dates) and not (any_day and one_day):
-            raise InputError(f"{place(0)}: in {cells[0][:40]!r} the day or the month may be first; write 2024-05-31")
-    for row in np.flatnonzero(dates.isna() | ~dates.dt.year.between(1678, 2261))[:1].tolist():
-        raise InputError(f"{place(row)}: {cells[row][:40]!r} is no time; write seconds, or 2024-05-31 13:00:00.02")
-    return dates.dt.as_unit("ns").astype("int64").to_numpy()
-
-
-def _elapsed(stamps: NDArray[Any], unit: float | None) -> tuple[Array, float]:
-    """The times since the earliest, and the earliest."""
-    first = stamps.min()
-    unit = unit or next((seconds for least, seconds in _EPOCH_UNITS if first >= least), 1.0)
-    epoch = first if first > stamps.max() / 2 else 0
-    return (stamps - epoch) * unit, float(epoch) * unit
+def _has_numbered_replicates(table: Table, others: Sequence[int], labels: Sequence[str], times: Array) -> bool:
+    """Rows at one time that some other column tells apart are of different wells or runs, not replicates."""
+    keys = pd.DataFrame({"batch": labels, "time": times})
+    repeated = keys.duplicated(keep=False)
+    if not repeated.any():
+        return False
+    if any(_REPLICATE.match(table.names[other]) for other in others):
+        return True
+    most = keys.value_counts().max()
+    for other in others:
+        marked = keys.assign(mark=table.text(other))[repeated]
+        if marked["mark"].nunique() == most and not marked.duplicated().any():
+            raise InputError(
+                f"{table.place(int(keys.duplicated().argmax()))}: this time occurs twice, and the column "
+                f"'{table.names[other]}' tells the rows apart; give each of its series a column of its own, name it "
+                "as observations.columns.batch, or if they are readings of one thing call it 'replicate'"
+            )
+    return False
 
 
 def _hdf5_rows(path: Path, reading: Reading) -> Rows:
@@ -169,8 +133,5 @@ def _hdf5_rows(path: Path, reading: Reading) -> Rows:
         return f"{path}, '{titles['time']}' at index {row % shape[-1]}"
 
     flat = {name: np.broadcast_to(array, shape).ravel() for name, array in arrays.items()}
-    stamps, unit = flat.pop("time"), reading.time_unit
-    if stamps.dtype.kind in "OS":
-        stamps, unit = _dates(pd.Series(stamps.astype(str)), place), 1e-9 * (unit or 1.0)
-    times, epoch = _elapsed(stamps.astype(float) if stamps.dtype.kind == "f" else stamps, unit)
-    return Rows(times, epoch, labels, {name: values.astype(float) for name, values in flat.items()}, place, ignored)
+    times = stamps_of_dataset(flat.pop("time"), place, reading).times(reading, str(path))
+    return Rows(times, labels, {name: values.astype(float) for name, values in flat.items()}, place, ignored)

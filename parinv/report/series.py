@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from parinv.report.style import FITTED, OBSERVED, TRUE, new_figure
+from parinv.report.style import FITTED, OBSERVED, TRUE, new_figure, time_axis
 from parinv.stored import Stored
 
 _MOST_PANELS, _SHOWN_BATCHES, _ENOUGH_FOR_QUANTILES = 8, 3, 40
@@ -57,6 +57,7 @@ def _profiles(stored: Stored) -> Figure:
 
 def _series(stored: Stored, view: str, caption: str) -> Figure:
     names, times, observed = (stored[f"{view}/{key}"] for key in ("names", "times", "observed"))
+    times, time_label = time_axis(stored, view, times)
     figure, grid = new_figure(caption, min(len(names), _MOST_PANELS), size=(8.4, 2.3))
     for channel, (name, axes) in enumerate(zip(names, grid.flat, strict=False)):
         batches = observed[..., channel]
@@ -67,7 +68,7 @@ def _series(stored: Stored, view: str, caption: str) -> Figure:
         label = "data" if len(batches) == 1 else f"data: {len(shown)} batches"
         axes.plot(times, shown.T, color=OBSERVED, alpha=0.75, **style)[0].set_label(label)
         axes.set_ylabel(name)
-    grid.flat[-1].set_xlabel("time")
+    grid.flat[-1].set_xlabel(time_label)
     figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from parinv.chain import Array
-from parinv.report.style import BEFORE, FITTED, OBSERVED, TRUE, new_figure
+from parinv.report.style import BEFORE, FITTED, OBSERVED, TRUE, new_figure, time_axis
 from parinv.stored import Stored
 
 _MOST_STATES, _MOST_BATCHES = 8, 3
@@ -43,13 +43,14 @@ def _states(stored: Stored, view: str, caption: str) -> Figure:
     figure, grid = new_figure(caption, len(shown), columns, size=(max(8.4 / columns, 3.4), max(4.6 / len(shown), 1.7)))
     for (row, column), axes in np.ndenumerate(grid):
         rows, name = batch == column, names[shown[row]]
-        _draw(axes, times[rows], {key: each[rows, shown[row]] for key, each in curves.items()}, name in hidden)
+        moments, time_label = time_axis(stored, view, times[rows], column)
+        _draw(axes, moments, {key: each[rows, shown[row]] for key, each in curves.items()}, name in hidden)
         if column == 0:
             axes.set_ylabel(f"{name}\n{_VERDICTS[hidden[name]]}" if name in hidden else name)
         if row == 0 and len(labels) > 1:
             axes.set_title(f"batch {labels[column]}")
-    for axes in grid[-1]:
-        axes.set_xlabel("time")
+        if row == len(shown) - 1:
+            axes.set_xlabel(time_label)
     entries = {
         label: line for axes in grid[:, 0] for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }

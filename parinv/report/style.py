@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+
+from parinv.stored import Stored
 
 STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": "medium",
+    "date.converter": "concise",
     "font.size": 9,
     "legend.frameon": False,
     "savefig.dpi": 130,
@@ -23,3 +28,12 @@ def new_figure(
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     figure.set_label(caption)
     return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def time_axis(stored: Stored, view: str, times: Any, batch: int = 0) -> tuple[Any, str]:
+    """Where to draw these times of a batch, and the axis's label. Dates are shown in their own zone."""
+    if f"{view}/starts" in stored:
+        start = pd.Timestamp(stored[f"{view}/starts"][batch])
+        since = np.rint(1e6 * stored[f"{view}/seconds"] * times).astype("timedelta64[us]")
+        return start.tz_localize(None).to_datetime64() + since, f"date ({start.tzname()})" if start.tz else "date"
+    return times, f"time ({stored[f'{view}/unit']})" if f"{view}/unit" in stored else "time"

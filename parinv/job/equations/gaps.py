@@ -1,7 +1,7 @@
 """Gaps in known inputs. A gap in what is measured only loses data, but a wrong input drives the model wrong."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,6 +38,10 @@ class Gaps:
     begins: Array
     ends: Array
     harmful: NDArray[np.bool_]
+    last: float = np.inf
+    """When a logged input that is held has its last value. One that is not held must last to the end anyway."""
+    grace: float = 0.0
+    """For how long that value may stand in for those that would follow."""
 
     @classmethod
     def of(cls, source: Records, name: str, batch: int, held: bool, allowed: float) -> Self:
@@ -56,12 +60,18 @@ class Gaps:
             alike = doubtful & (missing == count)
             limit = np.clip(_OVERALL_ERROR * np.sqrt(steps.sum() / steps[doubtful].sum()), *_ERRORS)
             harmful[alike] |= _error(times, values, steps[alike].max(), held) > limit * values.std()
-        return cls(edges[:-1][missing > 0], edges[1:][missing > 0], harmful[missing > 0])
+        gaps = cls(edges[:-1][missing > 0], edges[1:][missing > 0], harmful[missing > 0])
+        if held and source.clock.start is not None and _is_logged(np.diff(times), held):
+            return replace(gaps, last=edges[-1], grace=max(allowed, (_FEW + 1) * (times[-1] - times[-2])))
+        return gaps
 
     def within(self, begin: float, end: float) -> Self:
         """Those that reach into that time by more than rounding."""
         inside = np.minimum(self.ends, end) - np.maximum(self.begins, begin) > 1e-3 * (self.ends - self.begins)
-        return type(self)(self.begins[inside], self.ends[inside], self.harmful[inside])
+        begins, ends, harmful = self.begins[inside], self.ends[inside], self.harmful[inside]
+        if end - self.last > self.grace:
+            return type(self)(np.append(begins, self.last), np.append(ends, end), np.append(harmful, True))
+        return type(self)(begins, ends, harmful)
 
     def bridged(self, name: str, begin: float, end: float) -> Bridged:
         covered = np.sum(self.ends.clip(max=end) - self.begins.clip(min=begin))
@@ -70,7 +80,7 @@ class Gaps:
     def complaint(self, source: str, name: str, label: str) -> str:
         lengths = (self.ends - self.begins) * self.harmful
         worst = lengths.argmax()
-        more = f", and {self.harmful.sum() - 1:,} more such gap(s)" * bool(self.harmful.sum() > 1)
+        more = f", and {self.harmful.sum() - 1:,} more such gap(s)" if self.harmful.sum() > 1 else ""
         return (
             f"{source}: in batch '{label}', the input '{name}' has a gap from t = {self.begins[worst]:g} to "
             f"{self.ends[worst]:g}{more}; a guess at its values would bias the fit. Fill them in, split the batch "
@@ -91,11 +101,17 @@ def gap_findings(bridged: Iterable[Bridged]) -> list[str]:
 def _missing(times: Array, filled: NDArray[np.bool_], held: bool) -> Array:
     """How many values are missing after each one, as blanks among the rows or as rows that a logger dropped."""
     steps, blanks = np.diff(times), np.diff(np.flatnonzero(filled), append=len(filled)) - 1
-    usual = pd.Series(steps).rolling(_LOGGED + 1, center=True, min_periods=1).median().to_numpy()
-    # A held input may be written only where it changes, which is often at even steps too.
-    is_logged = np.sum(np.abs(steps / usual - 1) < 0.25) >= max(_LOGGED, len(steps) * (0.9 if held else 0.5))
-    dropped = np.append(np.rint(steps / usual) - 1, 0) * is_logged
+    dropped = np.append(np.rint(steps / _usual(steps)) - 1, 0) * _is_logged(steps, held)
     return dropped if held and np.median(blanks) else np.maximum(blanks, dropped)
+
+
+def _is_logged(steps: Array, held: bool) -> bool:
+    """A held input may be written only where it changes, which is often at even steps too."""
+    return bool(np.sum(np.abs(steps / _usual(steps) - 1) < 0.25) >= max(_LOGGED, len(steps) * (0.9 if held else 0.5)))
+
+
+def _usual(steps: Array) -> Array:
+    return pd.Series(steps).rolling(_LOGGED + 1, center=True, min_periods=1).median().to_numpy()
 
 
 def _error(times: Array, values: Array, length: float, held: bool) -> float:

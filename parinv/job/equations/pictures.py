@@ -1,5 +1,6 @@
 """The fitted ensemble beside the data, as a result stores it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from parinv.job.equations.batches import Batches
 from parinv.job.equations.scoring import Scored
 from parinv.noise import SensorNoise
 from parinv.parallel import blocks_of
+from parinv.records import Clock
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _MOST_MEMBERS, _MOST_VALUES = 400, 2**24
@@ -26,6 +28,21 @@ def members(ensemble: Ensemble, parameters: Array, scenarios: int, noise: Sensor
     size = len(ensemble.timeline.sampled) * len(ensemble.integrator.system.outputs)
     blocks = blocks_of(range(min(scenarios, _MOST_MEMBERS, max(_MOST_VALUES // size, 20))), ensemble.block_size)
     return np.concatenate([noise(block, simulation.forward(block)) for block in blocks])
+
+
+def time_axis(view: str, clocks: Sequence[Clock], overlaid: bool = False) -> dict[str, ArrayLike]:
+    """For a figure to show its batches' dates, or else the unit. Batches that are `overlaid` have no one date."""
+    [clock, *others] = clocks
+    if clock.seconds is None:
+        return {}
+    if clock.start is None or (overlaid and any(other.start != clock.start for other in others)):
+        return {f"{view}/unit": clock.unit}
+    return {f"{view}/seconds": clock.seconds, f"{view}/starts": [each.dates([0.0])[0] for each in clocks]}
+
+
+def time_columns(clock: Clock, times: Array) -> dict[str, ArrayLike]:
+    """For a table: the model's times, and their dates if they have any."""
+    return {"time": times.round(12)} | ({} if clock.start is None else {"date": clock.dates(times)})
 
 
 def comparison(batches: Batches, scored: Scored, predicted: Array) -> dict[str, ArrayLike]:

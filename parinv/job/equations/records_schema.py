@@ -1,10 +1,33 @@
 """The tables of a job that say where its time series are, and how to read them."""
 
-from typing import Annotated, Self
+import re
+from contextlib import suppress
+from datetime import date, time
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from parinv.job.schema import Count, File, NonNegative, Number, Positive, Section
+
+
+def _as_text(value: Any) -> Any:
+    """TOML has dates of its own. A quoted 20240531 is a date too, and any other quoted number a number."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, str) and not re.fullmatch(r"\d{8}|\d{12}|\d{14}", value):
+        with suppress(ValueError):
+            return float(value)
+    return value
+
+
+def _plural(value: Any) -> Any:
+    symbols = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days"}
+    if isinstance(value, str) and value.isalpha():
+        return symbols.get(value, value.lower().removesuffix("s") + "s")
+    return value
+
+
+TimeUnit = Literal["seconds", "minutes", "hours", "days", "weeks", "years"]
 
 
 class InputSection(Section):
@@ -14,10 +37,17 @@ class InputSection(Section):
     """Records that hold it, if the observations do not."""
     column: str | None = None
     """Its column in that file; by default its name."""
-    hold: bool = False
-    """Keep each value until the next row, as a switch or a digital controller does."""
+    hold: bool | Literal["before"] = False
+    """Keep each value until the next row, as a switch does. With "before", each value of a `file` holds from the row
+    before, as a total that is stamped when its period ends."""
     longest_gap: NonNegative = 0.0
     """Gaps up to this long are bridged whatever the input does. By default only those that can do little harm are."""
+
+    @model_validator(mode="after")
+    def _has_file(self) -> Self:
+        if self.hold == "before" and not self.file:
+            raise ValueError('hold = "before" needs a file, which may be that of the observations')
+        return self
 
 
 class ObservationsSection(Section):
@@ -35,10 +65,12 @@ class ObservationsSection(Section):
     """The first and last time that are scored; by default all."""
     cut: bool = False
     """Cut long records into batches as long as the window. The time before the window is each simulation's warm-up."""
-    time_unit: Positive | None = None
-    """The model's time for 1 in the file. By default 1, and dates or counts since 1970 become seconds."""
-    origin: Number | None = None
-    """The time in the file at which the initial values hold. By default 0, or for a clock each batch's first row."""
+    time_unit: Annotated[Positive | TimeUnit, BeforeValidator(_plural)] | None = None
+    """The model's unit of time, or the model's time for 1 in the file. By default the file's, or for dates seconds."""
+    origin: Annotated[Number | str, BeforeValidator(_as_text)] | None = None
+    """The time or date at which the initial values hold. By default 0, or for a clock each batch's first row."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February. By default the rows must settle it."""
     batches: Annotated[Count, Field(le=1_000_000)] | None = None
     """How many batches to make from the truth: by default 200, or 1 with `cut` or with no random forcing."""
     duration: Positive | None = None

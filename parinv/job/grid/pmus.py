@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from parinv.errors import InputError
 from parinv.grid import Case, Machine, Meters
+from parinv.job.equations.reading import reading_of
 from parinv.job.equations.schema import SeriesSection
 from parinv.job.grid.schema import PmuSection
-from parinv.records import Records
+from parinv.records import Records, read_records
+from parinv.tables.units import converted
 
 KINDS = ("vm", "va", "f")
 _NOISE_PU, _NOISE_DEGREES, _NOISE_HZ = 1e-4, 0.01, 1e-3
@@ -35,6 +39,21 @@ class Pmus:
                     f"observations.{key}: '{name}' cannot be measured; the names are vm_BUS, va_BUS and f_BUS, and for "
                     "a machine delta_BUS and speed_BUS"
                 )
+
+    def read(self, path: Path | None, is_random: bool) -> Records | None:
+        """Columns that state a unit other than the job's are converted, where it has the same dimension."""
+        if path is None:
+            return None
+        section = self._section
+        reading = replace(reading_of(section, self.measurable, is_random), alone=True, replicates=False)
+        records = read_records(path, reading)
+        angle = "deg" if section.angle_unit == "degrees" else "rad"
+        ours = {"vm": section.voltage_unit.replace("v", "V"), "va": angle, "delta": angle}
+        ours["f"] = section.frequency_unit.replace("hz", "Hz")
+        # Per unit against volts is left to the check on the values, which says what would suit them.
+        stated = {name: unit for name, unit in records.units.items() if _kind(name) in ours}
+        usable = {name: unit for name, unit in stated.items() if converted(1.0, unit, ours[_kind(name)])}
+        return replace(records, units=usable).in_units({name: ours[_kind(name)] for name in usable}, "the job's")
 
     def quantities(self, records: Records | None) -> list[str]:
         """Those that the job names, as far as the records have them."""

@@ -31,6 +31,8 @@ Keys = NDArray[np.uint64]
 FORMAT_VERSION = 2
 FORMER = "former best point"
 """The stage that holds the last fit of other code. It is only ever a start."""
+ROUGH = "rough"
+"""An array that marks the stage of a fit whose point is no estimate."""
 
 _SHARE_OF_TIME = 0.03
 """How much of a run may go on writing checkpoints."""
@@ -110,7 +112,7 @@ class CheckpointFile(Checkpoint):
                 )
             numbers = {name: number for number, name in enumerate(values_of(file["stages"]).tolist())}
             if earlier.code != self._fingerprint.code:
-                fits = [n for n in numbers.values() if any(key in file for key in _places_of_point(n))]
+                fits = [number for number in numbers.values() if _holds_best_point(file, number)]
                 numbers = {FORMER: fits[-1]} if fits else {}
             elif path.parent == self.folder:
                 self.path = path
@@ -190,8 +192,9 @@ def _verified(path: Path) -> Path | bytes:
     )
 
 
-def _places_of_point(number: int) -> list[str]:
-    return [f"{number}/point", f"{number}/values", f"divided/{number}/point"]
+def _holds_best_point(file: h5py.File, number: int) -> bool:
+    places = [f"{number}/point", f"{number}/values", f"divided/{number}/point"]
+    return any(place in file for place in places) and f"{number}/{ROUGH}" not in file
 
 
 def _rows_of(keys: Keys, stored: h5py.Dataset) -> NDArray[np.intp]:

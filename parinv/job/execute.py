@@ -56,7 +56,7 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
         if request.command == "invert":
             checkpoint.save()
         if checkpoint.get(FORMER):
-            result.findings.append("The checkpoint was another version's, so only its best point was kept, as a start.")
+            result.findings.append("The checkpoint was another version's, so none of its stages was taken as finished.")
         if run.stopped_by:
             has_new_point = checkpoint.has_advanced and bool(result.summary)
             result.summary |= {"status": "stopped", "stopped_by": run.stopped_by}

@@ -46,7 +46,7 @@ def _convert(path: Path, new: h5py.File) -> None:
         stated = [key for key, value in digests.items() if value not in defaults]
         new["fingerprint"] = json.dumps(vars(Fingerprint(digests, stated, code="format 1")))
         new["stages"] = ["fit"]
-        numbers = range(len(values_of(old["stages"])))
+        numbers = [number for number, name in enumerate(values_of(old["stages"])) if not name.startswith("level")]
         for place in ("", "divided/"):
             if points := [name for number in numbers if (name := f"{place}{number}/point") in old]:
                 new[f"{place}0/point"] = np.asarray(old[points[-1]][()], dtype=float).reshape(-1)

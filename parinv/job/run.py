@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from parinv.chain import Array
 from parinv.errors import Stopped
-from parinv.job.checkpoint import FORMER, Arrays, Checkpoint, Stage
+from parinv.job.checkpoint import FORMER, ROUGH, Arrays, Checkpoint, Stage
 from parinv.job.progress import Progress
 from parinv.job.restart import Naming, best_start
 from parinv.job.schema import Job
@@ -89,11 +89,16 @@ class Run:
             earlier.status = "iteration limit" if earlier.status in ("running", "stopped") else earlier.status
             self.last_fit = earlier
             return earlier
-        if not earlier:
+        # A rough fit serves another, and may be of another objective: it neither takes nor leaves a best point.
+        is_rough = looseness > 1
+        if not (earlier or is_rough):
             variables = replace(variables, start=self.start_of(lambda point: function(point)[0], variables, naming))
 
         def keep(fit: Fit) -> None:
-            self.checkpoint.put(stage, _stage_of(fit, variables.divided, naming))
+            kept = _stage_of(fit, variables.divided, naming)
+            if is_rough:
+                kept.arrays[ROUGH] = np.array(True)
+            self.checkpoint.put(stage, kept)
             self.checkpoint.save(only_if_due=True)
 
         def monitor(fit: Fit) -> bool:

@@ -11,7 +11,7 @@ from petsc4py import PETSc
 
 from parinv.chain import Array
 from parinv.errors import SolveError
-from parinv.optimiser import Fit, Variables, petsc_options
+from parinv.optimiser import Fit, Variables, petsc_options, require_used
 from parinv.parallel import led_by_root
 
 _DEFAULT_OPTIONS = {
@@ -24,7 +24,10 @@ _DEFAULT_OPTIONS = {
     "tao_brgn_subsolver_tao_bnk_pc_type": "lu",
     "tao_brgn_subsolver_tao_ls_type": "armijo",
 }
+_ITERATING = "tao_brgn_subsolver_"
 _FIRST_DAMPING, _EASING, _STIFFENING = 1e-4, 0.2, 3.0
+_UNKEPT = 100.0
+"""A fit has stalled if it leaves a promised gain of so many times the least that counts."""
 _FAILED = 1e60
 """The residuals where the model has no solution."""
 
@@ -58,12 +61,20 @@ def gauss_newton(
 ) -> Fit:
     """Minimise half the sum of squares, until two steps in a row lower it by less than the share `gain` or by a
     `negligible` amount. The gradient is no guide: it need not vanish at a kink, and nearly does along a flat valley.
+    The fit has "stalled" if the steps end although one variable alone promises far more.
 
     A trial point where `function` raises `SolveError` is backed off from; at the start, the error is passed on. The
     first of the `peers` takes the steps, and all evaluate `function`. The fit stops once any of them is `interrupted`.
     """
-    solve = partial(_solve, variables, gain, negligible, max_iterations, options or {})
+    solve = partial(_solve, variables, gain, negligible, max_iterations, _addressed(options or {}))
     return led_by_root(peers, solve, function, lambda: peers.allreduce(interrupted(), MPI.LOR))
+
+
+def _addressed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """TAO's general options go to the inner solver, since the outer one takes no steps and would ignore them."""
+    names = (name.lstrip("-") for name in options)
+    addressed = (name if name.startswith("tao_brgn_") else _ITERATING + name for name in names)
+    return dict(zip(addressed, options.values(), strict=True))
 
 
 def _solve(
@@ -112,18 +123,30 @@ def _solve(
         with petsc_options(_DEFAULT_OPTIONS, options):
             tao.setFromOptions()
             tao.setUp()
+            require_used(options, _ITERATING)
             solver = tao.getBRGNSubsolver()
             solver.setMonitor(record)
             tao.solve()
-        # Where neither the Newton step nor the gradient leads downhill, there is no gain left either.
-        exhausted = solver.getConvergedReason() in (reasons.DIVERGED_MAXITS, reasons.DIVERGED_MAXFCN)
-        finished = solver.getConvergedReason() > 0 or solver.getConvergedReason() == reasons.DIVERGED_LS_FAILURE
-        if fit.status != "stopped":
-            fit.status = "converged" if finished else "iteration limit" if exhausted else "stalled"
+        if solver.getConvergedReason() in (reasons.DIVERGED_MAXITS, reasons.DIVERGED_MAXFCN):
+            fit.status = "iteration limit"
+        elif fit.status != "stopped":
+            # Steps also gain nothing where the Jacobian is wrong, or at a cliff. At a minimum it promises nothing.
+            last = evaluate.at(solver.getSolution())
+            is_minimum = _promised(last, fit.point, variables) <= _UNKEPT * (gain * last.value + negligible)
+            ended = solver.getConvergedReason() > 0 or solver.getConvergedReason() == reasons.DIVERGED_LS_FAILURE
+            fit.status = "converged" if ended and is_minimum else "stalled"
     finally:
         tao.destroy()
         jacobian.destroy()
     return fit
+
+
+def _promised(last: Linearisation, point: Array, variables: Variables) -> float:
+    """The most that the linearisation would gain by moving one variable within its bounds."""
+    low, high = variables.bounds or (-np.inf, np.inf)
+    curvatures = np.maximum((last.jacobian**2).sum(axis=0), np.finfo(float).tiny)
+    steps = np.clip(-last.gradient / curvatures, low - point, high - point)
+    return float((-steps * (last.gradient + curvatures * steps / 2)).max())
 
 
 class _Evaluator:
@@ -134,13 +157,13 @@ class _Evaluator:
         self.latest = self._timed()
 
     def residuals(self, tao: PETSc.TAO, point: PETSc.Vec, out: PETSc.Vec) -> None:
-        out.array_w[:] = self._at(point).residuals
+        out.array_w[:] = self.at(point).residuals
 
     def jacobian(self, tao: PETSc.TAO, point: PETSc.Vec, out: PETSc.Mat, _: PETSc.Mat) -> None:
-        out.setValues(*map(range, out.getSize()), self._at(point).jacobian)
+        out.setValues(*map(range, out.getSize()), self.at(point).jacobian)
         out.assemble()
 
-    def _at(self, point: PETSc.Vec) -> Linearisation:
+    def at(self, point: PETSc.Vec) -> Linearisation:
         if not np.array_equal(point.array_r, self._point):
             self._point = point.array_r.copy()
             try:

@@ -18,8 +18,14 @@ from parinv.errors import InputError, SolveError
 Function = Callable[[Array], tuple[float, Array]]
 Status = Literal["running", "converged", "stopped", "iteration limit", "stalled"]
 
+CLEAR_GAIN = 0.05
+"""What a log-density gains over a third of a standard error. A point that is so much better disproves a minimum."""
+BLIND_PROBES = (1e-1, 1e-2, 1e-3)
+"""As shares of a variable's size: where to look for such a point if the gradient does not see that variable."""
+
 _FIRST_STEP = 1.0
 _STEP_GROWTH = 4.0
+_READ_AT_THE_END = ("tao_view", "tao_view_solution")
 _DEFAULT_OPTIONS = {
     # Otherwise the order of a sum depends on where the vectors lie in memory, and no fit repeats to the bit.
     "vec_mdot_use_gemv": False,
@@ -122,11 +128,20 @@ def minimise(
             # Other processors round otherwise, and BFGS would amplify that until the peers part ways.
             tao.setUpdate(lambda tao, _: tao.getSolution().setArray(fit.point))
             tao.setFromOptions()
+            tao.setUp()
+            require_used(options or {})
             tao.solve()
         fit.status = _status(tao.getConvergedReason())
     finally:
         tao.destroy()
     return fit
+
+
+def value_or_infinity(function: Callable[[Array], float], point: Array) -> float:
+    try:
+        return function(point)
+    except SolveError:
+        return math.inf
 
 
 @contextmanager
@@ -135,7 +150,8 @@ def petsc_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Iter
     database = PETSc.Options()
     before = database.getAll()
     chosen = {name: value for name, value in defaults.items() if name not in before}
-    chosen |= {name.lstrip("-"): value for name, value in given.items()}
+    # An option with no value is true, and unlike "true" it suits those that may name a viewer.
+    chosen |= {name.lstrip("-"): None if value is True else value for name, value in given.items()}
     for name, value in chosen.items():
         database[name] = value
     try:
@@ -152,6 +168,16 @@ def petsc_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Iter
             del database[name]
             if name in before:
                 database[name] = before[name]
+
+
+def require_used(given: Mapping[str, Any], prefix: str = "") -> None:
+    """For a solver that is set up, within `petsc_options`. The message leaves out a `prefix` that was added."""
+    for name in (name.lstrip("-") for name in given):
+        if not (PETSc.Options().used(name) or name.removeprefix(prefix) in _READ_AT_THE_END):
+            raise InputError(
+                f"optimiser.petsc.{name.removeprefix(prefix)} has no effect: it is misspelt, or is no option of the "
+                "TAO solver that this job uses"
+            )
 
 
 class _Evaluator:
@@ -210,7 +236,7 @@ def _is_stuck(fit: Fit) -> bool:
 
 def _status(reason: int) -> Status:
     reasons = PETSc.TAO.ConvergedReason
-    if reason > 0:
+    if reason > 0 and reason != reasons.CONVERGED_STEPTOL:
         return "converged"
     if reason == reasons.DIVERGED_USER:
         return "stopped"

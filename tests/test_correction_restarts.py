@@ -12,7 +12,7 @@ from parinv.job.correction import fitting
 from parinv.job.execute import study_of
 from parinv.report.page import write_report
 
-NETWORK = ["correction.units=2"]
+NETWORK = ["correction.units=2", "correction.starts=2"]
 
 
 def stopped_again_and_again(folder, settings, chances):

@@ -14,6 +14,7 @@ from support import ROOT, parinv, python, shared, summary, taylor_order
 
 from parinv.errors import InputError
 from parinv.job.correction.evanescent import Evanescent
+from parinv.job.correction.schema import CorrectionSection
 from parinv.job.correction.unknowns import Unknowns
 from parinv.job.execute import study_of
 
@@ -29,7 +30,6 @@ rates = { x = "v", v = "-0.2*v - x + push" }
 initial = { v = 0 }
 [correction]
 kind = "network"
-starts = 2
 [observations]
 file = "records.csv"
 """
@@ -243,7 +243,7 @@ def test_a_network_on_the_force_recovers_the_velocity_and_runs_on_new_inputs(tmp
     (table, velocity), (new, _) = duffing_table(), duffing_table((-1, 0.4), 1.1, size=0.7)
     new.to_csv(tmp_path / "new.csv", index=False)
     new[["time", "push"]].to_csv(tmp_path / "inputs.csv", index=False)
-    result = study_of(write_job(tmp_path, DUFFING, table), "validation.file=new.csv").invert()
+    result = study_of(write_job(tmp_path, DUFFING, table), "validation.file=new.csv", "correction.starts=2").invert()
     assert percent(result.tables["states"], velocity, ["v"]) < 1
     assert (result.summary["status"], result.summary["hidden"]) == ("converged", {"v": "data"})
     assert result.summary["validation_rmse"]["x"] < 0.05 * result.summary["uncorrected_validation_rmse"]["x"]
@@ -264,7 +264,9 @@ def test_a_network_on_both_equations_leaves_the_velocity_to_the_prior(tmp_path):
 def test_a_chaotic_oscillator_is_corrected_from_an_unstable_model(tmp_path):
     """Chaos amplifies rounding: by seed and processor the error is 0.5% to 3%. A fit that loses its way has 40%."""
     table, velocity = duffing_table((1, 0.3), stiffness=-1, size=0.5, duration=40)
-    result = study_of(write_job(tmp_path, DUFFING, table), "model.rates.v=-0.3*v + x + push").invert()
+    result = study_of(
+        write_job(tmp_path, DUFFING, table), "model.rates.v=-0.3*v + x + push", "correction.starts=2"
+    ).invert()
     assert percent(result.tables["states"], velocity, ["v"]) < 5
 
 
@@ -278,12 +280,12 @@ def test_the_tanks_run_freely_within_the_target():
 @pytest.mark.parametrize("kind", ["linear", "network", "parameters"])
 def test_gradients_and_jacobians_have_order_two(tmp_path, kind, scheme):
     job = write_job(tmp_path, DUFFING, duffing_table(duration=3)[0])
-    free = "parameters.d={start=0.2}", "model.rates.v=-d*v - x + push", "correction.evanescent.lambda5=1"
+    free = "parameters.d={start=0.2}", "model.rates.v=-d*v - x + push"
     study = study_of(job, f"correction.kind={kind}", f"model.scheme={scheme}", *free)
     trials, generator = study.trials(), np.random.default_rng(0)
     unknowns = Unknowns.of(trials, trials.misfit, study.job.correction).started(generator)
     point, anchor, direction = generator.normal(0, 0.1, (3, unknowns.count))
-    method = Evanescent(unknowns, trials.hidden, study.job.correction)
+    method = Evanescent(unknowns, trials.hidden, CorrectionSection(method="proximal", evanescent={"lambda5": 1}))
 
     def by_tangents(point):
         linearised = unknowns.misfit.linearised(point)

@@ -108,6 +108,7 @@ def test_an_undisturbed_grid_stays_at_rest(loads):
 def test_a_fault_and_a_trip_converge_at_second_order_and_frequency_is_the_rate_of_the_angle():
     events = "events=[{fault=8, impedance=[0, 0.1], at=0.2, until=0.3}, {trip=[9, 8], circuit=2, at=0.3}]"
     sampling = ["observations.interval=0.02", "observations.duration=3", "observations.frequency_lag=0.02"]
+    sampling.append("model.scheme=trapezoid")
     coarse, finer, fine = (steady(events, *sampling, f"model.dt={dt}") for dt in (0.01, 0.005, 0.0025))
     assert np.abs(coarse - finer)["va_2"].max() / np.abs(finer - fine)["va_2"].max() == pytest.approx(4, rel=0.15)
     assert fine["vm_2"][12] < 0.9 < fine["vm_2"][20]

@@ -31,7 +31,7 @@ class Timeline:
         if samples[-1] > dt * MAX_STEPS:
             raise InputError(f"model.dt = {dt:g}: reaching t = {samples[-1]:g} takes more than {MAX_STEPS:,} steps")
         knots = np.unique(np.concatenate([[0.0], samples, stops[(stops > 0) & (stops < samples[-1])]]))
-        knots = knots[np.diff(knots, prepend=-dt) > 1e-6 * dt]
+        knots = knots[np.diff(knots, prepend=-dt) > 1e-6 * shortest_gap(samples, dt)]
         gaps = np.diff(knots)
         # Evenly spaced samples shorten all steps alike, those before the first sample too.
         usual = float(np.median(gaps)) if len(gaps) else dt
@@ -41,6 +41,14 @@ class Timeline:
         times = np.interp(np.arange(ends[-1] + 1), ends, knots)
         return cls(times, ends[np.searchsorted(knots, samples, side="right") - 1])
 
+    def halved(self, count: int = 1) -> Self:
+        """With every step cut in two, so many times over."""
+        return type(self)(halved(self.times, count), self.sampled * 2**count)
+
+    @property
+    def longest_step(self) -> float:
+        return float(np.diff(self.times).max(initial=0.0))
+
     @property
     def steps(self) -> int:
         return len(self.times) - 1
@@ -48,3 +56,13 @@ class Timeline:
     @property
     def samples(self) -> Array:
         return self.times[self.sampled]
+
+
+def halved(times: Array, count: int = 1) -> Array:
+    parts = 2**count
+    return np.interp(np.arange((len(times) - 1) * parts + 1) / parts, np.arange(len(times)), times)
+
+
+def shortest_gap(times: Array, dt: float) -> float:
+    """At most `dt`. Times that differ by a small share of it are the same."""
+    return float(np.diff(np.unique(times)).min(initial=dt))

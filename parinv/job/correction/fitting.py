@@ -1,5 +1,6 @@
 """The stages of a correction, from the model as written to the best point."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -70,12 +71,31 @@ class Fitting:
             fitted.fit.objectives[0] = 0.5 * float(np.nan_to_num(residuals @ residuals, nan=np.inf, posinf=np.inf))
         return fitted
 
+    def refitted(self, earlier: Fitted) -> Fitted:
+        """An `earlier` fit on longer steps, carried on with those of these trials. It may be stopped too."""
+        unknowns = replace(earlier.unknowns, misfit=self._trials.on_its_steps(earlier.unknowns.misfit))
+        self._reached = earlier = replace(earlier, unknowns=unknowns)
+        try:
+            if self._section.method != "gauss-newton":
+                return self._by_evanescence(unknowns)
+            ladder = self._ladder("fit", unknowns)
+            ladder.fit, ladder.first = earlier.fit, round(math.log10(earlier.penalty))
+            if self._section.kind == "network":
+                return self._with_all_data(ladder, earlier.penalty, earlier.held_out_errors)
+            return self._by_evidence(ladder)
+        except Stopped:
+            return replace(self._reached, fit=replace(self._reached.fit, status="stopped"))
+
     def _to_the_end(self) -> Fitted:
         section = self._section
         unknowns = self._started(Unknowns.of(self._trials, self._uncorrected(), section), 0)
         if section.method != "gauss-newton":
             return self._by_evanescence(unknowns)
-        return self._best_of_starts(unknowns) if section.kind == "network" else self._by_evidence(unknowns)
+        if section.kind == "network":
+            return self._best_of_starts(unknowns)
+        ladder = self._ladder("fit", unknowns)
+        ladder.approach()
+        return self._by_evidence(ladder)
 
     def _as_written(self) -> Fitted:
         unknowns = Unknowns.of(self._trials, self._trials.misfit, CorrectionSection(kind="parameters"))
@@ -94,28 +114,27 @@ class Fitting:
         parameters = moved.parameters.clip(unknowns.box.low, unknowns.box.high)
         return replace(misfit, parameters=parameters, experiments=moved.experiments)
 
-    def _by_evidence(self, unknowns: Unknowns) -> Fitted:
-        ladder, settings, count = self._ladder("fit", unknowns), self._job.optimiser, max(unknowns.misfit.count, 1)
-        ladder.approach()
+    def _by_evidence(self, ladder: Ladder) -> Fitted:
+        settings, count = self._job.optimiser, max(ladder.unknowns.misfit.count, 1)
         rung = Effort(0.1 / count, 50)
         if penalty := self._section.penalty:
             ladder.descend(penalty, rung)
         else:
             penalty = ladder.choose(ladder.evidence, 0.1, 1e-30, rung)
         ladder.settle(penalty, Effort(settings.tolerance / count, settings.max_iterations), "settling at penalty")
-        return Fitted(unknowns, ladder.fit, penalty)
+        return Fitted(ladder.unknowns, ladder.fit, penalty)
 
     def _by_evanescence(self, unknowns: Unknowns) -> Fitted:
         method, run = Evanescent(unknowns, self._trials.hidden, self._section), self._run
-        descent = method.start()
-        if kept := run.checkpoint.get("fit"):
+        descent, stage = method.start(), self._trials.setup.stage("fit")
+        if kept := run.checkpoint.get(stage):
             descent = Descent(fit_of(kept.arrays), int(kept.arrays["rounds"]), kept.arrays["memory"])
         while descent.fit.status == "running":
             if descent.rounds:
                 self._reached = Fitted(unknowns, method.scaled(descent.fit))
             self._tell(f"round {descent.rounds + 1}")
             descent = method.advanced(descent, self._job.optimiser, _GRACE)
-            run.keep("fit", vars(descent.fit) | {"rounds": descent.rounds, "memory": descent.memory})
+            run.keep(stage, vars(descent.fit) | {"rounds": descent.rounds, "memory": descent.memory})
         return Fitted(unknowns, method.scaled(descent.fit))
 
     def _all_starts(self, unknowns: Unknowns) -> list[_Start]:
@@ -136,7 +155,7 @@ class Fitting:
         return [made[number] for number in range(count)]
 
     def _best_of_starts(self, unknowns: Unknowns) -> Fitted:
-        settings, count, starts = self._job.optimiser, self._section.starts, self._all_starts(unknowns)
+        count, starts = self._section.starts, self._all_starts(unknowns)
         errors = np.array([each.error for each in starts])
         fit, penalty, error = starts[errors.argmin()]
         if np.isinf(error):
@@ -146,6 +165,10 @@ class Fitting:
             )
         ladder = self._ladder("fit", self._started(unknowns, int(errors.argmin())))
         ladder.fit, self._reached = fit, Fitted(ladder.unknowns, fit, penalty)
+        return self._with_all_data(ladder, penalty, errors)
+
+    def _with_all_data(self, ladder: Ladder, penalty: float, errors: Array) -> Fitted:
+        settings = self._job.optimiser
         ladder.settle(penalty, Effort(settings.tolerance, settings.max_iterations), "all data, at penalty")
         return Fitted(ladder.unknowns, ladder.fit, penalty, errors)
 
@@ -188,12 +211,15 @@ class Fitting:
 
     def _ladder(self, name: str, unknowns: Unknowns) -> Ladder:
         def stage(title: str, solve: Callable[..., Fit]) -> Fit:
-            fit = self._run.remember_fit(f"{name}: {title}", lambda: solve(interrupted=self._after_grace()))
+            title = self._trials.setup.stage(f"{name}: {title}")
+            fit = self._run.remember_fit(title, lambda: solve(interrupted=self._after_grace()), unknowns.naming)
             self._reached = Fitted(unknowns, joined(ladder.fit, fit))
-            self._run.progress.update(f"{name}: {title}, objective {fit.objectives[-1]:.8g}")
+            self._run.progress.update(f"{title}, objective {fit.objectives[-1]:.8g}")
             return fit
 
-        ladder = Ladder(unknowns, self._job.optimiser, Fit(np.zeros(unknowns.count)), stage)
+        variables = unknowns.variables(np.zeros(unknowns.count))
+        start = self._run.start_of(lambda point: unknowns.misfit.with_gradient(point)[0], variables, unknowns.naming)
+        ladder = Ladder(unknowns, self._job.optimiser, Fit(start), stage)
         return ladder
 
     def _after_grace(self) -> Callable[[], bool]:

@@ -37,15 +37,18 @@ def add_model(result: Result, job: CorrectionJob, trials: Trials, unknowns: Unkn
     taken = {*system.variables, *system.constants, *model.definitions, *model.outputs}
     terms, definitions = correction.formulas(weights, lambda name: _unused(name, taken))
     times = first.timeline.times - first.timeline.times[0]
-    observations: dict[str, Any] = {"duration": times[-1], "interval": np.median(np.diff(first.timeline.samples))}
+    observations: dict[str, Any] = {
+        "duration": times[-1],
+        "interval": np.median(np.diff(np.unique(first.timeline.samples))),
+    }
     if system.series:
         observations = {"file": f"{INPUTS}.csv"}
         result.tables[INPUTS] = pd.DataFrame({"time": times.round(12)} | dict(first.series))
     tables: dict[str, Mapping[str, Any]] = {
         "model": {
             "kind": model.kind,
-            "dt": min(model.dt, float(f"{np.diff(times).max():.9g}")),
-            "scheme": model.scheme,
+            "dt": min(model.dt, float(f"{first.timeline.longest_step:.9g}")),
+            "scheme": trials.misfit.integrator.scheme,
         },
         "model.rates": {name: f"{rate}{terms.get(name, '')}" for name, rate in model.rates.items()},
         "model.constraints": model.constraints,

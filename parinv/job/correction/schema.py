@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from parinv.job.equations.schema import EquationsJob, Formula, Free, Name
-from parinv.job.schema import Count, File, LowerCase, NonNegative, Number, Positive, Section
+from parinv.job.schema import Count, File, LowerCase, NonNegative, Number, Positive, ScoreSection, Section
 
 MAX_UNITS = 128
 Names = Annotated[list[str], Field(min_length=1)]
@@ -66,6 +66,21 @@ class CorrectionSection(Section):
             raise ValueError('a mask belongs to kind = "linear"; a network takes equations = ["NAME", ...]')
         if self.kind == "parameters" and (self.equations or self.inputs):
             raise ValueError('kind = "parameters" adds no term, so it takes no equations or inputs')
+        if self.kind != "network":
+            self.refuse_idle('unless kind = "network"', "units", "starts", "held_out")
+        if self.kind == "parameters":
+            weights = ("evanescent.lambda2", "evanescent.lambda4", "evanescent.lambda5")
+            self.refuse_idle('with kind = "parameters", which has no weights', *weights)
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_method(self) -> Self:
+        if self.method != "gauss-newton":
+            self.refuse_idle(f'with method = "{self.method}"', "penalty", "starts", "held_out")
+        elif "method" not in self.model_fields_set:  # a job may name it to compare it with the others
+            self.refuse_idle('unless method is "proximal" or "adam"', "evanescent")
+        if self.method == "proximal":
+            self.refuse_idle('unless method = "adam"', "evanescent.learning_rate")
         return self
 
 
@@ -73,18 +88,12 @@ class ValidationSection(Section):
     """Records that the fit never sees, through which the corrected model runs freely."""
 
     file: File | None = None
-    """By default the file of the observations, with other `columns`."""
+    """By default `observations.held_out`, or the file of the observations with other `columns`."""
     columns: dict[str, str] | None = None
     """As `observations.columns`, which is the default."""
     settle: Annotated[Number, Field(ge=0, le=0.5)] = 0.1
     """The first share of each batch, which serves to find its hidden initial values and is not scored. With 0 they are
     those of the first fitted batch, and the whole record is scored."""
-
-    @model_validator(mode="after")
-    def _names_records(self) -> Self:
-        if self.file is None and self.columns is None:
-            raise ValueError("give a file, or the columns of the observations' file that hold the validation record")
-        return self
 
 
 class TruthSection(Section):
@@ -108,14 +117,35 @@ class CorrectionJob(EquationsJob):
     def _is_deterministic(self) -> Self:
         if self.forcing:
             raise ValueError("[correction] needs known inputs, so it cannot be combined with a random [forcing]")
-        if self.features or self.observations.cut or self.scan or self.score.kind not in _QUADRATIC:
-            raise ValueError(
-                "[correction] fits the samples themselves by least squares, so it takes no [features], [score], scan "
-                "or observations.cut"
-            )
+        scoring = [
+            f"score.{key}" for key in ScoreSection.model_fields if key != "kind" or self.score.kind != _QUADRATIC
+        ]
+        because = "with a [correction], which fits the samples themselves by least squares from one start"
+        self.refuse_idle(because, "features", "scan", "observations.cut", *scoring)
+        if self.correction.method == "adam":
+            keys = ("optimiser.petsc", "optimiser.max_iterations")
+            self.refuse_idle('with method = "adam", which is not TAO\'s and ends after evanescent.rounds', *keys)
         if self.correction.kind == "parameters" and not any(isinstance(p, Free) for p in self.parameters.values()):
             raise ValueError('correction.kind = "parameters" needs a free one, as NAME = { start = 1 } in [parameters]')
         return self
+
+    @model_validator(mode="after")
+    def _has_one_validation_record(self) -> Self:
+        if self.validation and self.observations.held_out:
+            self.refuse_idle("beside observations.held_out", "validation.file", "validation.columns")
+        elif self.validation and self.validation.file is None and self.validation.columns is None:
+            raise ValueError(
+                "validation: give a file, or the columns of the observations' file that hold the validation record"
+            )
+        return self
+
+    @property
+    def other_files(self) -> list[File | None]:
+        return [*super().other_files, self.validation.file if self.validation else None]
+
+    @property
+    def is_validated(self) -> bool:
+        return bool(self.validation or self.observations.held_out)
 
     def plain(self) -> EquationsJob:
         """The job with no correction."""
@@ -124,4 +154,4 @@ class CorrectionJob(EquationsJob):
         return EquationsJob.model_construct(**shared)
 
 
-_QUADRATIC = ("dawid-sebastiani", "least-squares")
+_QUADRATIC = "least-squares"

@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from scipy.special import ndtri
 
 from parinv.chain import Array
 from parinv.dynamics.corrections import Network
+from parinv.dynamics.halving import Shift
 from parinv.dynamics.misfit import Misfit
 from parinv.errors import InputError
 from parinv.identifiability import undetermined_directions
@@ -16,16 +20,20 @@ from parinv.job.correction.fitting import Fitted, Fitting
 from parinv.job.correction.saved import JOB, add_model
 from parinv.job.correction.schema import CorrectionJob
 from parinv.job.correction.trials import Trials
-from parinv.job.correction.truth import made_records, true_curves
+from parinv.job.correction.truth import made_records, trials_to_make, true_curves, true_paths
 from parinv.job.correction.unknowns import Unknowns
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
 from parinv.job.correction.verifying import verify_fit, verify_free_run
 from parinv.job.equations.gaps import gap_findings
+from parinv.job.equations.made import result_of_made, steps_for_records
 from parinv.job.equations.model import read_problem
-from parinv.job.equations.search import Box
+from parinv.job.equations.pictures import time_axis, time_columns
+from parinv.job.equations.reading import time_findings
+from parinv.job.equations.search import Box, misled_finding
 from parinv.job.equations.setup import Setup
-from parinv.job.equations.study import SeriesStudy, modes_at_rest, result_of_made
+from parinv.job.equations.steps import FIT_FLOOR, Steps, add_steps, refined
+from parinv.job.equations.study import SeriesStudy, modes_at_rest
 from parinv.job.results import Result
 from parinv.job.run import Run
 from parinv.memory import peak_bytes
@@ -33,30 +41,53 @@ from parinv.parallel import on_root
 from parinv.taylor import taylor_test
 
 
+class _Outcome(NamedTuple):
+    trials: Trials
+    fitted: Fitted
+    verdict: Verdict | None
+    """None if the fit was stopped."""
+    misled: str = ""
+    """An unknown whose values belie its gradient."""
+
+    @classmethod
+    def of(cls, trials: Trials, fitted: Fitted) -> "_Outcome":
+        if fitted.fit.status == "stopped":
+            return cls(trials, fitted, None)
+        verdict = Verdict(trials, fitted.unknowns, fitted.fit.point)
+        if fitted.fit.status == "converged" and (name := verdict.overlooked()):
+            return cls(trials, replace(fitted, fit=replace(fitted.fit, status="stalled")), verdict, name)
+        return cls(trials, fitted, verdict)
+
+
 class CorrectionStudy:
     def __init__(self, job: CorrectionJob, run: Run) -> None:
         self.job, self.run = job, run
         self.setup = Setup(read_problem(job.plain(), run), job.plain(), run)
 
-    def trials(self) -> Trials:
+    def trials(self, setup: Setup | None = None) -> Trials:
         """Of the job's observed values or, if it has none, of records made from its truth."""
-        setup, job = self.setup, self.job
+        setup, job = setup or self.setup, self.job
         if not (setup.has_data or job.truth):
             raise InputError("there are no observed values: give observations.file, or a [truth] to make them")
         return Trials.of(setup, setup.given if setup.has_data else made_records(job, setup), job.correction)
 
     def invert(self) -> Result:
         job, trials = self.job, self.trials()
-        validation = Validation(job, trials) if job.validation else None
+        if job.is_validated:
+            Validation(job, trials)  # refuses a bad file before the fit
         with self.run.progress.task("fit", announce=False):
-            fitted = Fitting(trials, job, self.run).fitted()
+            outcome, steps = _Outcome.of(trials, Fitting(trials, job, self.run).fitted()), Steps(self.setup)
+            if self.setup.has_data:  # otherwise the records were made by the same steps
+                outcome, steps = refined(self.setup, outcome, self._shift, self._refit)
+        trials, fitted, verdict, misled = outcome
+        validation = Validation(job, trials) if job.is_validated else None
         best = fitted.unknowns.misfit.moved_to(fitted.fit.point)
         # A fit that is stopped early may have followed only a first stretch of the records.
         curves = {"corrected": best.partial_curves(), "uncorrected": trials.uncorrected()}
         after, before = (trials.errors(each) for each in curves.values())
 
         result = Result.of_fit(fitted.fit)
-        [outcome] = result.findings
+        [ending] = result.findings
         result.summary |= {
             "unknowns": fitted.unknowns.count,
             "hidden": dict.fromkeys(trials.hidden, "unjudged"),
@@ -68,26 +99,45 @@ class CorrectionStudy:
         }
         result.findings = [f"The corrected model's RMSE on {trials.source} is {_compared(after, before)}."]
         result.tables["states"] = _table(trials, curves["corrected"])
-        if fitted.fit.status == "stopped":
+        if not verdict:
             result.findings.append("These are the states and the model so far, with no bands and no verdict.")
         else:
-            curves |= self._add_judgement(result, trials, fitted, validation, curves["corrected"])
+            curves |= self._add_judgement(result, trials, fitted, verdict, validation, curves["corrected"])
             self._add_method(result, fitted)
+        add_steps(result, steps, trials.timelines)
         add_model(result, job, trials, fitted.unknowns, best)
         _add_curves(result, "states", trials, curves)
         result.findings += gap_findings(self.setup.bridged | (validation.trials.setup.bridged if validation else set()))
-        result.findings += [outcome, f"The corrected model is saved as {JOB}, which parinv simulate runs."]
+        result.findings += time_findings(self.setup.given, job.observations)
+        result.findings += self.setup.findings()
+        result.findings += [misled_finding(misled)] if misled else []
+        result.findings += [ending, f"The corrected model is saved as {JOB}, which parinv simulate runs."]
         if ignored := [name for name in self.setup.given.ignored if not validation or name in validation.ignored]:
             result.findings.append(f"These columns were not used: {', '.join(ignored[:30])}.")
         return result
 
+    def _shift(self, outcome: _Outcome, setup: Setup) -> Shift | str:
+        if not outcome.verdict or outcome.fitted.fit.status == "iteration limit":
+            return "the fit has not reached a minimum"
+        finer = self.trials(setup.halved()).on_its_steps(outcome.fitted.unknowns.misfit)
+        return outcome.verdict.shift(finer, FIT_FLOOR)
+
+    def _refit(self, earlier: _Outcome, setup: Setup) -> _Outcome:
+        trials = self.trials(setup)
+        return _Outcome.of(trials, Fitting(trials, self.job, self.run).refitted(earlier.fitted))
+
     def _add_judgement(
-        self, result: Result, trials: Trials, fitted: Fitted, validation: Validation | None, corrected: list[Array]
+        self,
+        result: Result,
+        trials: Trials,
+        fitted: Fitted,
+        verdict: Verdict,
+        validation: Validation | None,
+        corrected: list[Array],
     ) -> dict[str, list[Array]]:
         """How far a finished fit can be trusted. Returns the curves that go with that."""
         job, world = self.job, self.run.layout.world
         best = fitted.unknowns.misfit.moved_to(fitted.fit.point)
-        verdict = Verdict(trials, fitted.unknowns, fitted.fit.point)
         result.summary |= {"undetermined": verdict.undetermined, "hidden": verdict.hidden}
         result.tables["deviations"] = _table(trials, verdict.deviations)
         if validation:
@@ -105,14 +155,16 @@ class CorrectionStudy:
         return curves
 
     def simulate(self) -> Result:
-        return result_of_made(made_records(self.job, self.setup), self.setup)
+        job = self.job
+        steps = steps_for_records(self.setup, partial(true_paths, job), len(trials_to_make(job, self.setup)[0].labels))
+        return result_of_made(made_records(job, steps.setup), steps, trials_to_make(job, steps.setup)[1].timelines)
 
     def check(self) -> Result:
         job, run = self.job, self.run
         if not (self.setup.has_data or job.truth):
             return SeriesStudy(self.setup.problem, job.plain(), run).check()
         trials, generator = self.trials(), run.stream("check").generator()
-        if job.validation:
+        if job.is_validated:
             Validation(job, trials)
         unknowns = Unknowns.of(trials, trials.misfit, job.correction).started(generator)
         misfit = trials.while_near_data(unknowns.misfit)
@@ -173,6 +225,8 @@ class CorrectionStudy:
                 f"The best of {len(errors)} start(s) missed the held-out data by {100 * errors.min():.2g}% of their "
                 f"spread, and the worst by {100 * errors.max():.2g}%."
             )
+        if section.method == "gauss-newton" and "evanescent" in section.model_fields_set:
+            result.findings.append('With method = "gauss-newton", [correction.evanescent] was not used.')
         if section.method == "gauss-newton" and not section.penalty:
             judge = "held-out data" if len(errors) else "marginal likelihood"
             result.findings.append(f"The {judge} chose a penalty of {fitted.penalty:g} on the correction.")
@@ -218,6 +272,7 @@ def _add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Ar
 def _add_curves(result: Result, view: str, trials: Trials, curves: Mapping[str, Sequence[Array]]) -> None:
     """All batches end to end: row, output."""
     result.arrays |= {f"{view}/{key}": np.vstack(each) for key, each in {**curves, "observed": trials.observed}.items()}
+    result.arrays |= time_axis(view, trials.clocks)
     result.arrays |= {
         f"{view}/names": trials.system.outputs,
         f"{view}/labels": trials.labels,
@@ -230,6 +285,6 @@ def _table(trials: Trials, curves: Sequence[Array]) -> pd.DataFrame:
     """The states in the model's order, then what else is solved for or measured."""
     outputs, times = trials.system.outputs, [each.timeline.samples for each in trials.misfit.experiments]
     table = pd.DataFrame(np.vstack(curves), columns=outputs)[list(dict.fromkeys([*trials.system.unknowns, *outputs]))]
-    table.insert(0, "time", np.concatenate(times).round(12))
-    table.insert(0, "batch", np.repeat(trials.labels, [len(each) for each in times]))
-    return table
+    batches = zip(trials.labels, trials.clocks, times, strict=True)
+    places = [pd.DataFrame({"batch": label} | time_columns(clock, each)) for label, clock, each in batches]
+    return pd.concat([pd.concat(places, ignore_index=True), table], axis=1)

@@ -11,12 +11,13 @@ from parinv.dynamics import Integrator, Kernels, System, Timeline
 from parinv.dynamics.corrections import Scales
 from parinv.dynamics.misfit import Experiment, Misfit
 from parinv.dynamics.system import TIME
+from parinv.dynamics.timeline import shortest_gap
 from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.equations.batches import Piece, batches_of_pieces
 from parinv.job.equations.setup import Setup
 from parinv.parallel import together
-from parinv.records import Records
+from parinv.records import Clock, Records
 
 _ASTRAY = 2.0
 """A path that strays from the data's mean so many times as far as the data do says nothing of the states' sizes."""
@@ -27,6 +28,7 @@ class Trials:
     setup: Setup
     source: str
     labels: Sequence[str]
+    clocks: Sequence[Clock]
     measured: Sequence[str]
     observed: Sequence[Array]
     """Each batch as it was recorded: sample, output."""
@@ -60,7 +62,8 @@ class Trials:
             _weights(np.vstack(observed), setup.noise),
             run.layout.across,
         )
-        return cls(setup, records.source, records.labels, measured, observed, misfit)
+        clocks = [records.clock_of(index) for index in range(len(records.labels))]
+        return cls(setup, records.source, records.labels, clocks, measured, observed, misfit)
 
     @property
     def system(self) -> System:
@@ -69,6 +72,15 @@ class Trials:
     @property
     def hidden(self) -> list[str]:
         return [name for name in self.system.states if name not in self.measured]
+
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [each.timeline for each in self.misfit.experiments]
+
+    def on_its_steps(self, misfit: Misfit) -> Misfit:
+        """A misfit to the same records, moved onto the steps of these trials."""
+        pairs = zip(misfit.experiments, self.misfit.experiments, strict=True)
+        return replace(misfit, experiments=[replace(e, timeline=own.timeline, series=own.series) for e, own in pairs])
 
     @property
     def first_point(self) -> Array:
@@ -103,7 +115,7 @@ class Trials:
         system, near = self.system, self.while_near_data(misfit)
         data, paths = np.vstack(self.observed)[:, : len(self.measured)], near.curves(np.zeros(len(near.sizes)))
         pairs = zip(paths, near.experiments, strict=True)
-        slopes = [np.diff(path, axis=0) / np.diff(each.timeline.samples)[:, None] for path, each in pairs]
+        slopes = [_slopes(path, each.timeline.samples) for path, each in pairs]
         values = dict(zip(system.outputs, np.vstack(paths).T, strict=True))
         values |= dict(zip(self.measured, data.T, strict=True))
         values |= {name: np.hstack([each.series[name] for each in misfit.experiments]) for name in system.series}
@@ -116,7 +128,7 @@ class Trials:
 
 def integrator_of(setup: Setup, system: System, experiment: Experiment, parameters: Array) -> Integrator:
     with setup.run.timings.phase("compilation"), together(setup.run.layout.world):
-        return Integrator(Kernels(system), setup.problem.scheme, _first_point(system, experiment, parameters))
+        return Integrator(Kernels(system), setup.problem.scheme_used, _first_point(system, experiment, parameters))
 
 
 def _first_point(system: System, experiment: Experiment, parameters: Array) -> Array:
@@ -130,14 +142,14 @@ def _batch(
     """It runs from its first measured row to its last. Records that are yet to be made run through all their rows."""
     problem, system, label = setup.problem, kernels.system, records.labels[index]
     begin, end = setup.job.observations.window or (0.0, np.inf)
-    slack = 1e-3 * (records.interval or problem.dt)
+    slack = 1e-3 * (records.interval or shortest_gap(records.times, problem.dt))
     filled = {name: ~np.isnan(rows[index]) for name, rows in records.columns.items()}
     telling = [filled[name] for name in setup.quantities if name in filled] or list(filled.values())
     inside = (records.times >= begin - slack) & (records.times <= end + slack)
     rows = np.flatnonzero(inside & (np.any(telling, axis=0) if telling else True))
-    if len(rows) < 2:
+    if (count := len(np.unique(records.times[rows]))) < 2:
         place = " within observations.window" if setup.job.observations.window else ""
-        raise InputError(f"{records.source}: batch '{label}' has {len(rows)} measured row(s){place}, and needs two")
+        raise InputError(f"{records.source}: batch '{label}' has {count} measured row(s){place}, and needs two")
 
     first = records.times[rows[0]]
     piece = Piece(index, first, np.arange(rows[0], rows[-1] + 1))
@@ -165,6 +177,11 @@ def _batch(
     fitted[0, [system.outputs.index(name) for name in exact]] = np.nan
     free = np.flatnonzero([name not in exact for name in system.states])
     return Experiment(timeline, point[: len(system.unknowns)], free, known.known, fitted), observed
+
+
+def _slopes(path: Array, times: Array) -> Array:
+    steps = np.diff(times)
+    return np.diff(path, axis=0)[steps > 0] / steps[steps > 0, None]  # replicates have no step between them
 
 
 def _spread(values: Array) -> float:

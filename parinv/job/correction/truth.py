@@ -8,6 +8,7 @@ import numpy as np
 
 from parinv.chain import Array
 from parinv.dynamics import System
+from parinv.dynamics.timeline import shortest_gap
 from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionJob, CorrectionSection, TruthSection
 from parinv.job.correction.trials import Trials, integrator_of
@@ -44,21 +45,34 @@ def true_curves(job: CorrectionJob, trials: Trials) -> list[Array]:
     return true.curves(np.zeros(len(true.sizes)))
 
 
-def made_records(job: CorrectionJob, setup: Setup) -> Records:
-    """At the job's times and inputs. The first row has no noise, unless the job fits it."""
+def trials_to_make(job: CorrectionJob, setup: Setup) -> tuple[Records, Trials]:
+    """The job's times and inputs, as often as there are to be batches, and the model beside them."""
     truth, given = job.truth or TruthSection(), setup.given
     records = setup.repeated(len(truth.initial) if isinstance(truth.initial, list) and not given.labels[1:] else None)
     # The model needs an initial value only where the truth gives none.
     start, tables, setup = setup.problem.start, _initial(truth), copy(setup)
     in_all = {name: value for name, value in tables[0].items() if all(name in table for table in tables)}
     setup.problem = replace(setup.problem, start=replace(start, given={**start.given, **in_all}))
-    trials = Trials.of(setup, records, CorrectionSection())
+    return records, Trials.of(setup, records, CorrectionSection())
+
+
+def true_paths(job: CorrectionJob, setup: Setup) -> tuple[Array, Array]:
+    """What would be measured, with all batches end to end: on these steps, and on halved ones."""
+    coarse, fine = (np.vstack(true_curves(job, trials_to_make(job, each)[1])) for each in (setup, setup.halved()))
+    return coarse[:, : len(setup.quantities)], fine[:, : len(setup.quantities)]
+
+
+def made_records(job: CorrectionJob, setup: Setup) -> Records:
+    """The first row has no noise, unless the job fits it."""
+    records, trials = trials_to_make(job, setup)
     values = np.full((len(records.labels), len(records.times), len(trials.measured)), np.nan)
     stream = setup.run.stream("truth").child("noise")
     for batch, (curves, experiment) in enumerate(zip(true_curves(job, trials), trials.misfit.experiments, strict=True)):
         noise = setup.noise * stream.generator(batch).standard_normal((len(curves), len(setup.noise)))
         noise[0] *= job.correction.first_row == "fitted"
-        rows = np.searchsorted(records.times, experiment.timeline.samples - 1e-3 * job.model.dt)
+        rows = np.searchsorted(
+            records.times, experiment.timeline.samples - 1e-3 * shortest_gap(records.times, job.model.dt)
+        )
         values[batch, rows] = curves[:, : len(trials.measured)] + noise
     measured = {name: values[..., channel] for channel, name in enumerate(trials.measured)}
     return replace(records, source="the made records", columns={**records.columns, **measured})

@@ -15,6 +15,7 @@ from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.correction.trials import Trials, integrator_of
 from parinv.job.equations.search import Box
+from parinv.job.restart import Naming
 from parinv.optimiser import Variables
 
 MAX_UNKNOWNS = 3000
@@ -40,6 +41,8 @@ class Unknowns:
                 f"correction: {count:,} weights, parameters and initial values are past the limit of {MAX_UNKNOWNS:,}; "
                 "free fewer entries or equations"
             )
+        tangents = len(sizes) + len(uncorrected.parameters) + len(trials.system.states)
+        trials.setup.reserve(tangents * len(trials.system.outputs) // (2 * len(trials.measured)), is_taped=True)
         parameters = np.concatenate([uncorrected.parameters, np.zeros(len(sizes))])
         system = corrected(trials.system, correction)
         misfit = replace(
@@ -65,6 +68,11 @@ class Unknowns:
         chosen = np.zeros(self.count, dtype=bool)
         chosen[self.weights if self.correction.weights else slice(len(self.box.start))] = True
         return chosen
+
+    @property
+    def naming(self) -> Naming:
+        misfit = self.misfit
+        return Naming(misfit.integrator.system.parameters, misfit.parameters, misfit.parameter_sizes)
 
     def started(self, generator: np.random.Generator) -> Self:
         """With the point zero at a start of the correction's."""

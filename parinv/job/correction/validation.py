@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +11,14 @@ from numpy.typing import NDArray
 from parinv.chain import Array
 from parinv.dynamics.misfit import Misfit
 from parinv.errors import InputError
-from parinv.job.correction.schema import CorrectionJob
+from parinv.job.correction.schema import CorrectionJob, ValidationSection
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.verdict import Draws
 from parinv.job.equations.setup import Setup
 from parinv.least_squares import Linearisation, gauss_newton
 from parinv.optimiser import Variables
+from parinv.parallel import together
+from parinv.records import Records
 
 _PULL = 1e-7
 """Towards the guess, where the first rows say nothing of an initial value."""
@@ -24,18 +28,23 @@ class Validation:
     """Every rank makes one."""
 
     def __init__(self, job: CorrectionJob, fitted: Trials) -> None:
-        assert job.validation
-        section, observations = job.validation, job.observations
-        if not (file := section.file or observations.file):
+        section, observations = job.validation or ValidationSection(), job.observations
+        if not (file := observations.held_out or section.file or observations.file):
             raise InputError("validation.file is missing, and there is no observations.file to take the columns from")
-        columns = observations.columns if section.columns is None else section.columns
-        changes = {"file": file, "columns": columns, "quantities": fitted.measured, "window": None, "origin": None}
+        changes: dict[str, Any] = {"file": file, "quantities": fitted.measured}
+        problem = fitted.setup.problem
+        if not observations.held_out:  # which is laid out like the fitted records, and driven like them
+            columns = observations.columns if section.columns is None else section.columns
+            changes |= {"columns": columns, "window": None, "origin": None}
+            problem = replace(problem, schedules={})  # its known inputs are its own columns
         plain = job.plain().model_copy(update={"observations": observations.model_copy(update=changes)})
-        # Its known inputs are its own columns, never the files that drove the fitted records.
-        setup = Setup(replace(fitted.setup.problem, schedules={}), plain, fitted.setup.run)
+        setup = Setup(problem, plain, fitted.setup.run)
         if not setup.has_data:
             raise InputError(f"{file}: the validation record has no column for {', '.join(fitted.measured)}")
-        self.trials, self.settle = Trials.of(setup, setup.given, job.correction), section.settle
+        sources = [*fitted.setup.problem.schedules.values(), fitted.setup.given]
+        with together(setup.run.layout.world):
+            records = reduce(Records.like, sources, setup.given)
+        self.trials, self.settle = Trials.of(setup, records, job.correction), section.settle
         self.ignored = setup.given.ignored if file == observations.file else fitted.setup.given.ignored
         """Those of the observations' columns that it has no use for."""
         self.skipped = [max(math.ceil(self.settle * len(rows)), 2) * bool(self.settle) for rows in self.trials.observed]

@@ -7,9 +7,12 @@ import numpy as np
 
 from parinv.chain import Array
 from parinv.dynamics.corrections import Network, variables_read
+from parinv.dynamics.halving import Shift, followed
+from parinv.dynamics.misfit import Misfit
 from parinv.identifiability import correlation_factor, covariance_root, settling_unknowns, undetermined_directions
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
+from parinv.optimiser import BLIND_PROBES, value_or_infinity
 
 _LEAST_NOISE = 1e-10
 """Against the data's spread. With less, the rounding in an undetermined direction would pass for information."""
@@ -22,6 +25,8 @@ _WIDE = 0.25
 _INVOLVED = 1e-4
 _PATTERNED, _EXACT = 4.0, 1e-6
 """Residuals have a pattern if so many are worth one, which matters unless they are this small."""
+_SIGNIFICANT = 4.5
+"""What the log-likelihood gains over three standard errors, for independent noise."""
 _MOST_NAMES = 12
 
 
@@ -48,10 +53,11 @@ class Verdict:
         self._noise = self._noise_level(residuals, jacobian)
         self.is_exact = bool(self._noise < _EXACT * np.sqrt(self.correlation))
         """Whether too little is left of the misfit to say anything of."""
-        widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
+        self._blind = np.flatnonzero(np.abs(jacobian).max(axis=0) <= _LEAST_NOISE * np.abs(jacobian).max())
+        self._widths = widths = np.where(unknowns.corrective, self._correction_width(jacobian / self._noise), 1.0)
         self.deviations, unaided = self._deviations(widths, np.maximum(widths, _NO_PRIOR))
         """The standard deviation of each batch's outputs."""
-        root = covariance_root(jacobian / self._noise, widths)
+        self._root = root = covariance_root(jacobian / self._noise, widths)
         informed = len(widths) - np.sum((root / widths[:, None]) ** 2)
         self.unexplained = float(np.sqrt(max(misfit.count - informed, 1) / max(misfit.count, 1)))
         """The size of the residuals over that of the noise, some of which the fit has followed."""
@@ -72,6 +78,35 @@ class Verdict:
         initial = np.zeros((count, len(self._trials.system.states)))
         initial[:, free] = points[:, misfit.columns[0][: len(free)]]
         return Draws(points[:, : len(misfit.parameters)], initial)
+
+    def shift(self, finer: Misfit, floor: float) -> Shift:
+        """By Gauss–Newton steps, until the `finer` misfit's curves are the fit's. `floor` is a share of each size."""
+        misfit, root, point = self._unknowns.misfit, self._root, self._point
+
+        def newton_step(moves: Array) -> Array:
+            pairs = zip(misfit.experiments, finer.curves(point + moves), strict=True)
+            aims = [replace(each, observed=np.where(np.isnan(each.observed), np.nan, rows)) for each, rows in pairs]
+            gradient = replace(misfit, experiments=aims).with_gradient(point)[1] / self._noise**2
+            return misfit.comm.bcast(root @ ((gradient - moves / self._widths**2) @ root))
+
+        errors, sizes = misfit.comm.bcast(np.linalg.norm(root, axis=1)), misfit.sizes
+        moves = followed(newton_step, errors)
+        return Shift(self._unknowns.names(self._trials.labels), sizes * moves, sizes * errors, floor * sizes)
+
+    def overlooked(self) -> str:
+        """An unknown that has no slope, and yet fits clearly better nearby, as one that sets a step may."""
+        misfit, point = self._unknowns.misfit, self._point
+        bounds = self._unknowns.variables(point).bounds or (-np.inf, np.inf)
+
+        def value(point: Array) -> float:
+            return 0.5 * float(np.nansum(np.vstack(misfit.residuals(point)) ** 2)) * self.correlation / self._noise**2
+
+        for index in misfit.comm.bcast(self._blind[:_MOST_NAMES]):
+            moves = np.outer([*BLIND_PROBES, *np.negative(BLIND_PROBES)], np.arange(len(point)) == index)
+            least = min(value_or_infinity(value, np.clip(point + move, *bounds)) for move in moves)
+            if misfit.comm.bcast(least < value(point) - _SIGNIFICANT):
+                return self._unknowns.names(self._trials.labels)[index]
+        return ""
 
     def findings(self) -> list[str]:
         findings = [self._of_state(name) for name in self._trials.hidden[:_MOST_NAMES]]

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from parinv.chain import Array
 from parinv.dynamics import Timeline
+from parinv.dynamics.timeline import shortest_gap
 from parinv.errors import InputError
 from parinv.job.equations.gaps import Bridged, Gaps
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.records_schema import ObservationsSection
-from parinv.records import Records
+from parinv.records import Clock, Records
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Batches:
     observed: Array
     """Batch, sample, quantity."""
     experiments: Sequence[Experiment]
+    clocks: Sequence[Clock]
+    """For each batch."""
     bridged: Sequence[Bridged] = ()
     """The gaps in the known inputs."""
     left_out: int = 0
@@ -78,7 +81,7 @@ def batches_of_pieces(
             observed[..., channel] = [records.columns[name][piece.batch, piece.samples] for piece in pieces]
 
     stops = np.concatenate([[], *(each.times for series in knots for each in series.values())])
-    timeline = Timeline.through(times, problem.dt, stops)
+    timeline = Timeline.through(times, problem.dt, stops).halved(problem.halvings)
     experiments: dict[bytes, Experiment] = {}
     for number, (piece, series) in enumerate(zip(pieces, knots, strict=True)):
         known = {name: _sampled(each, timeline, name in problem.system.held) for name, each in series.items()}
@@ -87,12 +90,13 @@ def batches_of_pieces(
         experiments.setdefault(key, Experiment(known, initial)).batches.append(number)
     bridged = [each.bridged for series in knots for each in series.values() if each.bridged]
     left_out = len(complaints) - len(kept)
-    return Batches(timeline, records.interval, quantities, observed, list(experiments.values()), bridged, left_out)
+    clocks = [records.clock_of(piece.batch, piece.shift) for piece in pieces]
+    return Batches(timeline, records.interval, quantities, observed, [*experiments.values()], clocks, bridged, left_out)
 
 
 def _windowed(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[Piece]]:
     begin, end = section.window or (0.0, np.inf)
-    slack = 1e-3 * (records.interval or problem.dt)
+    slack = 1e-3 * (records.interval or shortest_gap(records.times, problem.dt))
     samples = np.flatnonzero((records.times >= begin - slack) & (records.times <= end + slack))
     if not len(samples):
         raise InputError(
@@ -136,17 +140,16 @@ class _Knots(NamedTuple):
 class _Inputs:
     def __init__(self, problem: Problem, records: Records) -> None:
         self._problem, self._records = problem, records
+        self._sources = {name: problem.schedules.get(name, records).input_for(name, records) for name in problem.known}
         self._gaps: dict[tuple[str, int], Gaps] = {}
 
     def knots(self, name: str, piece: Piece, end: float) -> _Knots:
         problem, records = self._problem, self._records
-        source, label = problem.schedules.get(name, records), records.labels[piece.batch]
+        source, label = self._sources[name], records.labels[piece.batch]
         if len(source.labels) > 1 and label not in source.labels:
             raise InputError(f"{source.source}: the input '{name}' has no batch '{label}'")
         row = source.labels.index(label) if len(source.labels) > 1 else 0
-        shift, values = piece.shift, source.columns[name][row]
-        if source.origins is not None and records.origins is not None:
-            shift += records.origins[piece.batch] - source.origins[row]
+        shift, values = piece.shift + records.start_among(source, piece.batch, row), source.columns[name][row]
         times, values = source.times[~np.isnan(values)] - shift, values[~np.isnan(values)]
         if not len(times):
             raise InputError(f"{source.source}: the input '{name}' is blank throughout batch '{label}'")
@@ -180,7 +183,8 @@ def _sampled(knots: _Knots, timeline: Timeline, held: bool) -> Array:
 
 
 def _first_row(problem: Problem, records: Records, piece: Piece) -> dict[str, float]:
-    at_start = np.flatnonzero(np.abs(records.times - piece.shift) < 1e-3 * problem.dt)[:1]
+    at_start = np.flatnonzero(np.abs(records.times - piece.shift) < 1e-3 * shortest_gap(records.times, problem.dt))
+    replicates = at_start[records.times[at_start] == records.times[at_start[:1]]]
     measured = (name for name in problem.first_row if name in records.columns)
-    values = {name: float(records.columns[name][piece.batch, row]) for name in measured for row in at_start}
-    return {name: value for name, value in values.items() if not np.isnan(value)}
+    readings = {name: records.columns[name][piece.batch, replicates] for name in measured}
+    return {name: float(np.nanmean(each)) for name, each in readings.items() if not np.isnan(each).all()}

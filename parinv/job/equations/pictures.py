@@ -53,6 +53,7 @@ def comparison(batches: Batches, scored: Scored, predicted: Array) -> dict[str, 
         views["features"] = (scored.names, scored.times, Composed(scored.series))
     arrays: dict[str, ArrayLike] = {}
     for view, (names, times, feature) in views.items():
+        arrays |= time_axis(view, [batches.clocks[batch] for batch in batches.experiments[0].batches], overlaid=True)
         arrays |= {
             f"{view}/names": names,
             f"{view}/times": times,
@@ -74,7 +75,7 @@ def prediction_table(batches: Batches, predicted: list[Array]) -> pd.DataFrame:
             for channel, name in enumerate(batches.quantities)
             for suffix, values in zip(levels, quantiles, strict=True)
         }
-        tables.append(
-            pd.DataFrame({"batch": experiment.batches[0] + 1, "time": batches.timeline.samples.round(12)} | columns)
-        )
+        first = experiment.batches[0]
+        times = time_columns(batches.clocks[first], batches.timeline.samples)
+        tables.append(pd.DataFrame({"batch": first + 1} | times | columns))
     return pd.concat(tables, ignore_index=True)

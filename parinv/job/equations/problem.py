@@ -14,7 +14,8 @@ class Problem:
     """Its outputs are all that can be measured."""
     start: Start
     dt: float
-    scheme: str
+    scheme: str | None
+    """The one that the job names."""
     parameters: Mapping[str, Free]
     """In the order of the system's."""
     measured: Sequence[str]
@@ -35,6 +36,14 @@ class Problem:
     """The job's observations, if building the problem has read them."""
     held_out: Records | None = None
     """Likewise those that are held out."""
+    default_scheme: str = "tr-bdf2"
+    """Of second order, and unlike the trapezoid it does not ring where the equations are stiff."""
+    halvings: int = 0
+    """How often every step that `dt` and the records give is cut in two."""
+
+    @property
+    def scheme_used(self) -> str:
+        return self.scheme or self.default_scheme
 
     @property
     def known(self) -> list[str]:

@@ -28,12 +28,10 @@ def reading_of(section: ObservationsSection, names: Sequence[str], is_random: bo
     return replace(reading, jitter=_JITTER) if is_random else reading
 
 
-def read_observations(
-    section: ObservationsSection, names: Sequence[str], is_random: bool, alone: bool = False
-) -> Records | None:
+def read_observations(section: ObservationsSection, names: Sequence[str], is_random: bool) -> Records | None:
     if not section.file:
         return None
-    return read_records(section.file, replace(reading_of(section, names, is_random), alone=alone))
+    return read_records(section.file, reading_of(section, names, is_random))
 
 
 def read_schedules(job: EquationsJob) -> dict[str, Records]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from parinv.job.equations.records_schema import InputSection, ObservationsSection
-from parinv.job.schema import MAX_SCENARIOS, Count, Job, LowerCase, NonNegative, Number, Positive, Section
+from parinv.job.schema import MAX_SCENARIOS, Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
 
 MAX_UNKNOWNS = 5000
 
@@ -23,15 +23,15 @@ def _name(text: str) -> str:
 Name = Annotated[str, AfterValidator(_name)]
 Formula = Number | str
 Bound = Annotated[float, Field(allow_inf_nan=True, strict=True)]
-Scheme = Annotated[Literal["backward-euler", "trapezoid", "euler", "rk4"], LowerCase]
+Scheme = Annotated[Literal["tr-bdf2", "backward-euler", "trapezoid", "euler", "rk4"], LowerCase]
 
 
 class ModelSection(Section):
     kind: Annotated[Literal["equations"], LowerCase]
     dt: Positive = 0.01
     """The longest time step. Steps are shortened to land on the times of the records."""
-    scheme: Scheme = "backward-euler"
-    """The time-stepping scheme. Each of them solves the constraints at every stage."""
+    scheme: Scheme | None = None
+    """By default "tr-bdf2", with the steps halved until their error does not matter. Naming one fixes the steps."""
     rates: Annotated[dict[Name, Formula], Field(min_length=1, max_length=MAX_UNKNOWNS)]
     """The rate of change of each state. Formulas may use the time, `t`."""
     constraints: Annotated[dict[Name, Formula], Field(max_length=MAX_UNKNOWNS)] = {}
@@ -114,6 +114,8 @@ class SeriesSection(Section):
     def _has_one_source(self) -> Self:
         if [self.value, self.magnitude, self.phase, self.angle].count(None) != 3:
             raise ValueError("give one of value, magnitude, phase and angle")
+        if self.angle is None:
+            self.refuse_idle("without an angle", "turn")
         return self
 
 
@@ -143,6 +145,12 @@ class SeriesJob(Job):
     scan: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """How many points between the bounds to try first; by default 16 for each of up to 3 bounded parameters."""
 
+    def refuse_idle_readings(self, *others: File | None) -> None:
+        """The keys that say how to read records, if neither the observations nor these `others` are a file."""
+        if not (self.observations.file or self.observations.held_out or any(others)):
+            keys = ("observations.columns", "observations.origin", "observations.time_unit")
+            self.refuse_idle("without a file of records", *keys)
+
 
 class EquationsJob(SeriesJob):
     model: ModelSection
@@ -150,3 +158,23 @@ class EquationsJob(SeriesJob):
     """A number is known, and a table is fitted."""
     forcing: dict[Name, ForcingSection] = {}
     inputs: dict[Name, InputSection] = {}
+
+    @model_validator(mode="after")
+    def _uses_its_keys(self) -> Self:
+        if not self.forcing and self.scenarios != 1:
+            self.refuse_idle("without a random [forcing], since there is only one path", "scenarios")
+        if self.features and not self.features.pool:
+            self.refuse_idle("without features.pool", "features.hop")
+        for name, entry in self.inputs.items():
+            if entry.column and not entry.file:
+                raise ValueError(
+                    f"inputs.{name}.column has no effect without inputs.{name}.file; observations.columns names the "
+                    "columns of the observations"
+                )
+        self.refuse_idle_readings(*self.other_files)
+        return self
+
+    @property
+    def other_files(self) -> list[File | None]:
+        """Of records, beside the observations."""
+        return [entry.file for entry in self.inputs.values()]

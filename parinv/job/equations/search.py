@@ -1,7 +1,7 @@
 """The search for a few scalar parameters: a coarse scan, since scores have local minima, then TAO."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +13,9 @@ from parinv.chain import Array
 from parinv.errors import SolveError
 from parinv.job.equations.schema import Free
 from parinv.job.equations.scoring import Total
+from parinv.job.restart import Naming
 from parinv.job.run import Run
-from parinv.optimiser import Fit, Variables
+from parinv.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, value_or_infinity
 
 _SCANNED_PARAMETERS, _POINTS_EACH = 3, 16
 _PROBED_PARAMETERS = 10
@@ -22,6 +23,7 @@ _PROFILED_PARAMETERS, _PROFILE_POINTS = 6, 9
 _PROBE = 1e-3
 _APPROACHES, _NEAR = 3, 10.0
 """So many fits may be spent on coming within so many standard errors of the minimum."""
+_ATTEMPTS = 3
 _APPROACH_SLOPE = 10.0
 """TAO's first step is then a fifth of the parameters' sizes."""
 _ROUNDING = 1e-11
@@ -73,8 +75,9 @@ class Box:
 class Search:
     """Every rank makes one, and all find the same point."""
 
-    def __init__(self, total: Total, box: Box, run: Run) -> None:
-        self.total, self._box, self._run = total, box, run
+    def __init__(self, total: Total, box: Box, run: Run, names: Sequence[str]) -> None:
+        self.total, self._box, self._run, self._names = total, box, run, names
+        self._scanned_total = total
         self.scanned = np.empty((0, len(box.start)))
         self.scan_values = np.empty(0)
         """Unweighted, and NaN where the model has no solution."""
@@ -86,6 +89,8 @@ class Search:
         """The unweighted objective at the job's start."""
         self.inert = np.zeros(len(box.start), dtype=bool)
         """The parameters that the score does not depend on."""
+        self.misled = ""
+        """If the fit stalled where the values belie the gradient, the parameter that shows it most."""
 
     def scan(self, count: int | None) -> Array:
         """The best of the start and `count` points between the bounds."""
@@ -100,26 +105,66 @@ class Search:
         return self.scanned[np.nanargmin(self.scan_values)]
 
     def fit(self, start: Array, is_log_density: bool) -> Fit:
-        """Minimise in units of each parameter's curvature, so that the tolerance means the same in every problem."""
         if not is_log_density:
             # Such a score has the data's units, or their fourth power: a power of ten brings a row's near 1.
             mean = abs(np.nanmin(self.scan_values)) / self.total.rows
             self.total = replace(self.total, weight=10.0 ** -round(math.log10(mean or 1.0)))
+        return self._checked(start, lambda name: name)
+
+    def refit(self, total: Total, earlier: Fit, stage: Callable[[str], str]) -> Fit:
+        """Go on from an `earlier` fit with a slightly different objective. `stage` renames the stages."""
+        self.total = replace(total, weight=self.total.weight)
+        return _joined([earlier, self._checked(earlier.point, stage)])
+
+    def _checked(self, start: Array, stage: Callable[[str], str]) -> Fit:
+        """A small gradient is no minimum if the gradient is wrong, or the objective has steps: values must agree."""
+        fits, self.misled = [], ""
+        for attempt in ("", *(f", attempt {number}" for number in range(2, _ATTEMPTS + 1))):
+            fit, scale = self._descend(start, stage(f"{{}}{attempt}").format)
+            fits.append(fit)
+            if fit.status != "converged":
+                break
+            lower = self._lower_nearby(fit, scale, stage(f"nearby{attempt}"))
+            if lower is None:
+                break
+            start, fit.status = lower, "stalled"
+        else:
+            self.misled = self._names[int(np.abs((start - fit.point) / self._box.sizes(start)).argmax())]
+        return _joined(fits)
+
+    def _lower_nearby(self, fit: Fit, scale: Array, stage: str) -> Array | None:
+        """A clearly better point, a standard error or so away. With no gradient, the distance is anyone's guess."""
+        box, sizes = self._box, self._box.sizes(fit.point)
+        moves = [*(self._probes() * np.minimum(scale, BLIND_PROBES[0] * sizes))]
+        moves += [
+            share * axis for axis in np.diag(sizes)[self.inert][:_PROBED_PARAMETERS] for share in BLIND_PROBES[1:]
+        ]
+        points = (fit.point + np.vstack([moves, np.negative(moves)])).clip(box.low, box.high)
+
+        def values() -> dict[str, list[float]]:
+            return {"values": [value_or_infinity(self.total.value, point) for point in points]}
+
+        found, reached = self._run.remember(stage, values)["values"], fit.objectives[-1]
+        margin = max(CLEAR_GAIN, self._run.job.optimiser.tolerance, _ROUNDING * abs(reached))
+        return points[found.argmin()] if found.min() < reached - margin else None
+
+    def _descend(self, start: Array, stage: Callable[[str], str]) -> tuple[Fit, Array]:
+        """Minimise in units of each parameter's curvature, so that the tolerance means the same in every problem."""
         fits: list[Fit] = []
         point, (gradient, scale) = start, self._gradient_and_scale(start)
         # Far from the minimum, curvature means little and may be negative: approach in units of the parameters' sizes.
         while len(fits) < _APPROACHES and np.linalg.norm(gradient * scale) > _NEAR:
             sizes = self._box.sizes(point)
             factor = _APPROACH_SLOPE / float(np.linalg.norm(gradient * sizes))
-            fits.append(self._minimise(point, sizes, factor, f"approach {len(fits) + 1}"))
+            fits.append(self._minimise(point, sizes, factor, stage(f"approach {len(fits) + 1}")))
             point = fits[-1].point
             if fits[-1].status not in ("converged", "stalled"):
-                return _joined(fits)
+                return _joined(fits), scale
             gradient, scale = self._gradient_and_scale(point)
-        fit = self._minimise(point, scale, 1.0, "fit")
+        fit = self._minimise(point, scale, 1.0, stage("fit"))
         if fit.status == "stalled" and fit.gradient_norms[-1] ** 2 < _ROUNDING * abs(fit.objectives[-1]):
             fit.status = "converged"
-        return _joined([*fits, fit])
+        return _joined([*fits, fit]), scale
 
     def _minimise(self, start: Array, scale: Array, factor: float, stage: str) -> Fit:
         box = self._box
@@ -138,14 +183,15 @@ class Search:
 
         bounded = np.isfinite([box.low, box.high]).any()
         bounds = ((box.low - start) / scale, (box.high - start) / scale) if bounded else None
-        fit = self._run.minimise(function, Variables(np.zeros(len(start)), bounds), stage)
+        naming = Naming(self._names, start, scale)
+        fit = self._run.minimise(function, Variables(np.zeros(len(start)), bounds), stage, naming=naming)
         objectives, norms = (np.divide(values, factor).tolist() for values in (fit.objectives, fit.gradient_norms))
         return replace(fit, point=point_at(fit.point), objectives=objectives, gradient_norms=norms)
 
     def profiles(self, best: Array) -> list[tuple[Array, Array]]:
         """For the first few parameters, values and the unweighted objective there, with the others at `best`."""
         box, profiles = self._box, []
-        if len(best) == 1 and len(self.scanned) > 2:
+        if len(best) == 1 and len(self.scanned) > 2 and self.total.objectives is self._scanned_total.objectives:
             return [(self.scanned[:, 0], self.scan_values)]
         for index, size in enumerate(box.sizes(best)[:_PROFILED_PARAMETERS]):
             points = np.tile(best, (_PROFILE_POINTS, 1))
@@ -166,13 +212,17 @@ class Search:
         self.failures += [SolveError(str(each["failure"])) for each in found if str(each["failure"])]
         return np.array([each["value"] for each in found])
 
+    def _probes(self) -> Array:
+        """Directions: along each parameter if they are few, or one across all."""
+        count = len(self._box.start)
+        signs = np.where(self._run.stream("probe").generator().random(count) < 0.5, -1.0, 1.0)
+        return np.eye(count) if count <= _PROBED_PARAMETERS else signs[None]
+
     def _gradient_and_scale(self, point: Array) -> tuple[Array, Array]:
         """The gradient that the bounds leave, and 1/√curvature: for each parameter if they are few, or one for all."""
         gradient, inward = self.total(point)[1], self._box.inward(point)
-        signs = np.where(self._run.stream("probe").generator().random(len(point)) < 0.5, -1.0, 1.0)
-        probes = np.eye(len(point)) if len(point) <= _PROBED_PARAMETERS else signs[None]
         curvature = np.zeros(len(point))
-        for probe in probes:
+        for probe in self._probes():
             moved = (point + _PROBE * inward * probe).clip(self._box.low, self._box.high)
             with suppress(SolveError):
                 change = (self.total(moved)[1] - gradient) * inward / _PROBE
@@ -181,6 +231,13 @@ class Search:
         self.inert = stiffness < 1e-9 * self.total.rows
         blocked = self._box.at_bound(point) & (gradient * inward > 0)
         return np.where(blocked, 0.0, gradient), np.abs(inward) / np.sqrt(np.maximum(stiffness, 1.0))
+
+
+def misled_finding(name: str) -> str:
+    return (
+        f"Changing {name} lowers the objective, though the gradient says that it should not: the model may have a jump "
+        "that depends on it."
+    )
 
 
 def _joined(fits: list[Fit]) -> Fit:

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from parinv.chain import Array
 from parinv.dynamics import Draws, Ensemble, Integrator, Kernels, Start
+from parinv.dynamics.timeline import MAX_STEPS
 from parinv.errors import InputError
 from parinv.job.equations.batches import Batches, batches_of
 from parinv.job.equations.gaps import Bridged
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.reading import read_observations
+from parinv.job.equations.reading import dated_like, read_observations
 from parinv.job.equations.records_schema import ObservationsSection
+from parinv.job.equations.room import Extent
 from parinv.job.equations.schema import SeriesJob
 from parinv.job.equations.search import Box
 from parinv.job.run import Run
+from parinv.memory import bytes_per_rank
 from parinv.parallel import blocks_of, on_root, summed, together
 from parinv.randomness import Stream
 from parinv.records import MAX_VALUES, Records
@@ -32,6 +36,7 @@ class Setup:
         self.box = Box.of(problem.parameters)
         self.bridged: set[Bridged] = set()
         """The gaps in known inputs that its batches have had, so far."""
+        self._memory = bytes_per_rank(run.layout.world, job.resources.bytes_per_rank)
         self.given = on_root(run.layout.world, self._read)
         """The job's file, or without one the times at which to make records."""
         with together(run.layout.world):
@@ -39,6 +44,10 @@ class Setup:
             self.noise = self._noise()
             for name in job.truth.keys() - problem.parameters.keys() - problem.system.constants.keys():
                 raise InputError(f"truth.{name}: there is no such parameter")
+            if job.scan and not self.box.is_finite:
+                raise InputError("scan has no effect unless every free parameter has two finite bounds; remove it")
+            self.extent = self._extent()
+            self._require_room(self.extent)
 
     @property
     def has_data(self) -> bool:
@@ -48,6 +57,31 @@ class Setup:
     def truth(self) -> Array:
         """The free parameters' true values; for those that have none, their starts."""
         return np.array([self.job.truth.get(name, entry.first) for name, entry in self.problem.parameters.items()])
+
+    def halved(self, count: int = 1) -> "Setup":
+        """The same, with every step cut in two so many more times."""
+        finer = copy(self)
+        finer.problem = replace(self.problem, halvings=self.problem.halvings + count)
+        return finer
+
+    def reserve(self, paths: int, is_taped: bool = False) -> None:
+        """Count on memory for what a fit holds beside the records, or refuse the job."""
+        self.extent = replace(self.extent, paths=paths, is_taped=is_taped)
+        self._require_room(self.extent)
+
+    def halvings_with_room(self, most: int) -> int:
+        """How many more halvings, of at `most` so many, the memory and the limit on steps allow."""
+        extents = (self.extent.halved(self.problem.halvings + count) for count in range(1, most + 1))
+        return sum(each.steps <= MAX_STEPS and each.bytes <= self._memory for each in extents)
+
+    def stage(self, name: str) -> str:
+        """For work on these steps."""
+        return f"{name}, on steps ÷ {2**self.problem.halvings}" if self.problem.halvings else name
+
+    def findings(self) -> list[str]:
+        """A twin's job may be given a file, which then overrules what it says of the records to make."""
+        keys = [f"observations.{key}" for key in ("batches", "duration") if getattr(self.job.observations, key)]
+        return [f"The file gives the records, so {' and '.join(keys)} had no part."] if keys and self.has_data else []
 
     def noise_at(self, parameters: Array) -> Array:
         """Each quantity's. `noise` is that at the start."""
@@ -73,7 +107,7 @@ class Setup:
             kernels = Kernels(system)
             series = [batches.experiments[0].known.get(name, [0.0])[0] for name in system.series]
             typical, _ = starts[0].solve(kernels, near, series)
-            integrator = Integrator(kernels, problem.scheme, typical)
+            integrator = Integrator(kernels, problem.scheme_used, typical)
         # Later searches for the start begin from this solution, and so are short.
         guesses = dict(zip(system.unknowns, typical.tolist(), strict=False))
         return [
@@ -81,22 +115,44 @@ class Setup:
             for start, experiment in zip(starts, batches.experiments, strict=True)
         ]
 
+    def true_ensembles(self, batches: Batches, stream: Stream) -> list[Ensemble]:
+        constants = {name: self.job.truth.get(name, value) for name, value in self.problem.system.constants.items()}
+        ensembles = self.ensembles(batches, stream, self.truth, constants)
+        return [replace(each, derivatives="none", noun="made batch") for each in ensembles]
+
     def made_records(self, purpose: str = "truth") -> Records:
         """Records from the truth, at the given times and inputs, with draws that no ensemble shares."""
         records, layout, stream = self.repeated(), self.run.layout, self.run.stream(purpose)
         batches = self.batches(records, ObservationsSection())
-        constants = {name: self.job.truth.get(name, value) for name, value in self.problem.system.constants.items()}
-        ensembles = self.ensembles(batches, stream.child("forcing"), self.truth, constants)
+        ensembles = self.true_ensembles(batches, stream.child("forcing"))
         values, own = np.zeros(batches.observed.shape), layout.share(len(records.labels))
         with together(layout.world):
             for experiment, ensemble in zip(batches.experiments, ensembles, strict=True):
-                simulation = replace(ensemble, derivatives="none", noun="made batch").at(self.truth)
+                simulation = ensemble.at(self.truth)
                 for block in _runs([batch for batch in experiment.batches if batch in own], ensemble.block_size):
                     noise = stream.child("noise").normal(block, *values.shape[1:]) if self.noise.any() else 0.0
                     values[block] = simulation.forward(block) + self.noise * noise
         values = summed(layout.across, values)
         measured = {name: values[..., channel] for channel, name in enumerate(self.quantities)}
         return replace(records, source="the made records", columns={**records.columns, **measured})
+
+    def _extent(self) -> Extent:
+        times, section = self.given.times, self.job.observations
+        begin, end = section.window or (0.0, np.inf)
+        batches = len(self.given.labels) if self.has_data else self._batches_to_make()
+        simulated = int(np.searchsorted(times - times[0] if section.cut else times, end, side="right"))
+        if section.cut:
+            batches *= math.ceil(np.ptp(times) / (end - begin))
+        duration = end if section.cut else min(end, times[-1])
+        return Extent.of(self.problem, duration, simulated, batches, len(self.quantities))
+
+    def _require_room(self, extent: Extent) -> None:
+        if (needed := extent.bytes) > self._memory:
+            raise InputError(
+                f"model.dt = {self.problem.dt:g}: {extent.steps:,} steps and {extent.batches:,} batch(es) of "
+                f"{extent.samples:,} samples need about {needed / 2**30:,.2f} GiB of memory, and a rank has "
+                f"{self._memory / 2**30:,.2f} GiB; take longer steps, fewer samples or a shorter observations.window"
+            )
 
     def _read(self) -> Records:
         problem, section = self.problem, self.job.observations
@@ -128,16 +184,15 @@ class Setup:
             raise InputError(
                 f"observations.interval = {interval:g} gives {samples:g} samples; 1 to {MAX_VALUES:,} can be"
             )
+        self._require_room(Extent.of(problem, samples * interval, round(samples), batches=1, quantities=1))
         times = interval * (skipped + np.arange(math.floor(samples * (1 + 1e-9)) + 1))
         labels = max((records.labels for records in schedules), key=len, default=("1",))
-        return Records("the made records", times, {}, labels, interval)
+        return dated_like(Records("the made records", times, {}, labels, interval), schedules)
 
     def repeated(self, batches: int | None = None) -> Records:
         """The given records, as many times over as batches are to be made. The job's count overrules `batches`."""
-        records, section = self.given, self.job.observations
-        count = len(records.labels)
-        usual = _MADE_BATCHES if self.problem.processes and not (section.cut or self.has_data) and count == 1 else count
-        wanted = section.batches or batches or usual
+        records = self.given
+        count, wanted = len(records.labels), self._batches_to_make(batches)
         if count not in (1, wanted):
             raise InputError(f"observations.batches = {wanted}, but {records.source} has {count}")
         if wanted * len(records.times) * len(self.quantities) > MAX_VALUES:
@@ -151,6 +206,11 @@ class Setup:
             origins=None if records.origins is None else np.repeat(records.origins, wanted),
             rows=None if records.rows is None else np.repeat(records.rows, wanted, axis=0),
         )
+
+    def _batches_to_make(self, batches: int | None = None) -> int:
+        section, count = self.job.observations, len(self.given.labels)
+        usual = _MADE_BATCHES if self.problem.processes and not (section.cut or self.has_data) and count == 1 else count
+        return section.batches or batches or usual
 
     def _quantities(self) -> Sequence[str]:
         listed = list(dict.fromkeys(self.job.observations.quantities or ()))

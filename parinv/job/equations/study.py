@@ -9,17 +9,21 @@ import numpy as np
 
 from parinv.chain import Array
 from parinv.dynamics import Ensemble, Kernels, Start, modes
+from parinv.dynamics.halving import Shift, followed, forced_as_if_halved
 from parinv.errors import InputError, SolveError
 from parinv.features import Composed
 from parinv.job.equations import pictures
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.gaps import gap_findings
+from parinv.job.equations.made import simulated
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.reading import record_findings
+from parinv.job.equations.room import members_with_room
 from parinv.job.equations.schema import FeaturesSection, SeriesJob
 from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
-from parinv.job.equations.search import Search
+from parinv.job.equations.search import Search, misled_finding
 from parinv.job.equations.setup import Setup
+from parinv.job.equations.steps import FIT_FLOOR, Steps, add_steps, refined
 from parinv.job.equations.uncertainty import Uncertainty, no_errors, uncertainty_of
 from parinv.job.equations.verifying import Verifier
 from parinv.job.results import Result
@@ -28,7 +32,6 @@ from parinv.memory import peak_bytes
 from parinv.noise import SensorNoise
 from parinv.optimiser import Fit
 from parinv.parallel import on_root, together
-from parinv.records import Records
 from parinv.taylor import taylor_test
 
 
@@ -38,6 +41,15 @@ class Estimate:
     search: Search
     fit: Fit
     uncertainty: Uncertainty
+    steps: Steps
+
+    @classmethod
+    def of(cls, setup: Setup, chain: Chain, search: Search, fit: Fit) -> "Estimate":
+        if fit.status in ("converged", "stalled"):
+            uncertainty = uncertainty_of(setup, chain, search, fit.point)
+        else:
+            uncertainty = no_errors(setup, fit.point, "the fit has not reached a minimum")
+        return cls(chain, search, fit, uncertainty, Steps(setup))
 
 
 class SeriesStudy:
@@ -46,9 +58,10 @@ class SeriesStudy:
         self.setup = Setup(problem, job, run)
         self._verifier = Verifier(self.setup)
 
-    def chain(self) -> Chain:
+    def chain(self, setup: Setup | None = None) -> Chain:
         """On the job's observed values or, if it has none, on records made from its truth."""
-        setup = self.setup
+        setup = setup or self.setup
+        setup.reserve(members_with_room(setup.extent.samples * setup.extent.quantities or 1))
         records = setup.given if setup.has_data else setup.made_records()
         batches = setup.batches(records)
         ensembles = setup.ensembles(batches, self.run.stream("forcing"), setup.box.start)
@@ -74,11 +87,39 @@ class SeriesStudy:
                 f"there are no observed values: give observations.file, or truth.{unknown[0]} to make them"
             )
         chain = self.chain()
-        search = Search(chain.total, self.setup.box, self.run)
-        fit = search.fit(search.scan(job.scan), job.score.is_log_density)
-        if fit.status in ("converged", "stalled"):
-            return Estimate(chain, search, fit, uncertainty_of(self.setup, chain, search, fit.point))
-        return Estimate(chain, search, fit, no_errors(self.setup, fit.point, "the fit has not reached a minimum"))
+        search = Search(chain.total, self.setup.box, self.run, names)
+        first = Estimate.of(self.setup, chain, search, search.fit(search.scan(job.scan), job.score.is_log_density))
+        if not self.setup.has_data:  # the records were made by the same steps
+            return first
+        last, steps = refined(self.setup, first, self._shift, self._refit)
+        return replace(last, steps=steps)
+
+    def _refit(self, earlier: Estimate, setup: Setup) -> Estimate:
+        chain, search = self.chain(setup), earlier.search
+        return Estimate.of(setup, chain, search, search.refit(chain.total, earlier.fit, setup.stage))
+
+    def _shift(self, estimate: Estimate, setup: Setup) -> Shift | str:
+        """Newton's method, on the change that halved steps make to the gradient."""
+        chain, point, errors, box = estimate.chain, estimate.fit.point, estimate.uncertainty.errors, setup.box
+        if np.isnan(errors.covariance).all():
+            return "there are no standard errors to compare it with"
+
+        def test() -> dict[str, Any]:
+            alike = [forced_as_if_halved(each, self.run.stream("forcing")) for each in chain.ensembles]
+            coarse, finer = self._total(chain.batches, chain.scored, alike)(point)[1], self.chain(setup.halved()).total
+            gradients = []
+
+            def newton_step(moves: Array) -> Array:
+                gradients.append(finer((point + moves).clip(box.low, box.high))[1])
+                return errors.influence @ (coarse - gradients[-1])
+
+            moves = followed(newton_step, errors.standard_errors)
+            return {"moves": moves, "freed": errors.held & (gradients[-1] * box.inward(point) < 0)}
+
+        with self.run.progress.task(stage := setup.stage("test of the steps")):
+            found = self.run.remember(stage, test)
+        moves, scales = np.where(found["freed"], [[np.inf], [0.0]], [found["moves"], errors.standard_errors])
+        return Shift(estimate.uncertainty.names, moves, scales, FIT_FLOOR * box.sizes(point))
 
     def invert(self) -> Result:
         return self.result_of(self.estimate())
@@ -98,6 +139,7 @@ class SeriesStudy:
             "failed_points": len(search.failures),
         }
         result.summary |= uncertainty.summary()
+        add_steps(result, estimate.steps, [chain.batches.timeline])
         result.arrays["history/parameters"] = np.reshape(search.trace, (-1, len(names)))
         if job.truth:
             result.summary["truth"] = job.truth
@@ -109,11 +151,11 @@ class SeriesStudy:
                 f"profiles/{index}/score": factor * weight * values,
             }
         self._add_predictions(result, chain, fit.point)
-        self._verifier.add_to(result, chain, fit.point)
+        self._verifier.add_to(result, chain, fit.point, estimate.steps.setup.problem.halvings)
         return result
 
     def simulate(self) -> Result:
-        return result_of_made(self.setup.made_records(), self.setup)
+        return simulated(self.setup)
 
     def check(self) -> Result:
         setup, system, world = self.setup, self.problem.system, self.run.layout.world
@@ -160,6 +202,8 @@ class SeriesStudy:
         findings = []
         if np.nanargmin(search.scan_values):
             findings.append(f"The fit began at the best of {len(search.scanned)} points scanned between the bounds.")
+        if search.misled:
+            findings.append(misled_finding(search.misled))
         if search.failures:
             findings.append(
                 f"{len(search.failures)} trial point(s) were passed over. At the first, {search.failures[0]}."
@@ -180,7 +224,7 @@ class SeriesStudy:
         times = batches.timeline.samples
         findings = [
             f"Scored {len(batches.observed):,} batch(es) of {', '.join(batches.quantities[:12])} from "
-            f"{records.source}, for t = {times[0]:g} to {times[-1]:g}, in {batches.timeline.steps:,} steps."
+            f"{records.source}, for t = {times[0]:g} to {times[-1]:g}."
         ]
         findings += record_findings(records, self.job.observations)
         if batches.observed[..., 0].size < 0.25 * len(records.labels) * len(records.times):
@@ -194,7 +238,7 @@ class SeriesStudy:
             findings.append(f"Gaps leave out {100 * gaps:.2g}% of the scored values.")
         if batches.left_out:
             findings.append(f"{batches.left_out:,} more batch(es) were left out, for a long gap in a known input.")
-        return findings + gap_findings(self.setup.bridged)
+        return findings + self.setup.findings() + gap_findings(self.setup.bridged)
 
     def _start_findings(self, ensemble: Ensemble, parameters: Array) -> list[str]:
         """A state that was given no value, not even a guess, may have been forgotten."""
@@ -215,27 +259,6 @@ class SeriesStudy:
             result.tables["predictions"] = pictures.prediction_table(chain.batches, predicted)
 
         on_root(self.run.layout.world, add)
-
-
-def result_of_made(records: Records, setup: Setup) -> Result:
-    truth = dict(zip(setup.problem.parameters, setup.truth, strict=True))
-    count, samples = len(records.labels), len(records.times)
-    result = Result({"status": "done", "parameters": truth, "batches": count, "samples": samples})
-    result.tables["observations"] = records.table()
-    result.arrays |= {
-        "series/names": setup.quantities,
-        "series/times": records.times,
-        "series/observed": np.stack([records.columns[name][:20] for name in setup.quantities], axis=2),
-    }
-    more = f" and {len(setup.quantities) - 12} more" if setup.quantities[12:] else ""
-    result.findings.append(
-        f"Made {count:,} batch(es) of {', '.join(setup.quantities[:12])}{more} at {samples:,} times, "
-        f"from t = {records.times[0]:g} to {records.times[-1]:g}."
-    )
-    result.findings += gap_findings(setup.bridged)
-    if unknown := [name for name in truth if name not in setup.job.truth]:
-        result.findings.append(f"[truth] does not give {', '.join(unknown)}, so the start was used.")
-    return result
 
 
 def modes_at_rest(kernels: Kernels, point: Array) -> tuple[dict[str, Any], str]:

@@ -109,7 +109,8 @@ def uncertainty_of(setup: Setup, chain: Chain, search: Search, point: Array) -> 
     try:
         with run.progress.task("standard errors"):
             scatter = _Scatter(setup, chain, point)
-            found = [run.remember(f"errors {i + 1}", partial(scatter.along, i)) for i in range(len(point))]
+            stages = [setup.stage(f"errors {i + 1}") for i in range(len(point))]
+            found = [run.remember(stage, partial(scatter.along, i)) for i, stage in enumerate(stages)]
     except SolveError as error:
         return no_errors(setup, point, f"beside the estimate {error}")
     curvature, deviations = np.array([each["curvature"] for each in found]), np.hstack([e["deviations"] for e in found])
@@ -119,7 +120,7 @@ def uncertainty_of(setup: Setup, chain: Chain, search: Search, point: Array) -> 
 
     relative, factors = errors.standard_errors / box.sizes(point), np.ones(len(point))
     for i in np.flatnonzero(np.isfinite(relative) & (relative > _PRECISE * setup.job.score.is_log_density)).tolist():
-        factors[i] = run.remember(f"interval {i + 1}", partial(scatter.tested, errors, i))["factor"]
+        factors[i] = run.remember(setup.stage(f"interval {i + 1}"), partial(scatter.tested, errors, i))["factor"]
     errors = errors.widened(factors)
     vague = errors.standard_errors > _VAGUE * np.maximum(box.sizes(point), np.abs(box.start))
     caveats = _caveats(setup, chain, scatter.is_made)

@@ -7,6 +7,7 @@ import numpy as np
 from parinv.chain import Array
 from parinv.features import Composed
 from parinv.job.equations import pictures
+from parinv.job.equations.room import members_with_room
 from parinv.job.equations.scoring import Chain
 from parinv.job.equations.setup import Setup
 from parinv.job.results import Result
@@ -27,14 +28,16 @@ class Verifier:
             like_fitted = section.model_copy(update={"file": section.held_out, "quantities": list(setup.quantities)})
             problem = replace(setup.problem, records=setup.problem.held_out)
             held = Setup(problem, job.model_copy(update={"observations": like_fitted}), setup.run)
-            self._held_out = held.batches(held.given)
+            held.given = on_root(setup.run.layout.world, lambda: held.given.like(setup.given))
+            held.batches(held.given)  # refuses a bad file before the fit
+            self._held_out = held
 
-    def add_to(self, result: Result, chain: Chain, parameters: Array) -> None:
+    def add_to(self, result: Result, chain: Chain, parameters: Array, halvings: int) -> None:
         """Batches with other known inputs than the first would need ensembles of their own, and are left out."""
-        setup, run, mapped = self._setup, self._setup.run, Composed(chain.scored.features)
+        setup, run, mapped = self._setup.halved(halvings), self._setup.run, Composed(chain.scored.features)
         batches, against = chain.batches, "the fitted records (none are held out)"
         if self._held_out:
-            batches, against = self._held_out, "the held-out records"
+            batches, against = self._held_out.halved(halvings).batches(self._held_out.given), "the held-out records"
         elif not setup.has_data:
             batches, against = setup.batches(setup.made_records("held-out truth")), "fresh records of the truth"
         against += ", in their first experiment" * (len(batches.experiments) > 1)
@@ -45,7 +48,8 @@ class Verifier:
             noise = SensorNoise(setup.noise_at(parameters), run.stream("fresh noise"))
             paths = pictures.members(ensemble, parameters, MEMBERS, noise)
             if len(paths) == 1 and setup.noise.any():
-                paths = noise(range(MEMBERS // 4), np.repeat(paths, MEMBERS // 4, axis=0))
+                count = min(members_with_room(paths.size), MEMBERS // 4)
+                paths = noise(range(count), np.repeat(paths, count, axis=0))
             observed = batches.observed[batches.experiments[0].batches]
             members, rows = mapped(paths)[0], mapped(observed)[0]
             if np.isnan(rows).all():

@@ -25,7 +25,7 @@ _LEAST_NOISE = 1e-2
 
 def is_linear(job: GridJob, series: Mapping[str, SeriesSection]) -> bool:
     """Whether the job lets ambient records be scored so: the series must be linear, and blind to a constant."""
-    wanted = job.model.linear and job.model.scheme == "trapezoid" and job.score.kind == "dawid-sebastiani"
+    wanted = job.model.linear and job.model.scheme in (None, "trapezoid") and job.score.kind == "dawid-sebastiani"
     return wanted and all(entry.differences and (entry.value or entry.angle) for entry in series.values())
 
 

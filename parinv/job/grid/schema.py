@@ -22,21 +22,23 @@ from parinv.job.schema import (
 class GridSection(Section):
     kind: Annotated[Literal["grid"], LowerCase]
     raw: File
-    """The network: a PSS/E RAW file of version 32 to 35."""
+    """The network: a PSS/E RAW file of version 29 to 35."""
     dyr: File
     """The machines, exciters and governors: a PSS/E DYR file."""
+    frequency: Positive | None = None
+    """The nominal frequency in Hz, for a RAW file that states none; by default 60."""
     loads: Annotated[Literal["impedance", "power"], LowerCase] = "impedance"
     """What every load keeps constant after the power flow."""
     ignore: list[str] = []
-    """Unsupported models and sections to run without, such as `["IEEEST"]`. Any others are refused."""
+    """Models and sections to run without, such as `["IEEEST"]`. Unsupported ones are otherwise refused."""
     unmodelled: Annotated[Literal["refuse", "load"], LowerCase] = "refuse"
     """What becomes of a generator that has no machine model: an error, or a negative load."""
     reactive_limits: bool = False
     """Whether the power flow holds plants to their reactive limits, at the cost of their voltages."""
     dt: Positive = 0.01
     """The longest time step. Steps are shortened to land on samples and events."""
-    scheme: Scheme = "trapezoid"
-    """The time-stepping scheme."""
+    scheme: Scheme | None = None
+    """By default "trapezoid", with the steps halved until their error does not matter. Naming one fixes the steps."""
     linear: bool = True
     """For ambient records, with the default score and scheme, use the exact covariance of small fluctuations in place
     of an ensemble."""
@@ -92,6 +94,10 @@ class Event(Section):
             raise ValueError("until must be later than at")
         if sum(self.impedance) < 1e-9:
             raise ValueError("a fault needs some impedance")
+        if self.trip:
+            self.refuse_idle("on a trip", "impedance")
+        else:
+            self.refuse_idle("on a fault, which is at a bus", "circuit")
         return self
 
 
@@ -115,6 +121,12 @@ class PmuSection(ObservationsSection):
     """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
     and 1 mHz, and for a file of ambient records is fitted from there."""
 
+    @model_validator(mode="after")
+    def _has_volts(self) -> Self:
+        if self.voltage_unit == "pu":
+            self.refuse_idle("on voltages in per unit", "line_to_line")
+        return self
+
 
 class GridOptimiserSection(OptimiserSection):
     tolerance: Positive = 0.02
@@ -135,3 +147,8 @@ class GridJob(SeriesJob):
     optimiser: GridOptimiserSection = GridOptimiserSection()
     truth: dict[str, Number] = {}
     """True values. With this table and no file of records, a fit makes its own, taking the rest from the DYR file."""
+
+    @model_validator(mode="after")
+    def _reads_what_it_describes(self) -> Self:
+        self.refuse_idle_readings()
+        return self

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from parinv.dynamics import Ensemble, modes
+from parinv.dynamics.halving import Shift
 from parinv.errors import InputError
 from parinv.grid import LOAD_NOISE
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.reading import read_observations
 from parinv.job.equations.schema import FeaturesSection, Free
 from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT, Chain, Scored, Total
+from parinv.job.equations.setup import Setup
 from parinv.job.equations.study import Estimate, SeriesStudy
 from parinv.job.grid import ambient, outputs
 from parinv.job.grid.model import Grid
@@ -44,19 +45,22 @@ class GridStudy(SeriesStudy):
         is_random = bool(grid.parameters.starts[LOAD_NOISE])
         self._is_ambient = is_random and not job.events and (section.cut or "cut" not in section.model_fields_set)
         """Whether the records are stationary, and are cut into batches."""
+        _refuse_idle(job, is_random, self._is_ambient)
         records, held_out = (
-            on_root(world, partial(read_observations, each, pmus.measurable, is_random, alone=True))
-            for each in (section, section.model_copy(update={"file": section.held_out}))
+            on_root(world, partial(pmus.read, path, is_random)) for path in (section.file, section.held_out)
         )
         self._record_findings: list[str] = []
         with together(world):
             quantities = pmus.quantities(records)
             records, held_out = (each and self._screened(each, quantities) for each in (records, held_out))
-            problem = replace(grid.problem(quantities, pmus.meters(quantities), records), held_out=held_out)
+            problem = grid.problem(quantities, pmus.meters(quantities), records)
+        problem = replace(problem, held_out=held_out, default_scheme="trapezoid")
         self._series = (job.features and job.features.series) or pmus.series(quantities, self._is_ambient)
         self._is_linear = self._is_ambient and ambient.is_linear(job, self._series)
         self._unstated = pmus.unstated_noise([name for entry in self._series.values() for name in entry.quantities])
         self._makes_data, has_data = "truth" in job.model_fields_set, bool(records and records.columns)
+        if self._is_linear:  # its covariance is that of the trapezoid's steps, which are not halved
+            problem = replace(problem, scheme="trapezoid")
         if has_data and self._is_linear and problem.parameters and job.score.noise:
             problem = _with_fitted_noise(problem, self._unstated)
         super().__init__(problem, self._with_defaults(job, quantities, has_data), run)
@@ -113,6 +117,9 @@ class GridStudy(SeriesStudy):
             return ambient.ambient_total(self.setup, batches, scored, ensembles[0])
         return super()._total(batches, scored, ensembles)
 
+    def _shift(self, estimate: Estimate, setup: Setup) -> Shift | str:
+        return "" if self._is_linear else super()._shift(estimate, setup)
+
     def estimate(self) -> Estimate:
         if not self.problem.parameters:
             raise InputError("no parameter is free; to fit every machine's inertia, write H = {} in [parameters]")
@@ -165,6 +172,19 @@ class GridStudy(SeriesStudy):
                 "Distrust load_noise, and give the machines a D or fit it."
             )
         return findings
+
+
+def _refuse_idle(job: GridJob, is_random: bool, is_ambient: bool) -> None:
+    """Keys whose effect depends on the parameters, and so on the case's files."""
+    try:
+        if not is_random:
+            job.refuse_idle(f"while parameters.{LOAD_NOISE} is 0", "forcing.buses", "forcing.length")
+        if not is_random and job.scenarios != 1:
+            job.refuse_idle(f"while parameters.{LOAD_NOISE} is 0, since there is only one path", "scenarios")
+        if not is_ambient and job.features and not job.features.pool:
+            job.refuse_idle("without features.pool", "features.hop")
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _with_fitted_noise(problem: Problem, sensors: Mapping[str, str]) -> Problem:

@@ -60,6 +60,10 @@ class Score(ABC):
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         """Accumulate this rank's blocks and reduce over `comm`. Taking the gradients needs no communication."""
 
+    def smoothed(self) -> "Score":
+        """The score to minimise: this one, or a proper one close to it whose gradient is continuous."""
+        return self
+
     def of_each(self, observed: Array, blocks: Sequence[Array], comm: MPI.Comm) -> Array:
         """The rule's value for each of these batches, which need not be its own. It is 0 for a blank one."""
         raise NotImplementedError("standard errors need this of a score")

@@ -1,5 +1,6 @@
 """The energy score, which sees bias, added to the variogram score, which sees correlation."""
 
+import copy
 from collections.abc import Sequence
 
 from mpi4py import MPI
@@ -26,6 +27,11 @@ class Hybrid(Score):
         super().__init__(observed)
         self.alpha, self.energy = alpha, Energy(observed, fair)
         self.beta, self.variogram = beta, Variogram(observed, p, weights, fair)
+
+    def smoothed(self) -> "Hybrid":
+        score = copy.copy(self)
+        score.variogram = self.variogram.smoothed()
+        return score
 
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         energy, energy_gradients = self.energy.evaluate(blocks, comm)

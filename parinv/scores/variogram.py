@@ -18,6 +18,8 @@ from parinv.scores.unit_variogram import squared_gaps
 
 MAX_OUTPUTS = 10_000
 _ROWS = 256
+_ROUNDING = 0.1
+"""Of the observations' mean deviation within a batch."""
 
 
 class _ObservedPairs(NamedTuple):
@@ -31,17 +33,34 @@ class Variogram(Score):
     """Σᵢⱼ wᵢⱼ (|yᵢ − yⱼ|ᵖ − E|Xᵢ − Xⱼ|ᵖ)², over ordered pairs of outputs. It is blind to a shift of them all.
 
     `weights` is M × M, and 1 by default. The `fair` estimator removes the variance of the ensemble's mean.
+    With a `rounding`, |d| is √(d² + rounding²) throughout, under which the score is still proper.
     """
 
-    def __init__(self, observed: ArrayLike, p: float = 2, weights: ArrayLike | None = None, fair: bool = False) -> None:
+    def __init__(
+        self,
+        observed: ArrayLike,
+        p: float = 2,
+        weights: ArrayLike | None = None,
+        fair: bool = False,
+        rounding: float = 0.0,
+    ) -> None:
         super().__init__(observed)
         if not p > 0:
             raise InputError(f"the variogram's order p must be positive, not {p}")
         if self.outputs > MAX_OUTPUTS:
             raise InputError(f"{self.outputs:,} outputs are past the variogram score's limit of {MAX_OUTPUTS:,}")
-        self.p, self.fair = p, fair
+        self.p, self.fair, self.rounding = p, fair, rounding
         self._pair_weights = 1.0 if weights is None else _symmetric(weights, self.outputs)
         self._is_plain = p == 2 and weights is None and not fair and not np.isnan(self.observed).any()
+
+    def smoothed(self) -> "Variogram":
+        """Up to order 1, |d|ᵖ has a cusp wherever two outputs of a member cross, and a line search sticks in them."""
+        if self.p > 1:
+            return self
+        rows = np.ma.masked_invalid(self.observed)
+        typical = float(np.abs(rows - np.ma.median(rows, axis=1, keepdims=True)).mean())
+        weights = None if np.isscalar(self._pair_weights) else self._pair_weights
+        return Variogram(self.observed, self.p, weights, self.fair, _ROUNDING * typical)
 
     @cached_property
     def _pairs(self) -> _ObservedPairs:
@@ -75,7 +94,7 @@ class Variogram(Score):
 
         def gradients() -> Iterator[Array]:
             for block in blocks:
-                first, *rest = (_pull_back_sums(block, power, slope) for power, slope in slopes.items())
+                first, *rest = (_pull_back_sums(block, power, self.rounding, slope) for power, slope in slopes.items())
                 yield sum(rest, first)
 
         return value, gradients()
@@ -89,20 +108,20 @@ class Variogram(Score):
         values = np.zeros(len(observed))
         for batches, column, differences in _differences(observed):
             pairs = np.s_[column, column + 1 :]
-            terms = (np.abs(differences) ** self.p - mean[pairs][:, None]) ** 2 - excess[pairs][:, None]
+            terms = (_powers(differences, self.p, self.rounding) - mean[pairs][:, None]) ** 2 - excess[pairs][:, None]
             values[batches] += 2 * weights[pairs] @ np.where(np.isnan(terms), 0.0, terms)
         return values
 
     def _ensemble_sums(self, blocks: Sequence[Array], power: float, comm: MPI.Comm) -> Array:
-        sums = _power_sums(blocks[0] if blocks else np.empty((0, self.outputs)), power)
+        sums = _power_sums(blocks[0] if blocks else np.empty((0, self.outputs)), power, self.rounding)
         for block in blocks[1:]:
-            sums += _power_sums(block, power)
+            sums += _power_sums(block, power, self.rounding)
         return summed(comm, sums)
 
     def _observed_sums(self, power: float) -> Array:
         sums = np.zeros((self.outputs, self.outputs))
         for pattern in self.patterns():
-            sums[np.ix_(pattern.columns, pattern.columns)] += _power_sums(pattern.batches, power)
+            sums[np.ix_(pattern.columns, pattern.columns)] += _power_sums(pattern.batches, power, self.rounding)
         return sums
 
 
@@ -121,9 +140,15 @@ def _symmetric(weights: ArrayLike, outputs: int) -> Array:
     return (matrix + matrix.T) / 2
 
 
-def _power_sums(rows: Array, power: float) -> Array:
+def _powers(differences: Array, power: float, rounding: float) -> Array:
+    if rounding:
+        return (differences**2 + rounding**2) ** (power / 2)
+    return np.abs(differences) ** power
+
+
+def _power_sums(rows: Array, power: float, rounding: float) -> Array:
     """Σₖ |xₖᵢ − xₖⱼ|^power for each pair of columns. Even powers expand into matrix products."""
-    if power in (2, 4):
+    if power in (2, 4) and not rounding:
         x = _levelled(rows)
         if power == 2:
             sums = x.T @ x
@@ -139,13 +164,13 @@ def _power_sums(rows: Array, power: float) -> Array:
         return sums
     sums = np.zeros((rows.shape[1],) * 2)
     for _, column, differences in _differences(rows):
-        sums[column, column + 1 :] += (np.abs(differences) ** power).sum(axis=1)
+        sums[column, column + 1 :] += _powers(differences, power, rounding).sum(axis=1)
     return sums + sums.T
 
 
-def _pull_back_sums(rows: Array, power: float, slope: Array) -> Array:
+def _pull_back_sums(rows: Array, power: float, rounding: float, slope: Array) -> Array:
     """The gradient in `rows` of Σᵢⱼ slopeᵢⱼ × the power sums, for a symmetric `slope`."""
-    if power in (2, 4):
+    if power in (2, 4) and not rounding:
         # Horner's rule for Σⱼ slopeᵢⱼ (xᵢ − xⱼ)^(power − 1)
         x, degree = _levelled(rows), int(power) - 1
         gradient = x * slope.sum(axis=0)
@@ -157,7 +182,10 @@ def _pull_back_sums(rows: Array, power: float, slope: Array) -> Array:
         return gradient
     gradient = np.zeros(rows.shape[::-1])
     for members, column, differences in _differences(rows):
-        terms = np.divide(np.abs(differences) ** power, differences, out=differences, where=differences != 0)
+        if rounding:
+            terms = differences * _powers(differences, power - 2, rounding)
+        else:
+            terms = np.divide(np.abs(differences) ** power, differences, out=differences, where=differences != 0)
         terms *= 2 * power * slope[column, column + 1 :, None]
         gradient[column + 1 :, members] += terms
         gradient[column, members] -= terms.sum(axis=0)

@@ -99,7 +99,7 @@ class Fitting:
             # Merely assuming more noise than there is would shrink the forcing's effect to make room for it.
             score: Score = DawidSebastiani(readings, noise).blurred(math.sqrt(self.assumed_noise**2 - noise**2))
         else:
-            score = build_score(section, readings, self.assumed_noise, wells.points)
+            score = build_score(section, readings, self.assumed_noise, wells.points).smoothed()
         drawn = section.noise and noise and not section.is_log_density
         return Objective(
             self.model,

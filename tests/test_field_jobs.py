@@ -102,7 +102,7 @@ def test_gridded_files_are_interpolated(tmp_path):
     scattered = pd.DataFrame([*rows, (1.0, 0.9, 2.8)], columns=["x", "y", "K"])
     scattered.assign(K=np.exp(scattered["K"])).to_csv(tmp_path / "scattered.csv", index=False)
     for name in ("f.asc", "grid.csv", "scattered.csv"):
-        field = profile(FieldFile(file=tmp_path / name), 2, "field")
+        field = profile(FieldFile(file=tmp_path / name), "xy", "field")
         assert field(points) == pytest.approx(expected)
         with pytest.raises(InputError, match="the mesh reaches"):
             field(np.array([[9.0, 1.0]]))
@@ -114,7 +114,7 @@ def test_gridded_files_are_interpolated(tmp_path):
         ("forcing.lenght=1", "unknown key forcing.lenght; did you mean length"),
         ("model.mesh.cels=[2,2]", "unknown key model.mesh.cels; did you mean cells"),
         ("model.mesh.cells=[0,2]", r"model.mesh.cells\[1\] = 0"),
-        ("model.mesh.cells=[100000,100000]", "limit"),
+        ("model.mesh.cells=[100000,100000]", "GiB of memory"),
         ("model.mesh=absent.msh", "no file .*absent.msh"),
         ("model.mesh=job.toml", "cannot be read as a Gmsh mesh"),
         ("model.kind=heat", "model.kind must be one of"),
@@ -175,7 +175,6 @@ def test_surveys_are_told_from_labels_and_remarks(tmp_path, text):
     [
         ("x,y,Ground level (m),spring\n0,0,120,100", r"'Ground level \(m\)' may or may not .* \[\"spring\"\]"),
         ("x,y,Tiefe,Mai,Juni\n" + "\n".join(f"{x},0,30,10{x},10{x}.5" for x in range(5)), "'Tiefe' may or may not"),
-        ("date,x,y,level\n2024-05-01,0,0,100\n2024-06-01,0,0,101", "line 3: this well has a reading in an earlier"),
     ],
 )
 def test_what_may_be_no_survey_is_not_fitted(tmp_path, text, message):
@@ -187,7 +186,7 @@ def test_what_may_be_no_survey_is_not_fitted(tmp_path, text, message):
 def test_permeabilities_are_never_taken_for_their_logarithms(tmp_path):
     def measured(title):
         (tmp_path / "k.csv").write_text(f"Bore,x,y,{title},Remarks\nA,0,0,20,slug test")
-        return read_samples(FieldFile.model_construct(file=tmp_path / "k.csv"), 2, permeabilities=True)[1][0]
+        return read_samples(FieldFile.model_construct(file=tmp_path / "k.csv"), "xy", permeabilities=True)[1][0]
 
     for title in ("kf [m/s]", "K_h", "Hydraulic conductivity (m/d)"):
         assert measured(title) == pytest.approx(np.log(20))

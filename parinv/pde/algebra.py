@@ -1,19 +1,27 @@
 """PETSc matrices and solvers applied to blocks, without copies."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
 from petsc4py import PETSc
 
 from parinv.chain import Array
-from parinv.errors import SolveError
+from parinv.errors import ParinvError, SolveError
 from parinv.optimiser import petsc_options
 
 Method = Literal["direct", "multigrid"]
 
-_ZERO_PIVOT = (71, 81)
+_ZERO_PIVOT, _NO_MEMORY = (71, 81), 55
 """PETSc's error codes."""
+_MUMPS_NO_MEMORY = (-5, -7, -8, -9, -11, -13, -14, -15, -17, -19, -20)
+_SUITESPARSE_NO_MEMORY = re.compile(r"CHOLMOD.*status -[23]\b|umfpack_\w+_(numeric|symbolic) failed", re.I)
+
+
+class OutOfMemory(ParinvError):
+    """It is no `SolveError`: the field is not at fault, so a line search must not back off from it."""
 
 
 def multiply(matrix: PETSc.Mat, block: Array, transpose: bool = False) -> Array:
@@ -46,7 +54,7 @@ class BlockSolver:
 
     def factor(self) -> None:
         try:
-            with petsc_options({} if self._has_factored else self._defaults, {}):
+            with self.minding_memory(), petsc_options({} if self._has_factored else self._defaults, {}):
                 self.ksp.setUp()
         except PETSc.Error as error:
             if error.ierr not in _ZERO_PIVOT:
@@ -60,6 +68,29 @@ class BlockSolver:
             raise SolveError("the PDE's matrix is singular for this field")
         self._configure(definite=False)  # it only looked definite
         self.factor()
+
+    @contextmanager
+    def minding_memory(self) -> Iterator[None]:
+        """Raise `OutOfMemory` if the block fails for that cause, which PETSc may report like a singular matrix."""
+        advice = 'give each rank more, divide the mesh over more ranks (--groups), or set solver.method = "multigrid"'
+        try:
+            yield
+        except PETSc.Error as error:
+            if error.ierr == _NO_MEMORY or _SUITESPARSE_NO_MEMORY.search(str(error)) or self._mumps_lacks_memory():
+                raise OutOfMemory(f"the linear solver ran out of memory; {advice}") from None
+            raise
+        if self.ksp.getPC().getFailedReason() and (code := self._mumps_lacks_memory()):
+            if code in (-8, -9):
+                advice = f"give it more working space, as with PETSC_OPTIONS='-{self._prefix}mat_mumps_icntl_14 200'"
+            raise OutOfMemory(f"MUMPS ran out of memory (its error {code}); {advice}")
+
+    def _mumps_lacks_memory(self) -> int:
+        """MUMPS's error code if so, and else 0."""
+        preconditioner = self.ksp.getPC()
+        if preconditioner.getFactorSolverType() != "mumps":
+            return 0
+        code = preconditioner.getFactorMatrix().getMumpsInfog(1)
+        return code if code in _MUMPS_NO_MEMORY else 0
 
     def _configure(self, definite: bool) -> None:
         self._definite, self._has_factored = definite, False
@@ -89,7 +120,8 @@ class BlockSolver:
             return solution
         size, comm = (self._matrix.getSizes()[0], (None, len(block))), self._matrix.comm
         sides = [PETSc.Mat().createDense(size, array=a.T, comm=comm) for a in (np.ascontiguousarray(block), solution)]
-        solve(*sides)
+        with self.minding_memory():
+            solve(*sides)
         for side in sides:
             side.destroy()
         if self.ksp.getConvergedReason() < 0:

@@ -35,6 +35,7 @@ class Domain:
         )
         self.names: dict[str, int] = {name: tag for name, tag in names.items() if tag in self.tags}
         self.dimension = len(self.lower)
+        self.axes = ("x", "z") if comm.bcast(whole and whole.is_section) else ("x", "y", "z")[: self.dimension]
         self.size: Array = self.upper - self.lower
         self.mesh = _distributed(whole, self.dimension, comm)
         self.space = fd.FunctionSpace(self.mesh, "CG", 1)
@@ -56,13 +57,30 @@ class Domain:
     def along(self, boundary: str | int, integrand: ufl.core.expr.Expr) -> ufl.Form:
         """The integral over a boundary, which may run through the mesh as well as round it."""
         tag = self.boundary(boundary)
-        plex = self.mesh.topology_dm
-        tagged = plex.getStratumIS("Face Sets", tag).indices if plex.getStratumSize("Face Sets", tag) else []
+        tagged = self._facets(tag)
         outer, inner = (
             self.comm.allreduce(int(np.isin(side.facets, tagged).sum()))
             for side in (self.mesh.exterior_facets, self.mesh.interior_facets)
         )
         return (integrand * fd.ds(tag) if outer else 0) + (fd.avg(integrand) * fd.dS(tag) if inner else 0)
+
+    def sides(self, tag: int) -> tuple[Indices, Indices, Array]:
+        """This rank's cells with a side on a boundary, their corners that face it, and their shares of that side."""
+        facets = self.mesh.cell_closure[: self.mesh.cell_set.size, -self.dimension - 2 : -1]
+        cells, apexes = np.nonzero(np.isin(facets, self._facets(tag)))
+        return cells, apexes, np.where(np.isin(facets[cells, apexes], self.mesh.interior_facets.facets), 0.5, 1.0)
+
+    def curve(self, tag: int) -> Array:
+        """All the segments of a boundary in two dimensions, as (segments, ends, coordinates), alike on any layout."""
+        cells, apexes, _ = self.sides(tag)
+        ends = self.corners[cells[:, None], np.array([[1, 2], [0, 2], [0, 1]])[apexes]]
+        ends = np.take_along_axis(ends, np.lexsort(ends.transpose(2, 0, 1))[..., None], axis=1)
+        return np.unique(np.concatenate(self.comm.allgather(ends)), axis=0)
+
+    def own_nodes(self, space: fd.FunctionSpace, on: int | None = None) -> Indices:
+        """The numbers of the nodes that this rank owns; with `on`, of those on that boundary."""
+        nodes = np.arange(space.dof_dset.size) if on is None else fd.DirichletBC(space, 0, on).nodes
+        return nodes[nodes < space.dof_dset.size]
 
     def nodes(self, space: fd.FunctionSpace) -> Array:
         """The positions of the nodes of a Lagrange space that this rank owns."""
@@ -74,9 +92,7 @@ class Domain:
 
     def function(self, space: fd.FunctionSpace, profile: Profile, on: int | None = None) -> fd.Function:
         """The interpolant of `profile`; with `on`, only along that boundary, where alone it need be defined."""
-        function, positions = fd.Function(space), self.nodes(space)
-        nodes = np.arange(len(positions)) if on is None else fd.DirichletBC(space, 0, on).nodes
-        nodes = nodes[nodes < len(positions)]
+        function, positions, nodes = fd.Function(space), self.nodes(space), self.own_nodes(space, on)
         values = function.dat.data_wo
         with together(self.comm):
             values[nodes] = profile(positions[nodes])
@@ -103,10 +119,24 @@ class Domain:
         return keys
 
     @property
+    def corners(self) -> Array:
+        """The positions of the corners of this rank's cells, as (cells, corners, coordinates). All ranks must ask."""
+        coordinates = self.mesh.coordinates
+        return coordinates.dat.data_ro_with_halos[coordinates.cell_node_map().values]
+
+    @property
     def cells(self) -> Indices:
-        """This rank's cells, by the vertex numbers that putting all ranks' `points` end to end gives."""
-        local = self.space.cell_node_map().values
-        return self.space.dof_dset.lgmap.indices[local].astype(np.int64)
+        """This rank's cells, positively oriented, by the numbers that putting all ranks' `points` end to end gives."""
+        cells, corners = self.space.dof_dset.lgmap.indices[self.space.cell_node_map().values], self.corners
+        inverted = np.linalg.det(corners[:, 1:] - corners[:, :1]) < 0
+        cells[inverted, :2] = cells[inverted, 1::-1]
+        return cells.astype(np.int64)
+
+    def _facets(self, tag: int) -> Indices:
+        plex = self.mesh.topology_dm
+        return (
+            plex.getStratumIS("Face Sets", tag).indices if plex.getStratumSize("Face Sets", tag) else np.empty(0, int)
+        )
 
 
 def _distributed(whole: Geometry | None, dimension: int, comm: MPI.Comm) -> fd.MeshGeometry:

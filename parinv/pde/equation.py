@@ -18,6 +18,7 @@ from parinv.errors import InputError
 from parinv.pde.algebra import multiply
 from parinv.pde.domain import Domain
 from parinv.pde.forcing import Forcing
+from parinv.pde.projection import project
 
 Expression = Any
 """A number, or a UFL expression."""
@@ -54,7 +55,7 @@ class Forms:
         self._degree = self.space.ufl_element().degree()
         xi = self.random
         if forcing.mean:
-            xi = xi + domain.function(fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
+            xi = xi + project(domain, fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
         self.residual = equation.residual(self.state, self.field, xi, fd.TestFunction(self.space))
         _check_residual(self.residual, domain)
         random_boundary = any(map(_is_random, equation.fixed.values()))

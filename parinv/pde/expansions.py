@@ -4,6 +4,7 @@ The functions depend on the bounding box alone, so a scenario is the same field 
 units. Positions here are fractions of the box, and so are correlation lengths.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import reduce
@@ -43,6 +44,23 @@ def expand(kernel: Kernel, lengths: Array, smoothness: float = 1.5) -> Expansion
     if lengths.min() >= _SHORTEST_LENGTH and (smooth := KarhunenLoeve(lengths)).variance > 0.99:
         return smooth
     return FourierWaves(lengths, math.inf)
+
+
+def aliased_variance(kernel: Kernel, lengths: Array, smoothness: float = 1.5) -> Array:
+    """The power of the short waves that a lattice takes for long ones, as a share of the power of those.
+
+    Each row of `lengths` is in the spacings of one lattice.
+    """
+    dimension, nu = lengths.shape[1], 0.5 if kernel == "exponential" else smoothness
+    total = np.zeros(len(lengths))
+    for orders in filter(any, itertools.product(range(3), repeat=dimension)):
+        squared = np.square(2 * np.pi * lengths) @ np.square(orders)
+        if kernel == "squared-exponential":
+            power = np.exp(-squared / 4)
+        else:
+            power = (1 + squared / (2 * nu)) ** -(nu + dimension / 2)
+        total += 2 ** np.count_nonzero(orders) * power
+    return total
 
 
 class KarhunenLoeve:

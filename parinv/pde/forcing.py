@@ -6,11 +6,20 @@ import numpy as np
 
 from parinv.chain import Array
 from parinv.parallel import blocks_of, summed
-from parinv.pde.domain import Domain, Profile
-from parinv.pde.expansions import Expansion, Kernel, Nugget, expand
+from parinv.pde.domain import Domain
+from parinv.pde.expansions import Expansion, Kernel, Nugget, aliased_variance, expand
+from parinv.pde.geometry import Source
 
 _KEPT_BYTES = 2**30
 _PIECE_BYTES = 2**25
+
+
+def excess_variance(domain: Domain, lengths: Array, kernel: Kernel, smoothness: float) -> float:
+    """The share by which a mesh too coarse for these lengths exaggerates the variance of the forcing's effect."""
+    corners = domain.corners
+    volumes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1]))
+    excess = aliased_variance(kernel, lengths / np.ptp(corners, axis=1), smoothness)
+    return domain.comm.allreduce(float(volumes @ excess)) / domain.comm.allreduce(float(volumes.sum()))
 
 
 class Forcing:
@@ -24,7 +33,7 @@ class Forcing:
         kernel: Kernel = "squared-exponential",
         smoothness: float = 1.5,
         nugget: float = 0.0,
-        mean: Profile | None = None,
+        mean: Source | None = None,
     ) -> None:
         self.mean, self._comm = mean, domain.comm
         self._positions = (domain.points - domain.lower) / domain.size

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,19 @@ MAX_CELLS = 100_000_000
 Indices = NDArray[np.integer]
 
 
+class Source(Protocol):
+    """A function of position that can be integrated, because it knows how much it may vary between samples."""
+
+    where: str
+    """Its place in the job, or its file, for messages."""
+    is_uniform: bool
+
+    def __call__(self, points: Array) -> Array: ...
+
+    def spread(self, lower: Array, upper: Array) -> Array:
+        """For each box, a bound on its greatest less its least value; or 0 if it has no detail finer than the box."""
+
+
 @dataclass(frozen=True)
 class Geometry:
     vertices: Array
@@ -24,6 +38,8 @@ class Geometry:
     """For each boundary tag, the vertices of its facets."""
     names: dict[str, int]
     """The tags of the boundaries that have names."""
+    is_section: bool = False
+    """Whether its two coordinates are x and z."""
 
     def partition(self, parts: int) -> list[Indices]:
         """The cells of each part, by recursive bisection. Unlike a graph partitioner's, it is the same every time."""
@@ -39,6 +55,10 @@ class Geometry:
             return bisect(ordered[:cut], count // 2) + bisect(ordered[cut:], count - count // 2)
 
         return bisect(np.arange(len(self.cells)), parts)
+
+
+def show(point: Iterable[float]) -> str:
+    return f"({', '.join(f'{coordinate:.10g}' for coordinate in point)})"
 
 
 def box(cells: Sequence[int], lower: Sequence[float] | None = None, upper: Sequence[float] | None = None) -> Geometry:

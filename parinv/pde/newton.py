@@ -54,7 +54,7 @@ class NewtonSystem:
             self._reuses = _REUSES if near else 1
             self._newton.getLineSearch().setType("basic" if near else "bt")
             self._newton.setTolerances(max_it=3 * _REUSES if near else 100)
-            with petsc_options({}, {}):
+            with self._solver.minding_memory(), petsc_options({}, {}):
                 self._newton.solve(None, self._unknowns)
         if self._newton.getConvergedReason() > 0:
             return self._unknowns.array_r.copy()

@@ -5,26 +5,33 @@ from dataclasses import dataclass
 
 from mpi4py import MPI
 
+from parinv.errors import InputError
 from parinv.job.field.schema import Box, DarcyModel, FieldJob
 from parinv.memory import bytes_per_rank
 from parinv.parallel import divisors, on_root
+from parinv.pde.geometry import Geometry
 from parinv.pde.gmsh import read_gmsh
 
 _PROGRAM_BYTES = 0.5 * 2**30
 _USABLE = 0.8
+_SQUARES = {True: 16, False: 9}
+"""The peak of a run in arrays of wells × wells, as measured with the default score and with another."""
 
 
 @dataclass(frozen=True)
 class Size:
     dimension: int
     unknowns: float
+    dense_bytes: float = 0.0
+    """Of the arrays over the wells, which every rank holds whole."""
 
     @classmethod
-    def of(cls, job: FieldJob) -> "Size":
+    def of(cls, job: FieldJob, geometry: Geometry | None = None) -> "Size":
+        """Of the mesh alone. Its file is read, unless its `geometry` is given."""
         mesh, degree = job.model.mesh, job.model.degree if isinstance(job.model, DarcyModel) else 2
         if isinstance(mesh, Box):
             return cls(len(mesh.cells), math.prod(degree * count + 1 for count in mesh.cells))
-        vertices, dimension = read_gmsh(mesh).vertices.shape
+        vertices, dimension = (geometry or read_gmsh(mesh)).vertices.shape
         return cls(dimension, vertices * degree**dimension)
 
     def bytes_per_rank(self, mesh_ranks: int, direct: bool) -> float:
@@ -33,10 +40,36 @@ class Size:
         solver = 60 * count * math.log2(count + 1) if self.dimension == 2 else 170 * count ** (4 / 3)
         mesh_and_matrices = count * (2000 if self.dimension == 2 else 4000)
         blocks = min(8 * 600 * count / mesh_ranks, 2**31)
-        return _PROGRAM_BYTES + blocks + (mesh_and_matrices + (solver if direct else 1000 * count)) / mesh_ranks
+        divided = mesh_and_matrices + (solver if direct else 1000 * count)
+        return _PROGRAM_BYTES + self.dense_bytes + blocks + divided / mesh_ranks
 
     def fits(self, mesh_ranks: int, direct: bool, available: float) -> bool:
         return self.bytes_per_rank(mesh_ranks, direct) <= _USABLE * available
+
+    def require_room(self, mesh_ranks: int, direct: bool, available: float) -> None:
+        needed = self.bytes_per_rank(mesh_ranks, direct)
+        if needed <= available:
+            return
+        if 2 * self.dense_bytes > needed - _PROGRAM_BYTES:
+            cause, advice = "observations: the wells and their ensemble", "use fewer wells or scenarios"
+        else:
+            cause = f"model.mesh: {self.unknowns:,.0f} unknowns on {mesh_ranks} rank(s)"
+            advice = "use a coarser mesh, or divide it over more ranks and nodes"
+            advice += ', or set solver.method = "multigrid"' if direct else ""
+        raise InputError(
+            f"{cause} need about {needed / 2**30:,.1f} GiB of memory on each rank, which has "
+            f"{available / 2**30:,.1f} GiB; give each rank more, or {advice}"
+        )
+
+
+def simulation_bytes(wells: int, modes: int, surveys: int) -> float:
+    """The wells' responses to the modes, their cotangents and the readings, with working copies."""
+    return 8.0 * wells * 4 * (modes + surveys)
+
+
+def fit_bytes(job: FieldJob, wells: int, members: int) -> float:
+    """What a fit adds: covariances between the wells, and the `members` that a rank holds at once."""
+    return 8.0 * wells * (_SQUARES[job.score.kind == "dawid-sebastiani"] * wells + 2 * members)
 
 
 def default_groups(job: FieldJob, world: MPI.Intracomm) -> int:

@@ -1,5 +1,6 @@
 """From a job to the pieces of a field problem: mesh, equation, forcing, wells, prior and truth."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from parinv.chain import Array
 from parinv.errors import InputError
-from parinv.job.field.plan import Size
+from parinv.job.field.plan import Size, fit_bytes, simulation_bytes
 from parinv.job.field.profiles import profile, read_samples, show
-from parinv.job.field.schema import Box, DarcyModel, FieldJob, FieldModelSection, Spatial
+from parinv.job.field.schema import Box, DarcyModel, FieldFile, FieldJob, Spatial
 from parinv.job.field.siting import further_wells, observed_wells, require_inside
 from parinv.job.field.wells import Wells
 from parinv.job.run import Run
@@ -19,9 +20,9 @@ from parinv.parallel import together
 from parinv.pde import geometry
 from parinv.pde.algebra import Method
 from parinv.pde.darcy import darcy
-from parinv.pde.domain import Domain, Profile
+from parinv.pde.domain import Domain
 from parinv.pde.equation import Equation, Forms
-from parinv.pde.forcing import Forcing
+from parinv.pde.forcing import Forcing, excess_variance
 from parinv.pde.gmsh import read_gmsh
 from parinv.pde.linear import LinearSystem
 from parinv.pde.newton import NewtonPath, NewtonSystem
@@ -30,6 +31,8 @@ from parinv.pde.prior import FieldPrior, Smoothing
 from parinv.pde.sensors import Sensors
 
 MAX_MEASURED = 2000
+_MAX_EXCESS = 0.1
+"""Of the variance of the forcing's effect, which is 5% of its deviation."""
 _MAX_LN_K = 60
 """Beyond any rock in any units: the tightest shale has 1e-23 m², or −53."""
 
@@ -39,7 +42,8 @@ class FieldProblem:
 
     def __init__(self, job: FieldJob, run: Run) -> None:
         self.job, self.run = job, run
-        self.domain = Domain(lambda: _geometry(job.model), run.layout.within)
+        self._available = bytes_per_rank(run.layout.world, job.resources.bytes_per_rank)
+        self.domain = Domain(self._geometry, run.layout.within)
         self.wells = observed_wells(job, self.domain, run)
         self.new_wells = further_wells(job, self.domain, self.wells)
         self.smoothing = self._smoothing()
@@ -49,14 +53,17 @@ class FieldProblem:
         self.stated_truth = None
         if job.truth and str(job.truth.field).lower() != "prior":
             self.stated_truth = self._field(job.truth.field, "truth.field")
-        if self.informed and not job.truth:
-            raise InputError("prior.informed looks at [truth]; for real measurements, give prior.measured")
         self.forms = Forms(self.domain, self._equation(), self._forcing())
         self.sensors = self.sensors_at(self.wells)
-        self.size = Size(self.domain.dimension, self.forms.space.dim())
-        available = bytes_per_rank(run.layout.world, job.resources.bytes_per_rank)
-        roomy = self.size.fits(run.layout.within.size, direct=True, available=available)
+        mesh_size = Size(self.domain.dimension, self.forms.space.dim())
+        roomy = mesh_size.fits(run.layout.within.size, direct=True, available=self._available)
         self.method: Method = job.solver.method if job.solver.method != "auto" else "direct" if roomy else "multigrid"
+        self._well_count = len(self.wells.points) + (len(self.new_wells.points) if self.new_wells else 0)
+        surveys = len(self.wells.surveys) or job.observations.surveys
+        self.size = replace(
+            mesh_size, dense_bytes=simulation_bytes(self._well_count, self.forms.forcing.modes, surveys)
+        )
+        self._require_room(self.size)
         system = LinearSystem if self.forms.shares_operator else NewtonSystem
         self.system: LinearSystem | NewtonSystem = system(self.forms, self.method, run.timings)
         if isinstance(self.system, NewtonSystem) and job.solver.path not in ("auto", "scenarios"):
@@ -67,6 +74,13 @@ class FieldProblem:
     @property
     def is_darcy(self) -> bool:
         return isinstance(self.job.model, DarcyModel)
+
+    def size_of_fit(self, by_moments: bool) -> Size:
+        """It refuses one that there is no room for. A fit `by_moments` holds no members of its ensemble."""
+        members = 0 if by_moments else math.ceil(self.job.scenarios / self.run.layout.groups)
+        size = replace(self.size, dense_bytes=self.size.dense_bytes + fit_bytes(self.job, self._well_count, members))
+        self._require_room(size)
+        return size
 
     def sensors_at(self, wells: Wells) -> Sensors:
         return Sensors(self.domain, self.forms.space, wells.points, self.forms.equation.observed)
@@ -98,9 +112,21 @@ class FieldProblem:
             prior = build([(point, truth) for point in self.informed])
         return prior, truth
 
+    def _geometry(self) -> geometry.Geometry:
+        mesh = self.job.model.mesh
+        if isinstance(mesh, Box):
+            self._require_room(Size.of(self.job))
+            return geometry.box(mesh.cells, mesh.lower, mesh.upper)
+        whole = read_gmsh(mesh)
+        self._require_room(Size.of(self.job, whole))
+        return whole
+
+    def _require_room(self, size: Size) -> None:
+        size.require_room(self.run.layout.within.size, self.job.solver.method == "direct", self._available)
+
     def _field(self, source: Spatial, where: str) -> Array:
         with together(self.domain.comm):
-            return self._plausible(profile(source, self.domain.dimension, where)(self.domain.points), where)
+            return self._plausible(profile(source, self.domain.axes, where)(self.domain.points), where)
 
     def _plausible(self, values: Array, where: str) -> Array:
         if self.is_darcy and np.abs(values).max(initial=0) > _MAX_LN_K:
@@ -119,14 +145,15 @@ class FieldProblem:
         assert isinstance(model, DarcyModel)
         named: dict[int, str] = {}
 
-        def by_tag(given: Mapping[str, Spatial], key: str) -> dict[int, Profile]:
+        def by_tag(given: Mapping[str, Spatial], key: str) -> dict[int, geometry.Source]:
             profiles = {}
             for name, source in given.items():
                 where = f"model.{key}.{name}"
                 tag = self.domain.boundary(name, where)
                 if named.setdefault(tag, where) != where:
                     raise InputError(f"{where}: that boundary is given as {named[tag]} already")
-                profiles[tag] = profile(source, self.domain.dimension, where)
+                is_traced = self.domain.dimension == 2 and isinstance(source, FieldFile)
+                profiles[tag] = profile(source, self.domain.axes, where, self.domain.curve(tag) if is_traced else None)
             return profiles
 
         return darcy(self.domain, by_tag(model.head, "head"), by_tag(model.inflow, "inflow"), model.degree)
@@ -134,8 +161,27 @@ class FieldProblem:
     def _forcing(self) -> Forcing:
         given = self.job.forcing
         length = self._per_axis(given.length or self.domain.size.max() / 5, "forcing.length")
-        mean = None if given.mean == 0 else profile(given.mean, self.domain.dimension, "forcing.mean")
+        if given.std:
+            self._require_resolved(length)
+        mean = None if given.mean == 0 else profile(given.mean, self.domain.axes, "forcing.mean")
         return Forcing(self.domain, given.std, length.tolist(), given.kernel, given.smoothness, given.nugget, mean)
+
+    def _require_resolved(self, length: Array) -> None:
+        given = self.job.forcing
+
+        def is_resolved(stretch: float) -> bool:
+            return excess_variance(self.domain, stretch * length, given.kernel, given.smoothness) <= _MAX_EXCESS
+
+        if is_resolved(1):
+            return
+        stretch = 1.25
+        while not is_resolved(stretch):
+            stretch *= 1.25
+        raise InputError(
+            f"forcing.length: {show(length)} is too short for the mesh, which would exaggerate the forcing's effect; "
+            f"make the elements {stretch:.3g} times smaller. Or make the length {stretch:.3g} times longer and std "
+            f"{stretch ** (len(length) / 2):.3g} times smaller, which keeps the effect over longer distances"
+        )
 
     def _smoothing(self) -> Smoothing:
         given, size = self.job.prior, self.domain.size
@@ -161,15 +207,10 @@ class FieldProblem:
         source = self.job.prior.measured
         if not source:
             return None
-        points, values = read_samples(source, self.domain.dimension, permeabilities=self.is_darcy)
+        points, values = read_samples(source, self.domain.axes, permeabilities=self.is_darcy)
         if len(points) > MAX_MEASURED:
             raise InputError(
                 f"{source.file}: past the limit of {MAX_MEASURED:,} measurements; give a map as prior.mean"
             )
         require_inside(self.domain, replace(Wells.at(points), places=[str(source.file)] * len(points)), "measurement")
         return points, self._plausible(values, "prior.measured")
-
-
-def _geometry(model: FieldModelSection) -> geometry.Geometry:
-    mesh = model.mesh
-    return geometry.box(mesh.cells, mesh.lower, mesh.upper) if isinstance(mesh, Box) else read_gmsh(mesh)

@@ -1,19 +1,20 @@
-"""Functions of position from a job: numbers, formulas and gridded files."""
+"""Functions of position from a job: numbers, formulas, tables and rasters."""
 
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.interpolate import LinearNDInterpolator, RegularGridInterpolator
-from scipy.spatial import KDTree, QhullError
 
 from parinv.chain import Array
 from parinv.errors import InputError
 from parinv.formulas import Formula
+from parinv.job.field.interpolation import Lattice, interpolant
+from parinv.job.field.rasters import raster_driver, read_raster
 from parinv.job.field.schema import FieldFile
-from parinv.tables import read_table, read_text
+from parinv.pde import intervals
+from parinv.pde.geometry import Source, show
+from parinv.tables import NoHeader, read_table
 
 AXES = ("x", "y", "z")
 LABELS = ("name", "id", "well", "well id", "well name", "site", "station", "no")
@@ -22,59 +23,95 @@ _NATURAL_LOGARITHM = re.compile(r"\bln|^m$")
 _OTHER_LOGARITHM = re.compile(r"\b(log|lg)(?![a-z]{2})")
 
 
-def profile(source: float | str | FieldFile, dimension: int, where: str) -> Callable[[Array], Array]:
-    if isinstance(source, FieldFile):
-        return _interpolant(*read_samples(source, dimension), source.file)
-    formula = Formula(source, AXES[:dimension], where)
+def profile(source: float | str | FieldFile, axes: Sequence[str], where: str, curve: Array | None = None) -> Source:
+    """`axes` are the names of the mesh's coordinates. `curve` holds the segments along which alone it is needed."""
+    if not isinstance(source, FieldFile):
+        return FormulaProfile(source, axes, where)
+    if driver := raster_driver(source.file):
+        return Lattice(*_raster(source, driver, axes), str(source.file))
+    return interpolant(*_table(source, axes), str(source.file), curve)
 
-    def evaluate(points: Array) -> Array:
-        values = formula.evaluate(dict(zip(AXES, points.T, strict=False))) + np.zeros(len(points))
+
+class FormulaProfile:
+    def __init__(self, text: float | str, axes: Sequence[str], where: str) -> None:
+        # On a vertical section, y stands for z.
+        self._columns = {name: column for names in (AXES[: len(axes)], axes) for column, name in enumerate(names)}
+        self._formula = Formula(text, self._columns, where)
+        self.where, self.is_uniform = where, not self._formula.names
+
+    def __call__(self, points: Array) -> Array:
+        values = self._formula.evaluate({name: points[:, column] for name, column in self._columns.items()})
+        values = values + np.zeros(len(points))
         if not np.isfinite(values).all():
             point = points[np.argmin(np.isfinite(values))]
-            raise InputError(f"{where} = {formula.text!r}: it has no finite value at {show(point)}")
+            raise InputError(f"{self.where} = {self._formula.text!r}: it has no finite value at {show(point)}")
         return values
 
-    return evaluate
+    def spread(self, lower: Array, upper: Array) -> Array:
+        box = {name: intervals.Interval(lower[:, column], upper[:, column]) for name, column in self._columns.items()}
+        bounds = self._formula.evaluate(box, intervals.FUNCTIONS, intervals.Interval.at)
+        with np.errstate(all="ignore"):
+            return bounds.high - bounds.low
 
 
-def read_samples(source: FieldFile, dimension: int, permeabilities: bool = False) -> tuple[Array, Array]:
+def read_samples(source: FieldFile, axes: Sequence[str], permeabilities: bool = False) -> tuple[Array, Array]:
     """The points of a file that have values, and those values. `permeabilities` may be k as well as ln k."""
+    if driver := raster_driver(source.file):
+        if permeabilities and source.log is None:
+            raise _k_or_ln_k(source.file, "a raster")
+        (x, y), values = _raster(source, driver, axes)
+        columns, rows = np.nonzero(~np.isnan(values))
+        return np.column_stack([x[columns], y[rows]]), values[columns, rows]
+    points, values = _table(source, axes, permeabilities)
+    return points[~np.isnan(values)], values[~np.isnan(values)]
+
+
+def _raster(source: FieldFile, driver: str, axes: Sequence[str]) -> tuple[list[Array], Array]:
     path = source.file
-    if path.suffix.lower() == ".asc":
-        if dimension != 2:
-            raise InputError(f"{path}: an ASCII grid has two dimensions, and the mesh has three")
-        points, values = _read_ascii_grid(path)
-        logarithm = bool(source.log)
+    if len(axes) != 2:
+        raise InputError(f"{path}: a raster has two dimensions, and the mesh has three")
+    if source.column:
+        raise InputError(f"{path}: a raster has no columns to choose from, so leave out column")
+    (x, y), values = read_raster(path, driver)
 
-        def place(row: int) -> str:
-            return f"{path}, at {show(points[row])}"
-    else:
-        table = read_table(path, AXES[:dimension])
-        taken = [table.find(name) for name in (*AXES, *LABELS)]
-        others = [position for position, name in enumerate(table.names) if name and position not in taken]
-        others = [position for position in others if not table.is_text(position)]
-        if not source.column and not others:
-            raise InputError(f"{path}: none of the columns {', '.join(table.names)} holds the values")
-        if not source.column and len(others) > 1:
-            raise InputError(
-                f"{path}: say which column holds the values, {' or '.join(table.names[other] for other in others)}, "
-                f'as in {{ file = "{path.name}", column = "{table.names[others[-1]]}" }}'
-            )
-        column = table.position(source.column or others[0])
-        points = np.column_stack([table.numbers(axis) for axis in AXES[:dimension]])
-        values = table.numbers(column, blanks=True)
-        logarithm = _needs_logarithm(path, table.names[column], permeabilities) if source.log is None else source.log
+    def place(cell: int) -> str:
+        return f"{path}, at {show([x[cell // len(y)], y[cell % len(y)]])}"
 
-        def place(row: int) -> str:
-            return table.place(row, column)
+    return [x, y], _converted(values, bool(source.log), path, place)
 
-    if logarithm and (values <= 0).any():
-        row = int(np.argmax(values <= 0))
-        raise InputError(f"{place(row)}: {values[row]:g} has no logarithm; if these are ln k already, set log = false")
-    known = ~np.isnan(values)
-    if not known.any():
+
+def _table(source: FieldFile, axes: Sequence[str], permeabilities: bool = False) -> tuple[Array, Array]:
+    path = source.file
+    try:
+        table = read_table(path, axes)
+    except NoHeader:  # on a vertical section, y stands for z
+        axes = AXES[: len(axes)]
+        table = read_table(path, axes)
+    taken = [table.find(name) for name in (*AXES, *LABELS)]
+    others = [position for position, name in enumerate(table.names) if name and position not in taken]
+    others = [position for position in others if not table.is_text(position)]
+    if not source.column and not others:
+        raise InputError(f"{path}: none of the columns {', '.join(table.names)} holds the values")
+    if not source.column and len(others) > 1:
+        raise InputError(
+            f"{path}: say which column holds the values, {' or '.join(table.names[other] for other in others)}, "
+            f'as in {{ file = "{path.name}", column = "{table.names[others[-1]]}" }}'
+        )
+    column = table.position(source.column or others[0])
+    points, values = np.column_stack([table.numbers(axis) for axis in axes]), table.numbers(column, blanks=True)
+    logarithm = _needs_logarithm(path, table.names[column], permeabilities) if source.log is None else source.log
+    return points, _converted(values, logarithm, path, lambda row: table.place(row, column))
+
+
+def _converted(values: Array, logarithm: bool, path: Path, place: Callable[[int], str]) -> Array:
+    if np.isnan(values).all():
         raise InputError(f"{path}: every value is blank")
-    return points[known], np.log(values[known]) if logarithm else values[known]
+    if logarithm and (values <= 0).any():
+        first = int(np.argmax(values <= 0))
+        raise InputError(
+            f"{place(first)}: {values.flat[first]:g} has no logarithm; if these are ln k already, set log = false"
+        )
+    return np.log(values) if logarithm else values
 
 
 def _needs_logarithm(path: Path, title: str, permeabilities: bool) -> bool:
@@ -87,71 +124,11 @@ def _needs_logarithm(path: Path, title: str, permeabilities: bool) -> bool:
             f'if they are natural ones, say {{ file = "{path.name}", log = false }}'
         )
     if permeabilities and not _PERMEABILITY.search(words):
-        raise InputError(
-            f"{path}: the column '{title}' may hold k or ln k; "
-            f'say {{ file = "{path.name}", log = true }} for k, and log = false for ln k'
-        )
+        raise _k_or_ln_k(path, f"the column '{title}'")
     return bool(_PERMEABILITY.search(words))
 
 
-def show(point: Array) -> str:
-    return f"({', '.join(f'{coordinate:.10g}' for coordinate in point)})"
-
-
-def _interpolant(samples: Array, values: Array, path: Path) -> Callable[[Array], Array]:
-    """Linear between the samples, and constant for one spacing beyond them: they may be the centres of cells."""
-    distinct, first, counts = np.unique(samples, axis=0, return_index=True, return_counts=True)
-    if (counts > 1).any():
-        raise InputError(f"{path}: the point {show(distinct[np.argmax(counts)])} is given twice")
-    axes = [np.unique(column) for column in samples.T]
-    if min(map(len, axes)) < 2:
-        raise InputError(f"{path}: a field needs at least two different values of each coordinate")
-    lower, upper = samples.min(axis=0), samples.max(axis=0)
-    scaled = (samples - lower) / (upper - lower)
-    on_grid = math.prod(map(len, axes)) == len(samples)
-    if on_grid:
-        margin = np.array([np.diff(axis).max() for axis in axes])
-        between = RegularGridInterpolator(axes, values[first].reshape([len(axis) for axis in axes]))
-    else:
-        margin = 2 * (upper - lower) / len(samples) ** (1 / len(axes))
-        try:
-            between = LinearNDInterpolator(samples, values, rescale=True)
-        except QhullError:
-            raise InputError(f"{path}: the points lie on a line or a plane, and do not span the mesh") from None
-
-    def evaluate(points: Array) -> Array:
-        clipped = points.clip(lower, upper)
-        beyond = (np.abs(points - clipped) > margin * (1 + 1e-9)).any(axis=1)
-        if beyond.any():
-            raise InputError(
-                f"{path}: it covers {show(lower)} to {show(upper)}, but the mesh reaches {show(points[beyond][0])}"
-            )
-        result = between(clipped)
-        if (missing := np.isnan(result)).any():
-            result[missing] = values[KDTree(scaled).query((points[missing] - lower) / (upper - lower))[1]]
-        return result
-
-    return evaluate
-
-
-def _read_ascii_grid(path: Path) -> tuple[Array, Array]:
-    """ESRI's raster format: a few named numbers, then rows of cells from north to south."""
-    text = read_text(path)
-    named = re.match(r"(?:\s*[A-Za-z_]+[ \t]+\S+[ \t]*\n)*", text)
-    words, cells = (named.group().lower().split(), text[named.end() :]) if named else ([], text)
-    try:
-        header = {key: float(word.replace(",", ".")) for key, word in zip(words[::2], words[1::2], strict=True)}
-        values = np.array(cells.replace(",", ".").split(), dtype=float)
-        values = values.reshape(int(header["nrows"]), int(header["ncols"]))
-        x, y = (
-            (header[f"{axis}llcenter"] if f"{axis}llcenter" in header else header[f"{axis}llcorner"] + size / 2)
-            + size * np.arange(count)
-            for axis, count in zip("xy", values.shape[::-1], strict=True)
-            for size in [header.get(f"d{axis}") or header["cellsize"]]
-        )
-    except KeyError as error:
-        raise InputError(f"{path}: the header of this ASCII grid has no {error.args[0]}") from None
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{path}: this ASCII grid is not nrows × ncols numbers: {error}") from None
-    values[(values == header.get("nodata_value", -9999)) | np.isinf(values)] = np.nan
-    return np.stack(np.meshgrid(x, y[::-1]), axis=-1).reshape(-1, 2), values.ravel()
+def _k_or_ln_k(path: Path, what: str) -> InputError:
+    return InputError(
+        f'{path}: {what} may hold k or ln k; say {{ file = "{path.name}", log = true }} for k, and log = false for ln k'
+    )

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from parinv.job.field.wells_schema import WellsSection
 from parinv.job.schema import Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
 
-FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc")
+FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc", ".tif", ".tiff")
 
 Point = Annotated[list[Number], Field(min_length=2, max_length=3)]
 Lengths = Positive | Annotated[list[Positive], Field(min_length=2, max_length=3)]
@@ -16,7 +16,7 @@ Lengths = Positive | Annotated[list[Positive], Field(min_length=2, max_length=3)
 
 class FieldFile(Section):
     file: File
-    """A table with the columns x, y[, z] and a value, or an ESRI ASCII grid (.asc)."""
+    """A table with the columns x, y[, z] and a value, an ESRI ASCII grid, or a GeoTIFF."""
     column: str | None = None
     """The column of values, if the table has several."""
     log: bool | None = None
@@ -164,6 +164,27 @@ class FieldJob(Job):
     predictions: PredictionsSection = PredictionsSection()
     solver: SolverSection = SolverSection()
     uncertainty: UncertaintySection = UncertaintySection()
+
+    @model_validator(mode="after")
+    def _uses_every_key(self) -> Self:
+        # A std that is given as 0 switches the forcing off for one run, or for one case of a sweep.
+        if "std" not in self.forcing.model_fields_set:
+            self.refuse_idle("without forcing.std", "forcing.length", "forcing.kernel")
+        if self.forcing.kernel != "matern":
+            self.refuse_idle('unless forcing.kernel is "matern"', "forcing.smoothness")
+        if not self.prior.measured:
+            self.refuse_idle("without prior.measured", "prior.measured_error")
+        if self.prior.informed and not self.truth:
+            raise ValueError("prior.informed looks at [truth]; for real measurements, give prior.measured")
+        if not (self.observations.file or self.predictions.file):
+            self.refuse_idle("without observations.file or predictions.file", "observations.columns")
+        if self.score.kind != "dawid-sebastiani":
+            self.refuse_idle(f"under the {self.score.kind} score", "observations.noise_floor")
+        if not self.uncertainty.enabled:
+            self.refuse_idle("unless uncertainty.enabled is true", "uncertainty.max_rank")
+            if self.uncertainty.samples:
+                self.refuse_idle("unless uncertainty.enabled is true", "uncertainty.samples")
+        return self
 
 
 class DarcyJob(FieldJob):

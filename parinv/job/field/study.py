@@ -11,6 +11,7 @@ from parinv.errors import InputError, SolveError, Stopped
 from parinv.forecast import NINETY_PERCENT
 from parinv.job.field.fitting import Fitting, span
 from parinv.job.field.outputs import add_maps, observations_table
+from parinv.job.field.plan import Size
 from parinv.job.field.posterior import FieldPosterior
 from parinv.job.field.predictions import add_predictions
 from parinv.job.results import Result
@@ -18,6 +19,7 @@ from parinv.memory import peak_bytes
 from parinv.objective import Objective
 from parinv.optimiser import Fit
 from parinv.parallel import divisors
+from parinv.pde.paths import ResponsePath
 from parinv.taylor import taylor_test
 from parinv.verification import similarity
 
@@ -29,6 +31,7 @@ class FieldStudy(Fitting):
     def invert(self) -> Result:
         if not (self.problem.wells.surveys or self.job.truth):
             raise InputError("there is nothing to fit: give readings in observations.file, or a [truth] to make them")
+        self._size_of_fit()
         prior = self.prior  # a missing mean is refused before any readings are made
         self.run.progress.say(self._description())
         objective = self.objective(self.weight)
@@ -59,6 +62,7 @@ class FieldStudy(Fitting):
         return result
 
     def check(self) -> Result:
+        size, direct = self._size_of_fit(), self.problem.method == "direct"
         # A job that is only a model: any field, any wells and any noise will test its gradient.
         self.any_level_will_do = only_a_model = not (self.problem.wells.surveys or self.job.truth)
         if only_a_model and not self.job.observations.noise:
@@ -72,7 +76,6 @@ class FieldStudy(Fitting):
         value, _ = objective(point)
         seconds = world.allreduce(time.perf_counter() - started, op=MPI.MAX)
         memory = world.allreduce(peak_bytes(), op=MPI.MAX)
-        size, direct = self.problem.size, self.problem.method == "direct"
         predicted = {f"{world.size // n}×{n}": size.bytes_per_rank(n, direct) for n in divisors(world.size)}
         summary = {
             "status": "done" if test.passed else "failed",
@@ -99,6 +102,9 @@ class FieldStudy(Fitting):
     def distance(self, field: Array, other: Array | float) -> float:
         """The root mean square difference over the domain."""
         return math.sqrt(self.domain.average((field - other) ** 2))
+
+    def _size_of_fit(self) -> Size:
+        return self.problem.size_of_fit(self.job.score.is_log_density and isinstance(self.model, ResponsePath))
 
     def _go_beyond_the_fit(
         self, result: Result, fields: dict[str, Array | None], objective: Objective, fit: Fit

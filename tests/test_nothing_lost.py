@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from aquifers import job_in, run
 from mpi4py import MPI
-from support import ENVIRONMENT, summary
+from support import ENVIRONMENT, parinv, summary
 from test_restarts import StopAfter
 
 from parinv.atomic import replacing
@@ -159,6 +159,15 @@ def test_every_damaged_checkpoint_gets_the_one_message(tmp_path, finished):
             run("invert", tmp_path, resume=True)
         assert contents(tmp_path / "out") == finished | {"checkpoint.h5": data}
     assert run("invert", tmp_path, overwrite=True).exit_status == 0
+
+
+def test_two_ranks_also_leave_a_result_whole_and_refuse_damage_once(tmp_path, finished):
+    command = "invert", "job.toml", "--out", "out", "--resume"
+    late = parinv(*command, "--set", "resources.wall_time=1e-6", "--out-of-time", 75, ranks=2, cwd=tmp_path)
+    assert (late.returncode, contents(tmp_path / "out")) == (75, finished)
+    (tmp_path / "out/checkpoint.h5").write_bytes(finished["checkpoint.h5"][:-1])
+    refused = parinv(*command, ranks=2, cwd=tmp_path)
+    assert (refused.returncode, refused.stderr.count("this checkpoint is damaged")) == (2, 1)
 
 
 def test_writers_at_once_have_their_own_temporary_files_and_only_an_abandoned_one_is_removed(tmp_path):

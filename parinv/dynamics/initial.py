@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress, product
 
 import numpy as np
@@ -15,8 +15,10 @@ from parinv.dynamics.kernels import Kernels, Linearised
 from parinv.dynamics.system import Expression, Part, System
 from parinv.errors import SolveError
 
-_AT_REST = 1e-13
-_NEWTON_STEPS = 8
+_AT_REST, _SINGULAR = 1e-13, 1e-12
+_NEWTON_STEPS, _PATIENT_STEPS = 12, 200
+"""Toward a multiple root, such as rest under a quadratic drag, each step only takes a share off the error."""
+_BALANCINGS = 100
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,17 @@ class Start:
         def slopes(equations: Linearised) -> Array:
             return equations.jacobian[free][:, free].toarray()
 
-        def newton(values: Array) -> Array | None:
-            for _ in range(_NEWTON_STEPS):
+        def newton(values: Array, steps: int = _NEWTON_STEPS) -> Array | None:
+            for _ in range(steps):
                 equations = at(values)
                 residuals = equations.values[free]
                 if not (np.isfinite(residuals).all() and np.isfinite(equations.jacobian.data[inside]).all()):
                     break
-                if (np.abs(residuals) <= _AT_REST * equations.sizes[free] + 1e-40).all():
+                allowed = _AT_REST * equations.sizes[free] + 1e-40
+                if (np.abs(residuals) <= allowed).all():
                     return values
+                # Rounding is not chased. It would stir the unknowns that rest at zero, whose equations allow none.
+                residuals[np.abs(residuals) <= allowed / 10] = 0.0
                 values = values - _least_change(slopes(equations), residuals[:, None])[:, 0]
             return None
 
@@ -86,7 +91,9 @@ class Start:
             return None
 
         unguessed = np.array([system.unknowns[row] not in self.guesses for row in free], dtype=bool)
-        for guess, method in product((point[free], np.where(unguessed, 1.0, point[free])), (newton, searched)):
+        guesses = point[free], np.where(unguessed, 1.0, point[free])
+        patient = partial(newton, steps=_PATIENT_STEPS)
+        for guess, method in (*product(guesses, (newton, searched)), *product(guesses, [patient])):
             if (root := method(guess)) is not None:
                 return placed(root)
         sought = "steady state" if (free < len(system.states)).any() else "solution of the constraints at the start"
@@ -129,6 +136,18 @@ def _compiled(
 
 def _least_change(matrix: Array, right: Array) -> Array:
     """The shortest solution. A system with a symmetry, such as a grid's common angle, has many."""
-    scale = np.abs(matrix).max(axis=1, keepdims=True)
-    scale[scale == 0] = 1.0
-    return np.linalg.lstsq(matrix / scale, right / scale, rcond=1e-12)[0]
+    rows = _inverse(np.abs(matrix).max(axis=1, keepdims=True))
+    solution, _, rank, _ = np.linalg.lstsq(rows * matrix, rows * right, rcond=_SINGULAR)
+    if rank == len(matrix):
+        return solution
+    # It may only look singular, because its unknowns have very different units.
+    sizes = np.abs(matrix)
+    for _ in range(_BALANCINGS):
+        columns = _inverse(sizes.T @ rows)
+        rows = _inverse(sizes @ columns)
+    balanced, _, true_rank, _ = np.linalg.lstsq(rows * matrix * columns.T, rows * right, rcond=_SINGULAR)
+    return columns * balanced if true_rank > rank else solution
+
+
+def _inverse(sizes: Array) -> Array:
+    return 1 / np.where(sizes > 0, sizes, 1.0)

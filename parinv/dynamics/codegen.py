@@ -28,6 +28,8 @@ class Code:
         unknowns = len(system.unknowns)
         rates = self._loops(((part.equations, part.copies) for part in system.parts), system.unknowns, strict=True)
         outputs = self._loops(((part.outputs, part.copies) for part in _observed_parts(system)), system.outputs)
+        watched = {str(row): guard for row, guard in enumerate(system.guards)}
+        guards = self._loops([(watched, [{}])], list(watched))
 
         pairs = {(row, row) for row in range(len(system.states))}
         pairs.update(pair for loop in rates for _, places in loop.slopes() for pair in places if max(pair) < unknowns)
@@ -38,6 +40,7 @@ class Code:
         functions = [
             *_map("rates", rates, unknowns),
             *_map("observe", outputs, len(system.outputs)),
+            *(_map("guards", guards, len(watched)) if guards else []),
             _function(
                 "linearise(const vec *restrict z, const double *c, vec *restrict out, vec *restrict size, "
                 "vec *restrict matrix)",

@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 from parinv.chain import Array
 from parinv.dynamics.elimination import Elimination
 from parinv.dynamics.kernels import Kernels, aligned, compiled, packaged, record
+from parinv.dynamics.switches import switched
 from parinv.dynamics.timeline import Timeline
 from parinv.errors import InputError, ParinvError, SolveError
 
@@ -73,8 +74,15 @@ class Integrator:
         weights = np.array(SCHEMES[scheme], dtype=float)
         self._tableau = np.vstack([np.zeros(weights.shape[1]), weights])
         self._implicit = bool(self.system.algebraic or self._tableau.diagonal().any())
-        self._library = compiled(packaged("stage.h") + packaged("integrator.c"))
-        self._model = self._describe(typical)
+        self._stepped = Kernels(with_events) if (with_events := switched(self.system)) else kernels
+        """What the C integrates. If there are switches, it has more states and parameters than the system."""
+        slots = {name: slot for slot, name in enumerate(self._stepped.system.variables)}
+        self._own = [slots[name] for name in (*self.system.unknowns, *self.system.parameters)]
+        self._varied = len(self._stepped.system.unknowns) + len(self._stepped.system.parameters)
+        sources = "stage.h", "steps.h", *(("pieces.h", "events.h") if with_events else ["smooth.h"]), "integrator.c"
+        self._library = compiled("".join(map(packaged, sources)))
+        values = dict(zip(self.system.variables, typical, strict=True))
+        self._model = self._describe(np.array([values.get(name, 1.0) for name in slots]))
 
     def run(self, paths: Paths, directions: ArrayLike | None = None, spacing: int | None = None) -> Solution:
         """The outputs, with their tangents and a tape if asked. A path with no solution raises `SolveError`.
@@ -90,7 +98,7 @@ class Integrator:
         shape = len(paths.timeline.sampled), len(system.outputs)
         outputs, tangents = np.empty((count, *shape)), np.empty((count, seeds.shape[-2], *shape))
         tape = Tape(spacing, aligned(self.tape_bytes(count, paths.timeline.steps, spacing) // 8)) if spacing else None
-        seed_rows = _shared(seeds.reshape(len(seeds) if seeds.ndim == 3 else 1, -1))
+        seed_rows = _shared(self._widened(seeds).reshape(len(seeds) if seeds.ndim == 3 else 1, -1))
         self._call("forward", paths, count, tape, outputs, seeds.shape[-2], record(*seed_rows), tangents)
         return Solution(outputs, tangents, tape)
 
@@ -105,13 +113,13 @@ class Integrator:
             raise InputError(f"a cotangent of shape {cotangent.shape} does not match the outputs")
         tape = tape or self.run(paths, spacing=self.spacing(count, timeline.steps, 2**28)).tape
         assert tape and tape.marks.nbytes == self.tape_bytes(count, timeline.steps, tape.spacing)
-        gradients = np.empty((count, len(system.unknowns) + len(system.parameters)))
+        gradients = np.empty((count, self._varied))
         self._call("backward", paths, count, tape, record(*_shared(cotangent.reshape(count, -1))), gradients)
-        return gradients
+        return gradients.take(self._own, axis=1)
 
     def tape_bytes(self, count: int, steps: int, spacing: int) -> int:
         lanes = self.kernels.lanes
-        return 8 * math.ceil(count / lanes) * lanes * (steps // spacing + 1) * len(self.system.unknowns)
+        return 8 * math.ceil(count / lanes) * lanes * (steps // spacing + 1) * len(self._stepped.system.unknowns)
 
     def spacing(self, count: int, steps: int, budget: float) -> int:
         """Every step if the tape fits in `budget` bytes. Otherwise the spacing for which the tape, with the stretch
@@ -136,6 +144,12 @@ class Integrator:
                 raise InputError(f"{name} has shape {np.shape(array)}, for {count} path(s) of {length} value(s) each")
         return count
 
+    def _widened(self, values: Array) -> Array:
+        """From the system's unknowns and parameters, along the last axis, to those that the C holds."""
+        widened = np.zeros((*values.shape[:-1], self._varied))
+        widened[..., self._own] = values
+        return widened
+
     def _call(self, function: str, paths: Paths, count: int, tape: Tape | None, *arguments: Any) -> None:
         timeline = paths.timeline
         given = [np.atleast_2d(paths.initial), np.atleast_2d(paths.parameters)]
@@ -146,7 +160,7 @@ class Integrator:
             *(timeline.steps, len(timeline.sampled)),
             np.ascontiguousarray(timeline.times, dtype=float),
             np.ascontiguousarray(timeline.sampled, dtype=np.int64),
-            *(count, record(*_shared(start))),
+            *(count, record(*_shared(self._widened(start)))),
             record(*(word for name in self.system.series for word in _shared(paths.series[name]))),
             *(tape or (1, None)),
             failures,
@@ -161,16 +175,23 @@ class Integrator:
         values = zip(self.system.parameters[:6], start[len(self.system.unknowns) :], strict=False)
         setting = ", ".join(f"{name} = {value:.6g}" for name, value in values)
         cause = "Newton's method finds none (as in a voltage collapse), or a value is not finite"
+        cause = cause if self._implicit else "a value is not finite"
+        if self._stepped.system.guards:
+            cause += ", or the switches have no sides that agree with each other"
         return (
             f"{paths.noun} {paths.first + path + 1} has no solution at t = {paths.timeline.times[step]:.6g}"
-            f"{setting and f' with {setting}'}: {cause if self._implicit else 'a value is not finite'}. "
+            f"{setting and f' with {setting}'}: {cause}. "
             "Look at the size of the forcing, the parameters and model.dt"
         )
 
     def _describe(self, typical: Array) -> ctypes.Structure:
         """The `Model` of stage.h."""
-        kernels, system = self.kernels, self.system
+        kernels, system = self._stepped, self._stepped.system
         states, unknowns = len(system.states), len(system.unknowns)
+
+        def functions(name: str) -> ctypes.Structure:
+            return record(*(kernels.library[name + variant] for variant in _VARIANTS))
+
         length = 0
         solver: list[Any] = [None] * 4
         if self._implicit:
@@ -181,30 +202,31 @@ class Integrator:
             *(states, unknowns, len(system.parameters), len(system.inputs), len(system.held), len(kernels.fixed)),
             *(len(system.outputs), len(kernels.pattern), length),
             *(kernels.constants, kernels.fixed, kernels.row_starts, kernels.columns, diagonal),
-            *(record(*(kernels.library[name + variant] for variant in _VARIANTS)) for name in ("rates", "observe")),
+            *map(functions, ("rates", "observe")),
             kernels.library.linearise,
             *solver,
             _RESCUE(self._rescue),
+            *((len(system.guards) - 1, functions("guards")) if system.guards else (0, None)),
         )
 
     def _reliable_entries(self, typical: Array) -> Array:
         """The least size of each entry over scattered points, so that one such as cos(angle) is no pivot."""
-        moved = np.arange(len(typical)) < len(self.system.unknowns)
+        moved = np.arange(len(typical)) < len(self._stepped.system.unknowns)
         shifts = np.random.default_rng(0).uniform(-1, 1, (16, len(typical))) * moved * (1 + np.abs(typical))
-        usual, *scattered = (np.abs(self.kernels.linearised(typical + shift).jacobian.data) for shift in [0, *shifts])
+        usual, *scattered = (np.abs(self._stepped.linearised(typical + shift).jacobian.data) for shift in [0, *shifts])
         return np.nan_to_num(np.fmin.reduce([usual, *scattered]) + 1e-3 * usual)
 
     def _rescue(self, matrix: Any, right: Any, solution: Any, lane: int, transposed: int) -> None:
         def of_lane(pointer: Any, length: int) -> Array:
-            return np.ctypeslib.as_array(pointer, (length, self.kernels.lanes))[:, lane]
+            return np.ctypeslib.as_array(pointer, (length, self._stepped.lanes))[:, lane]
 
         self.rescues += 1
-        size, entries = len(self.system.unknowns), of_lane(matrix, len(self.kernels.pattern))
+        size, entries = len(self._stepped.system.unknowns), of_lane(matrix, len(self._stepped.pattern))
         result = of_lane(solution, size)
         result[:] = np.nan
         if np.isfinite(entries).all():
             with suppress(RuntimeError):  # singular
-                result[:] = splu(self.kernels.matrix(entries).tocsc()).solve(of_lane(right, size), "NT"[transposed])
+                result[:] = splu(self._stepped.matrix(entries).tocsc()).solve(of_lane(right, size), "NT"[transposed])
 
 
 def _shared(values: ArrayLike) -> tuple[Array, int]:

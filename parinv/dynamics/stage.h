@@ -30,6 +30,8 @@ typedef struct {
     Solve *solve, *solve_transposed;
     /* One lane by a pivoting solver, for where the fixed order fails. */
     void (*rescue)(const vec *matrix, const vec *b, vec *x, int lane, int transposed);
+    long switches;
+    const Map *guards;
 } Model;
 
 typedef struct {

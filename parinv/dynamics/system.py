@@ -54,6 +54,8 @@ class System:
     """Outputs of the parts, or any variable."""
     constants: Mapping[str, float] = field(default_factory=dict)
     """Known numbers. Changing one needs no compilation."""
+    guards: Sequence[Expression] = ()
+    """What the integrator watches for events. `switched` sets them."""
 
     def __post_init__(self) -> None:
         for name, count in Counter([*self.variables, *self.constants]).items():

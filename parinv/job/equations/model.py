@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from parinv.dynamics import Process, Start, System
+from parinv.dynamics.switches import with_signs
 from parinv.dynamics.system import TIME, Expression
 from parinv.errors import InputError
 from parinv.formulas import NUMPY_FUNCTIONS, Formula, names_in
@@ -53,6 +54,8 @@ def problem_of(job: EquationsJob) -> Problem:
     start = _start(job, symbols, constants | {name: entry.first for name, entry in free.items()})
     for name in free.keys() - symbols.used:
         raise InputError(f"parameters.{name} is to be fitted, but no equation uses it")
+    for name in job.forcing.keys() - symbols.used:
+        raise InputError(f"forcing.{name} has no effect, because no equation uses it")
 
     held = [name for name, entry in job.inputs.items() if entry.hold]
     inputs = [name for name in (*job.forcing, *job.inputs, *symbols.undeclared) if name not in held]
@@ -114,7 +117,7 @@ class _Symbols:
         self.used |= formula.names
         values = {name: self.named(name) for name in sorted(formula.names)}
         try:
-            expression = formula.evaluate(values, _FUNCTIONS, sympy.Float)
+            expression = with_signs(formula.evaluate(values, _FUNCTIONS, sympy.Float))
         except (ValueError, TypeError, ZeroDivisionError, OverflowError):
             expression = sympy.nan
         if expression.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo, sympy.I):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress, product
 
 import numpy as np
@@ -90,9 +90,11 @@ class Start:
                 return newton(near.x)
             return None
 
+        def patient(values: Array) -> Array | None:
+            return newton(values, _PATIENT_STEPS)
+
         unguessed = np.array([system.unknowns[row] not in self.guesses for row in free], dtype=bool)
         guesses = point[free], np.where(unguessed, 1.0, point[free])
-        patient = partial(newton, steps=_PATIENT_STEPS)
         for guess, method in (*product(guesses, (newton, searched)), *product(guesses, [patient])):
             if (root := method(guess)) is not None:
                 return placed(root)

@@ -28,7 +28,8 @@ def switched(system: System) -> System | None:
     path by itself, and the inputs and the time are states, which keep that pace. So the derivatives in the time of an
     event are those in a state like any other.
 
-    Its states are the system's, the inputs, the time, the sides, and the pace. The inputs' slopes follow its parameters.
+    Its states are the system's, the inputs, the time, the sides, and the pace. Its last parameters are the inputs'
+    slopes.
     """
     smooth = [part for part in system.parts if not _has_sign(part)]
     signed = [_written_out(part, copy) for part in system.parts if _has_sign(part) for copy in part.copies]

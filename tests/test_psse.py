@@ -7,10 +7,13 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import ROOT, shared
 
 from parinv.errors import InputError
 from parinv.grid import Assembly, machines_of, read_dyr, read_raw, solve_power_flow
+from parinv.grid.fields import split
 from parinv.grid.machines import refuse_unsupported
 
 VALLEY = ROOT / "parinv/starters/grid/valley"
@@ -35,6 +38,16 @@ def raw_text(version=33, buses=BUSES, loads=(), plants=(), lines=(), switches=()
     ]
     head = "@!IC,SBASE,REV\n" * newer + f"0, 100.0, {version}, 0, 1, 50.0 / it's a comment\ntitle\n\n"
     return head + "".join("\n".join([*section, "0 / end\n"]) for section in sections) + "Q\n"
+
+
+SHUNT_29, SHUNT_30 = "3,1,1.1,0.9,0,'  ',7,1,7", "3,1,1.1,0.9,0,100.0,'  ',7,1,7"
+
+
+def old_text(head, shunt):
+    """The same case before version 31: fixed shunts are in the buses, and switched ones follow the DC lines."""
+    buses = ["1,'A',20,3,0,0,1,1,1,0,1", "2,'B',230,1,0,0,4,1,1,0,1", "3,'C',110,1,1,5,1,7,1,0,1"]
+    text = raw_text(buses=buses, later=[["1,0,0,10,'AREA'"], [], [], [shunt], [], [], [], ["7,'ZONE'"]])
+    return head + "\n" + text.partition("\n")[2].replace("3,'1',1,1,5\n2,'1',0,9,99\n0 / end\n", "")
 
 
 @pytest.fixture
@@ -79,6 +92,28 @@ def test_every_version_and_spelling_gives_the_same_case(case, version):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        old_text("0, 100.00 / PSS/E-29.4  MON, JAN 05 2004", SHUNT_29),
+        old_text("0 100 /PSS/E 30 the case of 2008", SHUNT_30),
+        old_text("0, 100.0, 30", SHUNT_30),
+        old_text("0, 100.0", SHUNT_30),
+        raw_text(31, later=[*[[]] * 10, [SHUNT_30]]),
+    ],
+    ids=["29", "30", "30 as a field", "30 by its buses", "31"],
+)
+def test_an_old_version_gives_the_same_case(case, text):
+    np.testing.assert_allclose(voltages(case(text)), voltages(case(loads=["3,'2',1,1,1,0,0,0,0,0,7"])), atol=1e-12)
+
+
+@given(st.lists(st.sampled_from(["O'HARA", "JONES'", "L'ISLE", "MILL", "2"]), min_size=1, max_size=3), st.booleans())
+def test_a_name_may_hold_apostrophes(words, padded):
+    name = " ".join(words) + " " * padded
+    fields, ended = split(VALLEY, 1, f"2,'{name}', 18.0,'A' / it's a 'comment'")
+    assert ([field.text for field in fields[::2]], fields[3].text, ended) == (["2", "18.0"], "A", True)
+
+
+@pytest.mark.parametrize(
     "transformer",
     [
         ["1,2,0,'1',2,1,1,0.002,-0.01", "0.005,0.1", "21,0,30", "225.4"],
@@ -119,6 +154,16 @@ def test_equipment_out_of_service_is_left_out(case):
     assert idle.idle == {(3, "1"), (4, "1")}
 
 
+def test_equipment_out_of_service_may_name_a_bus_that_is_gone(case):
+    retired = case(
+        loads=["99,'1',0,1,1,50,50"],
+        plants=["99,'1',50,0,9,-9,1,98,100,0,1,0,0,1,0"],
+        lines=["99,3,'1',0,0.1,0,0,0,0,0,0,0,0,0"],
+        transformers=["1,99,98,'2',1,1,1,0,0,2,'',0", "0,0.1", "1", "1", "1", *PLAIN],
+    )
+    np.testing.assert_allclose(voltages(retired), voltages(case()), atol=1e-12)
+
+
 def test_a_closed_switch_joins_its_buses(case):
     _, v2, v3 = voltages(case(version=35, switches=[f"2,3,'S',0.0,{'0,' * 12}1"]))
     assert abs(v2 - v3) < 1e-5
@@ -142,7 +187,9 @@ def test_with_reactive_limits_the_flow_is_the_one_that_psse_saved(name):
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
-        ({"version": 30}, "line 1: the version must be a whole number from 32 to 35"),
+        ({"version": 26}, "line 1: this is RAW version 26; save the case as one of 29 to 35"),
+        ({"text": "0 100.0\n\n\n1,3,0,0,0,0,1,1.04,0,'ONE',100,2\n0\n"}, "line 1: this is RAW version 23"),
+        ({"text": old_text("0, 100.0", SHUNT_29)}, "this switched shunt has no RMPCT, as in version 29"),
         ({"loads": ["9,'1',1"]}, "line 9: there is no bus 9"),
         ({"text": raw_text().replace("title\n\n", "title\n")}, "no bus 1, since line 3 is one of the two titles"),
         ({"loads": ["3,'2',1,1,1,6O"]}, "line 9: PL must be a number, not '6O'"),
@@ -161,8 +208,8 @@ def test_unsupported_records_are_refused_together(case, tmp_path):
     (tmp_path / "a.dyr").write_text("1 'GENCLS' 1 3 0 /\n1 'PSS2A' 1 0\n 0 /\n2 'PSS2A' 1 /\nLine 'Toggle' L 2 /")
     records = case(later=[[], ["'DC',1,5", "1,2", "2,2"]]).unsupported + read_dyr(tmp_path / "a.dyr").unsupported
     with pytest.raises(InputError, match=r"case.raw: TWO-TERMINAL DC \(lines 23, .*a.dyr: PSS2A \(lines 2, 4\): these"):
-        refuse_unsupported(records, ["toggle"])
-    refuse_unsupported(records, ["two-terminal dc", "PSS2A", "Toggle"])
+        refuse_unsupported(records, ["TOGGLE"])
+    refuse_unsupported(records, ["TWO-TERMINAL DC", "PSS2A", "TOGGLE"])
 
 
 @pytest.mark.parametrize(
@@ -171,7 +218,6 @@ def test_unsupported_records_are_refused_together(case, tmp_path):
         ("1 'GENCLS' 1 3 /", "line 1: GENCLS has 2 values after the machine's identifier (H D), but this record has 1"),
         ("\n1 'GENCLS' 1 3 0", "line 2: this record does not end in a /"),
         ("1 'PSS2A' 1 0\n1 'GENCLS' 1 3 0 /", "line 1: this record has no / before the GENCLS on line 2"),
-        ("1 'GENCLS' 2 3 0 /", "has no generator '2' at bus 1"),
         ("1 'GENCLS' 1 3 0 /\n1 'gencls' '1 ' 3 0 /", "line 2: this generator has its machine already, on line 1"),
         ("1 'GENCLS' 1 -3 0 /", "H must not be negative"),
         ("1 'GENCLS' 1 3 0 /\n1 'SEXS' 1 0.1 10 100 0.1 0 3 /", "line 2: SEXS can have no effect on GENCLS"),

@@ -84,7 +84,7 @@ class Branch:
 
 
 class Unsupported(NamedTuple):
-    """A record that would change the result, and that parinv has no model for."""
+    """A record that would change the result, and that parinv has no model for or is told to leave out."""
 
     model: str
     path: Path
@@ -103,7 +103,10 @@ class Case:
     branches: list[Branch] = field(default_factory=list)
     idle: set[tuple[int, str]] = field(default_factory=set)
     """The bus and identifier of each generator that is out of service."""
+    at_load_buses: list[tuple[int, str]] = field(default_factory=list)
+    """Those of them that are switched on, but at a bus of type 1, where PSS/E leaves a generator out."""
     unsupported: list[Unsupported] = field(default_factory=list)
+    hertz_is_assumed: bool = False
 
     @cached_property
     def position(self) -> dict[int, int]:

@@ -70,8 +70,10 @@ def dc_exciter(u: Unit, supply: Expression = 1) -> Expression:
     saturation = u.saturation("exciter", (u.E1, u.SE1), (u.E2, u.SE2))
     # As in PSS/E, KE = 0 asks for the value that leaves the regulator at 0, and VRMAX = 0 for the one that holds E2.
     ke = u.KE or u.at_rest("self_excitation", -saturation(u.field0) / u.field0)
-    ceiling = u.VRMAX or u.at_rest("ceiling", (u.SE2 + (ke + sympy.Abs(ke)) / 2) * u.E2)
-    limits = (u.VRMIN if u.VRMAX else -ceiling) * supply, ceiling * supply
+    limits = None  # if the record gives neither a limit nor the means to find one
+    if u.VRMAX or u.E2 * (u.SE2 + u.KE):
+        ceiling = u.VRMAX or u.at_rest("ceiling", (u.SE2 + (ke + sympy.Abs(ke)) / 2) * u.E2)
+        limits = (u.VRMIN if u.VRMAX else -ceiling) * supply, ceiling * supply
     drive = u.at_rest("regulator0", ke * u.field0 + saturation(u.field0))
     field, terminal = u.at_rest("efd", u.field0), u.voltage_at_rest.magnitude
     error = u.at_rest("reference", terminal + drive / u.KA) - u.lag("sensed", u.voltage.magnitude, u.TR, terminal)

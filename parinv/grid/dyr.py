@@ -1,6 +1,6 @@
 """PSS/E DYR files: read, and written again with new values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,11 +45,12 @@ class Dynamics:
         return "\n".join(lines)
 
 
-def read_dyr(path: Path) -> Dynamics:
+def read_dyr(path: Path, ignore: Collection[str] = ()) -> Dynamics:
+    """The models to `ignore`, in capitals, are treated as those that are not supported."""
     lines, devices, unsupported = read_lines(path), [], []
     for record in _records(path, lines):
         name = record.text(1).upper()
-        if name in MODELS:
+        if name in MODELS and name not in ignore:
             devices.append(_device(name, record))
         elif name[:1].isalpha():
             unsupported.append(Unsupported(name[:40], path, record.line))

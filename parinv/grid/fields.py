@@ -12,7 +12,9 @@ MAX_BYTES = 2**26
 LARGEST, SMALLEST = 1e12, 1e-12
 """No datum of a grid is larger, or other than 0 and smaller. Within these, no conversion of units overflows."""
 
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|[^\s,/'"]+|\S""")
+_NAME = r"""'[^']*(?:'[^',/]*){0,4}?'(?=[\s,/]|$)(?![^',/]*'\s*,)"""
+"""PSS/E writes names such as 'O'HARA' and 'JONES' MILL' as they are, so the quote that closes one ends its field."""
+_TOKEN = re.compile(_NAME + r"""|'[^']*'|"[^"]*"|[^\s,/'"]+|\S""")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[ED][+-]?\d+)?", re.ASCII | re.IGNORECASE)
 
 
@@ -42,6 +44,9 @@ class Record:
     def text(self, position: int, default: str = "") -> str:
         return (self.fields[position].text if position < len(self.fields) else "") or default
 
+    def is_number(self, position: int) -> bool:
+        return bool(_NUMBER.fullmatch(self.text(position)))
+
     def is_blank(self, start: int = 0) -> bool:
         """A spreadsheet pads every line with commas."""
         return not any(field.text for field in self.fields[start:])
@@ -53,7 +58,7 @@ class Record:
                 raise self.error(f"{name} is missing")
             return default
         place = f"{self.path}, line {self.fields[position].line}"
-        if not _NUMBER.fullmatch(text):
+        if not self.is_number(position):
             raise InputError(f"{place}: {name} must be a number, not {text[:40]!r}")
         value = float(text.upper().replace("D", "E"))
         if abs(value) > LARGEST:

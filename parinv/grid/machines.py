@@ -74,9 +74,8 @@ def _fault(device: Device) -> str | None:
 
 
 def refuse_unsupported(records: Sequence[Unsupported], ignore: Collection[str]) -> None:
-    """All at once, so that one look at the message is enough."""
-    ignored = {name.strip().upper() for name in ignore}
-    if refused := [record for record in records if record.model not in ignored]:
+    """All at once, so that one look at the message is enough. `ignore` is in capitals."""
+    if refused := [record for record in records if record.model not in ignore]:
         names = ", ".join(f'"{model}"' for model in dict.fromkeys(record.model for record in records))
         raise InputError(
             f"{listed(refused)}: these records are not supported. To run without them, which changes the dynamics, "
@@ -104,10 +103,8 @@ def machines_of(case: Case, dynamics: Dynamics) -> tuple[list[Machine], list[Gen
     roles: dict[tuple[int, str], dict[str, Device]] = {(each.bus, each.id): {} for each in case.generators}
     for device in dynamics.devices:
         key, role = (device.bus, device.id), device.model.role
-        if key in case.idle:
-            continue
         if key not in roles:
-            raise device.record.error(f"{case.path.name} has no generator '{device.id}' at bus {device.bus}")
+            continue
         if earlier := roles[key].get(role):
             raise device.record.error(f"this generator has its {role} already, on line {earlier.record.line}")
         roles[key][role] = device
@@ -124,3 +121,9 @@ def machines_of(case: Case, dynamics: Dynamics) -> tuple[list[Machine], list[Gen
         }
         machines[label] = Machine(label, generator, ordered)
     return list(machines.values()), unmodelled
+
+
+def strays(case: Case, dynamics: Dynamics) -> list[Device]:
+    """The devices of generators that the case lacks. One DYR file often serves many cases, and PSS/E skips these."""
+    known = {(each.bus, each.id) for each in case.generators} | case.idle
+    return [device for device in dynamics.devices if (device.bus, device.id) not in known]

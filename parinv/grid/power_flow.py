@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from parinv.errors import InputError
-from parinv.grid.case import GENERATOR_BUS, LOAD_BUS, SWING_BUS, Case, Generator, Phasors
+from parinv.grid.case import GENERATOR_BUS, SWING_BUS, Case, Generator, Phasors
 
 _MOST_ITERATIONS = 30
 _NEAR = 1e-7
@@ -38,8 +38,7 @@ def solve_power_flow(case: Case, reactive_limits: bool = False) -> PowerFlow:
     _check_islands(case, plants)
     limits = {bus: np.sum([generator.reactive_limits for generator in plant], axis=0) for bus, plant in plants.items()}
     governed = [bus for bus in plants if case.buses[bus].kind == GENERATOR_BUS]
-    fixed = {bus: _total(plant).imag for bus, plant in plants.items() if case.buses[bus].kind == LOAD_BUS}
-    fixed |= {bus: limits[bus][0] for bus in governed if limits[bus][0] == limits[bus][1]}
+    fixed = {bus: limits[bus][0] for bus in governed if limits[bus][0] == limits[bus][1]}
     while True:
         voltages, demand, supply = _newton(case, plants, fixed)
         reactive = {bus: supply[case.position[bus]].imag for bus in governed}

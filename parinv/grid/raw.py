@@ -1,8 +1,10 @@
-"""The reader of PSS/E RAW files, versions 32 to 35."""
+"""The reader of PSS/E RAW files, versions 29 to 35."""
 
 import cmath
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from parinv.errors import InputError
@@ -11,15 +13,35 @@ from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case, Generato
 from parinv.grid.fields import Record, read_lines, split, uncommented
 
 MAX_BUSES = 10_000
-_USUAL_VERSION = 33
+_VERSIONS = range(29, 36)
+_VERSION_IN_COMMENT = re.compile(r"/\s*PSS\S{0,3}E[-\s]*(\d\d)\b", re.IGNORECASE)
+_SWITCHED_SHUNTS = "switched shunts"
 
 
-def read_raw(path: Path) -> Case:
-    return _Reader(path).read()
+def read_raw(path: Path, hertz: float | None = None) -> Case:
+    """`hertz` is the nominal frequency of a file that states none."""
+    return _Reader(path, hertz).read()
+
+
+def _version(header: Record, line: str, first_bus: Record | None) -> int:
+    """Before version 31 it is at most in a comment, and otherwise the buses' layout must tell."""
+    if header.text(2):
+        version = header.whole(2, "the version")
+    elif named := _VERSION_IN_COMMENT.search(line):
+        version = int(named[1])
+    elif first_bus and first_bus.text(10) and not first_bus.is_number(9):  # the bus's name comes tenth
+        version = 23
+    elif first_bus and first_bus.text(9) and first_bus.is_blank(11):
+        version = 30
+    else:
+        version = 33
+    if version not in _VERSIONS:
+        raise header.error(f"this is RAW version {version}; save the case as one of {_VERSIONS[0]} to {_VERSIONS[-1]}")
+    return version
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, hertz: float | None) -> None:
         self._path = path
         text = read_lines(path)
         number, first = next(uncommented(text), (1, ""))
@@ -28,9 +50,11 @@ class _Reader:
             raise header.error("a RAW file starts with its case record, such as '0, 100.0, 33', but this line is empty")
         if header.whole(0, "IC, the first field of a RAW file,", 0):
             raise header.error("this is a change to another case (IC is not 0); save the whole case")
-        self._version = header.whole(2, "the version", _USUAL_VERSION, range(32, 36))
-        self._case = Case(path, header.positive(1, "SBASE", 100.0), abs(header.number(5, "BASFRQ", 0.0)) or 60.0)
-        self._ratings = 12 if self._version >= 34 else 3
+        stated = abs(header.number(5, "BASFRQ", 0.0))
+        if stated and hertz and stated != hertz:
+            raise header.error(f"the case is for {stated:g} Hz, but model.frequency is {hertz:g}")
+        self._case = Case(path, header.positive(1, "SBASE", 100.0), stated or hertz or 60.0)
+        self._case.hertz_is_assumed = not (stated or hertz)
         self._buses: dict[int, Bus] = {}
         """Those out of service too."""
         self._machines: set[tuple[int, str]] = set()
@@ -38,14 +62,18 @@ class _Reader:
         """They may hold anything, even what looks like a comment."""
         lines = (item for item in uncommented(text) if item[0] > number + 2)
         records = (Record(path, place, split(path, place, line)[0]) for place, line in lines)
-        self._records: Iterator[Record] = (record for record in records if not record.is_blank())
+        filled = (record for record in records if not record.is_blank())
+        first_bus = next(filled, None)
+        self._records: Iterator[Record] = chain([first_bus] if first_bus else [], filled)
+        self._version = _version(header, first, first_bus)
+        self._ratings = 12 if self._version >= 34 else 3
 
     def read(self) -> Case:
         newer = self._version >= 34
         self._read_buses()
         needed: dict[str, Callable[[Record], None]] = {
             "load": self._load,
-            "fixed shunt": self._fixed_shunt,
+            **({"fixed shunt": self._fixed_shunt} if self._version >= 31 else {}),
             "generator": self._generator,
             "branch": self._line,
             **({"system switching device": self._switch} if newer else {}),
@@ -55,12 +83,14 @@ class _Reader:
             for record in self._section(name):
                 add(record)
         # Sections with no name hold areas, zones, owners, groupings and tables, which are no equipment.
-        for name in ("", "TWO-TERMINAL DC", "VSC DC", "", "MULTI-TERMINAL DC", "", "", "", "", "FACTS"):
-            self._pass_over(name)
-        for record in self._section(None):
-            self._switched_shunt(record)
-        for name in ("GNE", "INDUCTION MACHINE"):
-            self._pass_over(name)
+        later = ["", "TWO-TERMINAL DC", "VSC DC", "", "MULTI-TERMINAL DC", "", "", "", "", "FACTS"]
+        later.insert(len(later) if self._version >= 31 else 3, _SWITCHED_SHUNTS)
+        for name in (*later, "GNE", "INDUCTION MACHINE"):
+            for record in self._section(None):
+                if name == _SWITCHED_SHUNTS:
+                    self._switched_shunt(record)
+                elif name:
+                    self._case.unsupported.append(Unsupported(name, self._path, record.line))
         return self._case
 
     def _section(self, needed: str | None) -> Iterator[Record]:
@@ -74,11 +104,6 @@ class _Reader:
             yield record
         if needed:
             raise InputError(f"{self._path}: the file ends in its {needed} data; it may have been cut short")
-
-    def _pass_over(self, unsupported: str) -> None:
-        records = list(self._section(None))
-        if unsupported:
-            self._case.unsupported += [Unsupported(unsupported, self._path, record.line) for record in records]
 
     def _read_buses(self) -> None:
         # From version 34, a section of settings, each starting with a word, may come first.
@@ -98,9 +123,12 @@ class _Reader:
             raise record.error(f"bus {number} is defined twice")
         if len(self._buses) == MAX_BUSES:
             raise record.error(f"the case is past the limit of {MAX_BUSES:,} buses")
-        voltage = cmath.rect(record.number(7, "VM", 1.0) or 1.0, math.radians(record.number(8, "VA", 0.0)))
+        vm = 7 if self._version >= 31 else 8
+        voltage = cmath.rect(record.number(vm, "VM", 1.0) or 1.0, math.radians(record.number(vm + 1, "VA", 0.0)))
         kind = record.whole(3, "IDE", LOAD_BUS, range(1, 5))
         self._buses[number] = Bus(number, abs(record.number(2, "BASKV", 0.0)), kind, voltage)
+        if self._version < 31:
+            self._shunt(record, self._pair(record, 4, "GL", "BL"))
 
     def _at(self, record: Record, position: int = 0) -> Bus:
         number = abs(record.whole(position, "the bus number"))  # a minus marks a branch's metered end
@@ -117,35 +145,48 @@ class _Reader:
     def _pair(self, record: Record, position: int, first: str, second: str) -> complex:
         return complex(record.number(position, first, 0.0), record.number(position + 1, second, 0.0))
 
+    def _live(self, record: Record, ends: int = 1) -> Sequence[int]:
+        """The buses that a record starts with, or none if any of them is isolated."""
+        buses = [self._at(record, end) for end in range(ends)]
+        return [] if any(bus.kind == ISOLATED_BUS for bus in buses) else [bus.number for bus in buses]
+
     def _load(self, record: Record) -> None:
-        bus = self._at(record)
+        if not (record.is_on(2) and (buses := self._live(record))):
+            return
         power, current = self._pair(record, 5, "PL", "QL"), self._pair(record, 7, "IP", "IQ")
         admittance = self._pair(record, 9, "YP", "YQ").conjugate()
         if self._version >= 34 and record.whole(16, "the flag of distributed generation", 0):
             power -= self._pair(record, 14, "DGENP", "DGENQ")
-        if record.is_on(2) and bus.kind != ISOLATED_BUS:
-            self._case.loads.append(Load(bus.number, *(part / self._case.mva for part in (power, current, admittance))))
+        self._case.loads.append(Load(buses[0], *(part / self._case.mva for part in (power, current, admittance))))
 
-    def _shunt(self, record: Record, status: int, admittance: complex) -> None:
-        bus = self._at(record)
-        if record.is_on(status) and bus.kind != ISOLATED_BUS:
-            self._case.shunts.append((bus.number, admittance / self._case.mva))
+    def _shunt(self, record: Record, admittance: complex) -> None:
+        if buses := self._live(record):
+            self._case.shunts.append((buses[0], admittance / self._case.mva))
 
     def _fixed_shunt(self, record: Record) -> None:
-        self._shunt(record, 2, self._pair(record, 3, "GL", "BL"))
+        if record.is_on(2):
+            self._shunt(record, self._pair(record, 3, "GL", "BL"))
 
     def _switched_shunt(self, record: Record) -> None:
-        status, setting = (4, 11) if self._version >= 35 else (3, 9)
-        self._shunt(record, status, 1j * record.number(setting, "BINIT", 0.0))
+        if self._version == 30 and not record.is_number(5):
+            raise record.error("this switched shunt has no RMPCT, as in version 29; put the version in the case record")
+        setting = {29: 6, 30: 7, 31: 7, 35: 11}.get(self._version, 9)
+        if self._version < 32 or record.is_on(4 if self._version >= 35 else 3):
+            self._shunt(record, 1j * record.number(setting, "BINIT", 0.0))
 
     def _generator(self, record: Record) -> None:
-        case, bus, identifier = self._case, self._at(record), record.text(1, "1").upper()
-        if (bus.number, identifier) in self._machines:
-            raise record.error(f"generator '{identifier}' at bus {bus.number} is defined twice")
-        self._machines.add((bus.number, identifier))
+        case, number, identifier = self._case, record.whole(0, "the bus number"), record.text(1, "1").upper()
+        if (number, identifier) in self._machines:
+            raise record.error(f"generator '{identifier}' at bus {number} is defined twice")
+        self._machines.add((number, identifier))
         base = 9 if self._version >= 35 else 8
-        if not record.is_on(base + 6) or bus.kind == ISOLATED_BUS:
-            case.idle.add((bus.number, identifier))
+        if not (record.is_on(base + 6) and self._live(record)):
+            case.idle.add((number, identifier))
+            return
+        bus = self._at(record)
+        if bus.kind == LOAD_BUS:
+            case.idle.add((number, identifier))
+            case.at_load_buses.append((number, identifier))
             return
         if self._pair(record, base + 3, "RT", "XT"):
             case.unsupported.append(Unsupported("STEP-UP", self._path, record.line))
@@ -164,29 +205,31 @@ class _Reader:
         )
         case.generators.append(generator)
 
-    def _connect(self, record: Record, status: int, impedance: complex, shunts: tuple[complex, complex]) -> None:
-        near, far = self._at(record), self._at(record, 1)
-        if record.is_on(status) and ISOLATED_BUS not in (near.kind, far.kind):
-            branch = Branch.of((near.number, far.number), record.text(2, "1").upper(), impedance, shunts)
-            self._case.branches.append(branch)
+    def _connect(self, record: Record, impedance: complex, shunts: tuple[complex, complex]) -> None:
+        if buses := self._live(record, ends=2):
+            self._case.branches.append(Branch.of((buses[0], buses[1]), record.text(2, "1").upper(), impedance, shunts))
 
     def _line(self, record: Record) -> None:
         shunts = 6 + (self._version >= 34) + self._ratings
+        if not record.is_on(shunts + 4):
+            return
         charging = 0.5j * record.number(5, "B", 0.0)
         ends = self._pair(record, shunts, "GI", "BI") + charging, self._pair(record, shunts + 2, "GJ", "BJ") + charging
-        self._connect(record, shunts + 4, complex(record.number(3, "R", 0.0), record.number(4, "X")), ends)
+        self._connect(record, complex(record.number(3, "R", 0.0), record.number(4, "X")), ends)
 
     def _switch(self, record: Record) -> None:
         if record.whole(4 + self._ratings, "the status", 1, range(3)) != 0:  # 2 is stuck closed
-            self._connect(record, len(record.fields), 1j * record.number(3, "X", 1e-4), (0, 0))
+            self._connect(record, 1j * record.number(3, "X", 1e-4), (0, 0))
 
     def _transformer(self, record: Record) -> None:
-        buses = [self._at(record, end) for end in range(3 if record.whole(2, "the third bus", 0) else 2)]
-        lines = [line for _, line in zip(range(len(buses) + 1), self._records, strict=False)]
-        if len(lines) <= len(buses):
+        ends = 3 if record.whole(2, "the third bus", 0) else 2
+        lines = list(islice(self._records, ends + 1))
+        if len(lines) <= ends:
             raise record.error("the file ends within this transformer; it may have been cut short")
+        if not record.whole(11, "the status", 1):
+            return
         impedances, *windings = lines
-        if transformers.add(self._case, buses, record, impedances, windings):
+        if transformers.add(self._case, [self._at(record, end) for end in range(ends)], record, impedances, windings):
             table = 10 + self._ratings + (self._version >= 35)
             corrected = (winding for winding in windings if winding.whole(table, "TAB", 0))
             self._case.unsupported += [Unsupported("IMPEDANCE CORRECTION", self._path, w.line) for w in corrected]

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case
 from parinv.grid.fields import Record
 
-_WINDINGS_IN_SERVICE = {0: (), 1: (0, 1, 2), 2: (0, 2), 3: (0, 1), 4: (1, 2)}
+_WINDINGS_IN_SERVICE = {1: (0, 1, 2), 2: (0, 2), 3: (0, 1), 4: (1, 2)}
 _WATTS = 1e6
 """In a megawatt."""
 
 
 def add(case: Case, buses: Sequence[Bus], head: Record, impedances: Record, windings: Sequence[Record]) -> bool:
     """Add a transformer to the case, and say whether it is in service. Three windings meet at a new bus."""
-    status = head.whole(11, "the status", 1, range(5 if len(buses) == 3 else 2))
+    status = head.whole(11, "the status", 1, range(1, 5 if len(buses) == 3 else 2))
     live = [end for end in _WINDINGS_IN_SERVICE[status] if end < len(buses) and buses[end].kind != ISOLATED_BUS]
     if len(live) < 2:
         return False

@@ -8,9 +8,9 @@ import numpy as np
 
 from parinv.dynamics import Process
 from parinv.errors import InputError
-from parinv.grid import LOAD_NOISE, Assembly, Case, Meters, machines_of, read_dyr, read_raw, solve_power_flow
+from parinv.grid import LOAD_NOISE, Assembly, Case, Dynamics, Meters, machines_of, read_dyr, read_raw, solve_power_flow
 from parinv.grid.case import Branch
-from parinv.grid.machines import listed, refuse_unsupported
+from parinv.grid.machines import listed, refuse_unsupported, strays
 from parinv.job.equations.problem import Problem
 from parinv.job.grid.parameters import Parameters
 from parinv.job.grid.schema import Event, GridJob
@@ -24,11 +24,11 @@ class Grid:
 
     def __init__(self, job: GridJob) -> None:
         self._job, model = job, job.model
-        self.case, self.dynamics = read_raw(model.raw), read_dyr(model.dyr)
-        ignored = [*self.case.unsupported, *self.dynamics.unsupported]
-        refuse_unsupported(ignored, model.ignore)
+        ignore = {name.strip().upper() for name in model.ignore}
+        self.case, self.dynamics = read_raw(model.raw, model.frequency), read_dyr(model.dyr, ignore)
+        refuse_unsupported([*self.case.unsupported, *self.dynamics.unsupported], ignore)
         self.machines, self._netted = machines_of(self.case, self.dynamics)
-        netted = some([f"'{generator.id}' at bus {generator.bus}" for generator in self._netted])
+        netted = _generators([(generator.bus, generator.id) for generator in self._netted])
         if netted and model.unmodelled == "refuse":
             raise InputError(
                 f"{model.dyr}: these generators are in service but have no machine model: {netted}. "
@@ -40,7 +40,7 @@ class Grid:
         self.flow = solve_power_flow(self.case, model.reactive_limits)
         self.passive: Sequence[str] = ()
         """The states that add no mode to the grid's."""
-        self.findings = [f"These records were ignored: {listed(ignored)}."] if ignored else []
+        self.findings = _file_findings(self.case, self.dynamics, ignore)
         if netted:
             self.findings.append(f"These generators are negative loads, with no inertia and no controls: {netted}.")
         if self.flow.beyond_limits:
@@ -84,6 +84,32 @@ class Grid:
         if not buses and LOAD_NOISE in self.parameters.free:
             raise InputError(f"{self.case.path}: there is no load whose fluctuations could move the machines")
         return buses
+
+
+def _file_findings(case: Case, dynamics: Dynamics, ignore: set[str]) -> list[str]:
+    findings, ignored = [], [*case.unsupported, *dynamics.unsupported]
+    if case.hertz_is_assumed:
+        findings.append(
+            f"{case.path.name} states no nominal frequency, so it is taken as {case.hertz:g} Hz. "
+            "Every inertia depends on it: for another, give model.frequency."
+        )
+    if ignored:
+        findings.append(f"These records were ignored: {listed(ignored)}.")
+    if absent := sorted(ignore - {record.model for record in ignored}):
+        findings.append(f"model.ignore names {some(absent)}, which neither file has.")
+    if skipped := strays(case, dynamics):
+        records = some([f"{each.name} of '{each.id}' at bus {each.bus} (line {each.record.line})" for each in skipped])
+        findings.append(f"{case.path.name} has no generator for these records of {dynamics.path.name}: {records}.")
+    if case.at_load_buses:
+        findings.append(
+            f"These generators are at a bus of type 1, and so out of service: {_generators(case.at_load_buses)}. "
+            "To have them run, give their buses type 2."
+        )
+    return findings
+
+
+def _generators(keys: Sequence[tuple[int, str]]) -> str:
+    return some([f"'{identifier}' at bus {bus}" for bus, identifier in keys])
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Changed(InputError):
 @dataclass
 class Stage:
     arrays: Arrays
-    """Those of a fit include its `point` and, if it has named parameters, their `names` and `values`."""
+    """Those of a fit include its `point` and, if it names them, its `parameter_names` and `parameter_values`."""
     divided: dict[str, Array] = field(default_factory=dict)
     """Each with a value for each of this rank's keys."""
 
@@ -193,7 +193,7 @@ def _verified(path: Path) -> Path | bytes:
 
 
 def _holds_best_point(file: h5py.File, number: int) -> bool:
-    places = [f"{number}/point", f"{number}/values", f"divided/{number}/point"]
+    places = [f"{number}/point", f"{number}/parameter_values", f"divided/{number}/point"]
     return any(place in file for place in places) and f"{number}/{ROUGH}" not in file
 
 

@@ -53,7 +53,8 @@ def _convert(path: Path, new: h5py.File) -> None:
         if "divided/0/point" in new:
             new["keys"] = np.asarray(old["keys"][()], dtype=np.uint64).reshape(new["divided/0/point"].shape)
     if values := _named_values(path.parent):
-        new["0/names"], new["0/values"] = list(values), np.array(list(values.values()), dtype=float)
+        new["0/parameter_names"] = list(values)
+        new["0/parameter_values"] = np.array(list(values.values()), dtype=float)
 
 
 def _named_values(folder: Path) -> dict[str, float]:

@@ -25,11 +25,12 @@ class Naming:
 
     def of(self, point: Array) -> Arrays:
         """For a stage to hold."""
-        return {"names": np.array(self.names, dtype=str), "values": self.origin + self.scale * point[: len(self.names)]}
+        values = self.origin + self.scale * point[: len(self.names)]
+        return {"parameter_names": np.array(self.names, dtype=str), "parameter_values": values}
 
     def moved(self, point: Array, arrays: Arrays) -> Array:
         """`point`, with the values that a stage holds for any of these names."""
-        stored = dict(zip(arrays["names"].tolist(), arrays["values"].tolist(), strict=True))
+        stored = dict(zip(arrays["parameter_names"].tolist(), arrays["parameter_values"].tolist(), strict=True))
         moved = point.copy()
         for index, name in enumerate(self.names):
             if name in stored:
@@ -42,7 +43,7 @@ def best_start(former: Stage, value: Callable[[Array], float], variables: Variab
     comm, start = variables.comm, variables.start
     scaled = (former.divided if variables.divided else former.arrays).get("point")
     candidates = [scaled] if scaled is not None and scaled.shape == start.shape else []
-    if naming and "names" in former.arrays:
+    if naming and "parameter_names" in former.arrays:
         candidates.append(naming.moved(candidates[0] if candidates else start, former.arrays))
     candidates = [each for each in candidates if all(comm.allgather(bool((np.abs(each) < _FARTHEST).all())))]
     if variables.bounds:

@@ -1,22 +1,34 @@
 """A job's wells, placed on its mesh."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 
 from parinv.errors import InputError
 from parinv.job.field.profiles import show
-from parinv.job.field.schema import FieldJob
+from parinv.job.field.schema import DarcyModel, FieldJob
 from parinv.job.field.wells import Wells, read_wells
 from parinv.job.run import Run
 from parinv.pde.domain import Domain
 from parinv.pde.sensors import inside
+from parinv.tables.units import stated_unit
 
 _DEFAULT_SENSORS = 300
+_DEGREES = re.compile(r"\b(lon|long|longitude|lat|latitude|deg|degrees)\b|°")
+_MISTAKES = {
+    "kilometres, and the mesh in metres": 1000.0,
+    "metres, and the mesh in kilometres": 1e-3,
+    "feet, and the mesh in metres": 0.3048,
+    "metres, and the mesh in feet": 1 / 0.3048,
+}
+"""The factor on the wells' coordinates that would mend each."""
 
 
 def observed_wells(job: FieldJob, domain: Domain, run: Run) -> Wells:
     given = job.observations
     if given.file:
-        wells = require_inside(domain, read_wells(given.file, given.columns, domain.dimension))
+        wells = _placed(given.file, job, domain)
         if wells.surveys and given.columns.head is None:
             shown = wells.surveys if len(wells.surveys) < 9 else [*wells.surveys[:4], "…", *wells.surveys[-3:]]
             run.progress.say(f"The surveys in {given.file.name} are: {', '.join(shown)}.")
@@ -32,16 +44,60 @@ def observed_wells(job: FieldJob, domain: Domain, run: Run) -> Wells:
 
 
 def further_wells(job: FieldJob, domain: Domain, observed: Wells) -> Wells | None:
-    path, columns = job.predictions.file, job.observations.columns
-    if not path:
-        return None
-    return require_inside(domain, read_wells(path, columns, domain.dimension, only=observed.surveys))
+    return _placed(job.predictions.file, job, domain, like=observed) if job.predictions.file else None
+
+
+def _placed(path: Path, job: FieldJob, domain: Domain, like: Wells | None = None) -> Wells:
+    heads = job.model.head.values() if isinstance(job.model, DarcyModel) else ()
+    fixed = [abs(head) for head in heads if isinstance(head, float)]
+    wells = read_wells(
+        path,
+        job.observations.columns,
+        domain.dimension,
+        like,
+        is_section=domain.axes == ("x", "z"),
+        are_heads=bool(heads),
+        near=max(fixed, default=0.0) or None,
+    )
+    _check_units(path, wells, domain)
+    return require_inside(domain, wells)
+
+
+def _check_units(path: Path, wells: Wells, domain: Domain) -> None:
+    """Coordinates in a larger unit than the mesh's may well lie inside it, but they huddle in a thousandth of it."""
+    points, lower, upper = wells.points[:, :2], domain.lower[:2], domain.upper[:2]
+    title, unit = wells.axes[0], stated_unit(wells.axes[0])
+
+    def share_within(factor: float) -> float:
+        return float(((factor * points >= lower) & (factor * points <= upper)).all(axis=1).mean())
+
+    in_degrees = _DEGREES.search(title.lower().replace("_", " "))
+    is_doubtful = in_degrees or unit == "km" or (unit is None and len(np.unique(points, axis=0)) > 2)
+    spread = np.ptp(points, axis=0).max() / (upper - lower).max()
+    huddled = is_doubtful and 0 < spread <= 1e-3 and np.abs(points).max() <= max(180, 1e-3 * np.abs(upper).max())
+    if not huddled and (share_within(1) > 0.75 or (len(points) < 3 and not in_degrees)):
+        return
+    suiting = [mistake for mistake, factor in _MISTAKES.items() if share_within(factor) == 1]
+    # Shrunk a thousandfold, any wells fit a mesh that holds the origin.
+    suiting = [mistake for mistake in suiting if spread * _MISTAKES[mistake] > 0.1]
+    if in_degrees or (huddled and not suiting):
+        cause = "longitudes and latitudes; project them to the mesh's coordinates"
+    elif suiting:
+        cause = f"in {suiting[0]}; give both in one unit"
+    else:
+        return
+    if huddled and not (in_degrees or unit):
+        cause += f". If they are right, state their unit, as in '{title} (m)'"
+    raise InputError(
+        f"{path}: the wells span {show(points.min(axis=0))} to {show(points.max(axis=0))}, but the mesh "
+        f"{show(lower)} to {show(upper)}. Their coordinates seem to be {cause}"
+    )
 
 
 def require_inside(domain: Domain, wells: Wells, noun: str = "well") -> Wells:
     outside = np.flatnonzero(~inside(domain, wells.points))
     if len(outside):
-        first, others = outside[0], f" (and so are {len(outside) - 1} more)" * (len(outside) > 1)
+        first, others = outside[0], f" (and so are {len(outside) - 1} more)" if len(outside) > 1 else ""
         raise InputError(
             f"{wells.places[first]}: {noun} {wells.names[first]} at {show(wells.points[first])} is outside the "
             f"mesh{others}, which spans {show(domain.lower)} to {show(domain.upper)}"

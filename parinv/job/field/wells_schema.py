@@ -8,6 +8,7 @@ from parinv.job.schema import Count, File, NonNegative, Section
 
 MAX_WELLS = 20_000
 MAX_SURVEYS = 100_000
+MAX_READINGS = 200_000_000
 
 
 class WellColumns(Section):
@@ -21,11 +22,13 @@ class WellColumns(Section):
     """The column of z, for a mesh in three dimensions."""
     head: str | list[str] | None = None
     """The column of each survey; by default all that follow the coordinates."""
+    survey: str | None = None
+    """In a table with a row for each reading, the column that says which survey it is of; by default its date."""
 
 
 class WellsSection(Section):
     file: File | None = None
-    """A table of wells: [name,] x, y[, z], then one column for each survey. A blank is an absent sensor."""
+    """Wells: [name,] x, y[, z], then a column for each survey, or date and head. A blank is an absent sensor."""
     columns: WellColumns = WellColumns()
     """Other names for its columns."""
     sensors: Annotated[Count, Field(le=MAX_WELLS)] | None = None

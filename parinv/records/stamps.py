@@ -115,24 +115,30 @@ class Stamps:
         return cls(numbers, seconds)
 
     def times(self, reading: Reading, source: str) -> Times:
-        unit, counted = reading.time_unit, self.seconds
-        if isinstance(unit, str):
-            scale, seconds = (counted or SECONDS[unit]) / SECONDS[unit], SECONDS[unit]
-        else:
-            in_seconds = self.is_text or (unit is None and self.zero is not None)
-            scale = (unit or 1.0) * (counted if counted and in_seconds else 1.0)
-            seconds = counted and counted / scale  # type: ignore[assignment]
+        factor, divisor = self._scale(reading.time_unit)
         first = self.counts.min()
         epoch = first if self.from_first_row or first > self.counts.max() / 2 else 0
-        clock = Clock(seconds, self.zero)
-        origin = None if reading.origin is None else self._origin(reading, scale, clock, source)
-        return Times(
-            (self.counts - epoch) * scale, float(epoch - self.at_zero) * scale, clock, self.from_first_row, origin
-        )
-
-    def _origin(self, reading: Reading, scale: float, clock: Clock, source: str) -> float:
+        seconds = self.seconds and self.seconds * divisor / factor
+        clock = Clock(SECONDS[reading.time_unit] if isinstance(reading.time_unit, str) else seconds, self.zero)
         if isinstance(reading.origin, int | float):
-            return (reading.origin * (1e9 if self.is_text else 1) - self.at_zero) * scale
+            origin: float | None = (reading.origin * (1e9 if self.is_text else 1) - self.at_zero) * factor / divisor
+        else:
+            origin = None if reading.origin is None else self._dated_origin(reading, clock, source)
+        elapsed, since = (self.counts - epoch) * float(factor) / divisor, float(epoch - self.at_zero) * factor / divisor
+        return Times(elapsed, since, clock, self.from_first_row, origin)
+
+    def _scale(self, unit: float | str | None) -> tuple[float, float]:
+        """The model's time for 1, as a fraction, so that whole days stay whole."""
+        if not self.seconds:
+            return (unit if isinstance(unit, int | float) else 1.0), 1.0
+        factor, divisor = (self.seconds, 1.0) if self.seconds >= 1 else (1.0, float(f"{1 / self.seconds:.12g}"))
+        if isinstance(unit, str):
+            return factor, divisor * SECONDS[unit]
+        if self.is_text or (unit is None and self.zero is not None):
+            return factor * (unit or 1.0), divisor
+        return unit or 1.0, 1.0
+
+    def _dated_origin(self, reading: Reading, clock: Clock, source: str) -> float:
         text, second = pd.Series([str(reading.origin)]), pd.Timedelta(seconds=1)
         if self.zero is None and self.is_text and is_time_of_day(text[0]):
             return float(read_times_of_day(text, lambda _: "observations.origin")[0] / second / clock.seconds)

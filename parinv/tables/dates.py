@@ -17,7 +17,7 @@ Place = Callable[[int], str]
 _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp]\.?[Mm]\.?)?"
 _ZONE = r"(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?|[A-Z]{1,4}"
 _PARTS = rf"^(.*?)(?:(?:[T_ ]|^)({_CLOCK}) ?({_ZONE})?( \d{{4}})?)?$"
-_COMPACT = r"^(\d{8})[T_ ]?(\d\d)(\d\d)?(\d\d)?\.?(\d+)?"
+_COMPACT = r"^(\d{8})[T_ ]?(\d\d)(\d\d)?(\d\d)?\.?(\d+)?(?![\d:])"
 _NUMERIC_DAY = r"\d\d?[./-]\d\d?[./-](\d\d|\d{4})"
 _REGIONS = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "America/Anchorage"),
@@ -66,9 +66,12 @@ def read_times_of_day(cells: pd.Series, place: Place) -> pd.Series:
     times = _each_distinct(spelt.mask(spelt == "", "blank"), _clocks)
     if times.isna().any():
         _refuse(cells, times, place)
-    # Files that run from the latest row to the earliest pass midnight the other way.
-    midnights = np.rint(-times.diff().fillna(pd.Timedelta(0)) / pd.Timedelta(days=1)).cumsum()
-    return times if times.max() >= pd.Timedelta(days=1) else times + pd.to_timedelta(midnights - midnights.min(), "D")
+    if times.max() > pd.Timedelta(days=1):
+        return times
+    steps = (times.diff() / pd.Timedelta(days=1)).fillna(0)
+    direction = -1 if np.sign(steps).sum() < 0 else 1  # some files begin with the latest row
+    midnights = direction * (direction * steps <= -0.5).cumsum()
+    return times + pd.to_timedelta(midnights - midnights.min(), "D")
 
 
 def _refuse(cells: pd.Series, parsed: pd.Series, place: Place) -> NoReturn:
@@ -130,7 +133,7 @@ def _clocks(texts: pd.Series) -> pd.Series:
         left = times.isna()
         parsed = pd.to_datetime("1970-01-01 " + texts[left], format=form, errors="coerce", utc=True)
         times[left] = parsed - pd.Timestamp(0, tz="UTC")
-    late = times.isna() & texts.str.fullmatch(r"24:00|\d+:[0-5]\d:[0-5]\d(?:\.\d+)?")
+    late = times.isna() & texts.str.fullmatch(r"24:00|(?:\d+:[0-5]\d|0:\d+):[0-5]\d(?:\.\d+)?")
     times[late] = pd.to_timedelta(texts[late].replace("24:00", "24:00:00"), errors="coerce")
     return times
 

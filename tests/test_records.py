@@ -128,3 +128,17 @@ def test_a_real_phasor_record():
     assert records.interval == pytest.approx(1 / 120, rel=1e-6)
     assert (records.times[0], records.columns["v"][0, 0]) == (0, 284.0966796875)
     assert not np.isnan(records.columns["angle"]).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "rows", "last"),
+    [
+        ("heads/rain_nb1.csv", {"v": "rain"}, 13454, 13453 * 86400),
+        ("pumping/lauswiesen_B2.csv", {"v": "B1"}, 6301, 6300),
+        ("pumping/dalem.csv", {"v": "drawdown", "batch": "name"}, 51, 0.333),
+        ("pumping/oude_korendijk.csv", {"v": "drawdown", "batch": "name"}, 69, 845 / 1440),
+    ],
+)
+def test_real_records(name, columns, rows, last):
+    records = read_records(shared(f"data/{name}"), Reading(["v"], columns))
+    assert (np.isfinite(records.columns["v"]).sum(), records.times[-1]) == (rows, pytest.approx(last, rel=1e-5))

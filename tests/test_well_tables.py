@@ -84,9 +84,12 @@ def test_wells_around_a_pump_may_huddle(tmp_path):
 
 @pytest.mark.parametrize(("fault", "surveys"), [("long-well-table", 2), ("nwis-rdb-wells", 1)])
 def test_agencies_tables_give_the_true_level(fault, surveys):
-    study = study_of(FAULTS / fault / "job.toml")
-    assert study.problem.wells.readings.shape == (surveys, 12)
-    assert study.prior.mean == pytest.approx(np.log(5), abs=0.02)
+    """A recharge of 0.1 raises the head by 0.1 x (100 - x) / 2k."""
+    wells = study_of(FAULTS / fault / "job.toml").problem.wells
+    assert wells.readings.shape == (surveys, 12)
+    x = wells.points[:, 0]
+    k = 0.1 * x * (100 - x) / 2 / (wells.readings - (20 - x / 10))
+    assert np.log(k) == pytest.approx(1.61, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +105,12 @@ def test_a_row_for_each_reading(tmp_path, text, columns):
     wells = read(tmp_path, text.format(*surveys), **columns)
     assert (wells.names, wells.surveys) == (["A", "B"], surveys)
     assert np.nan_to_num(wells.readings).tolist() == [[1, 2], [3, 0]]
+
+
+def test_in_a_vertical_section_z_is_the_second_coordinate(tmp_path):
+    (tmp_path / "wells.csv").write_text("x,y,z,head\n1,0,2,3.5")
+    wells = read_wells(tmp_path / "wells.csv", WellColumns(), 2, is_section=True)
+    assert (wells.points.tolist(), wells.surveys) == ([[1, 2]], ["head"])
 
 
 def test_a_well_that_is_read_twice_in_a_survey_is_two_sensors(tmp_path):

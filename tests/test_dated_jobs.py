@@ -143,8 +143,11 @@ def test_pmu_columns_in_other_units_are_converted(tmp_path):
     table = study_of(ROOT / "jobs/grid.toml", *volts).simulate().tables["observations"]
     mixed = table.assign(vm_1=1000 * table["vm_1"], va_2=np.radians(table["va_2"]))
     titles = {"vm_1": "vm_1 (V)", "vm_2": "vm_2 (kV)", "va_2": "va_2 [rad]"}
-    mixed.rename(columns=titles).to_csv(tmp_path / "pmus.csv", index=False)
+    mixed.assign(time=1000 * table["time"]).rename(columns=titles | {"time": "time (ms)"}).to_csv(
+        tmp_path / "pmus.csv", index=False
+    )
     given = study_of(ROOT / "jobs/grid.toml", *volts[:2], f"observations.file='{tmp_path / 'pmus.csv'}'").setup.given
+    assert given.times == pytest.approx(table["time"])
     for name in titles:
         assert given.columns[name][0] == pytest.approx(table[name])
 

@@ -141,6 +141,7 @@ def test_the_job_settles_the_order_and_the_origin(read):
     stamps = ["01/02/2024", "01/03/2024"]
     assert read("date", stamps, day_first=True, time_unit="days", origin="2024-01-31").times.tolist() == [1, 30]
     assert read("date", stamps, day_first=False, time_unit="days", origin="1 Jan 2024").times.tolist() == [1, 2]
+    assert read("date", [20240201, 20240301], time_unit="days", origin=20240131.0).times.tolist() == [1, 30]
     assert read("time", ["09:00", "09:01"], origin="08:59:30").times.tolist() == [30, 90]
     assert read("time", ["2024-01-01T10:00+01:00"], origin="2024-01-01T08:00Z").times.tolist() == [3600]
     with pytest.raises(InputError, match="has no dates"):

@@ -36,6 +36,10 @@ def test_surveys_in_feet_are_put_in_the_unit_of_the_jobs_heads(tmp_path):
     assert placed(tmp_path, feet_first).readings == pytest.approx(heads)
 
 
+def test_a_remark_in_brackets_is_no_unit(tmp_path):
+    assert read(tmp_path, "x,y,head (am),head (pm)\n0,0,1.5,1.25").readings.tolist() == [[1.5], [1.25]]
+
+
 def test_further_wells_are_put_in_the_fitted_unit(tmp_path):
     fitted = read(tmp_path, "x,y,date,head (m)\n0,0,2024-05-01,1\n0,0,2024-06-01,2")
     further = read(tmp_path, "x,y,date,head (cm)\n1,1,2024-06-01,250\n2,2,2024-07-01,300", fitted)

@@ -16,7 +16,7 @@ from parinv.records.records import MAX_VALUES, Records
 from parinv.records.stamps import Reading, TimeColumns, Times, stamps_of_dataset
 from parinv.tables import NoHeader, Table, read_table
 
-_TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date time", "date/time", "date", "t", "datum", "year")
+_TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date time", "date/time", "date", "t")
 _REPLICATE = re.compile(r"rep(licate|eat|etition)?\b|reading|sample", re.IGNORECASE)
 
 
@@ -28,6 +28,8 @@ def read_records(path: Path, reading: Reading) -> Records:
 def _table_rows(path: Path, reading: Reading) -> Rows:
     titles = {name: reading.columns.get(name, name) for name in reading.names}
     time_titles = [reading.columns["time"]] if "time" in reading.columns else _TIME_NAMES
+    if "time" not in reading.columns and not reading.interval:
+        time_titles = [*time_titles, "datum", "year"]  # beside an interval, these mean something else
     hint = "Say which column holds which quantity in observations.columns"
     try:
         table = read_table(path, [list(titles.values()), time_titles], hint)

@@ -115,6 +115,8 @@ class Stamps:
         return cls(numbers, seconds)
 
     def times(self, reading: Reading, source: str) -> Times:
+        if self.is_text and isinstance(reading.origin, float) and is_compact(pd.Series([f"{reading.origin:.15g}"])):
+            reading = replace(reading, origin=f"{reading.origin:.15g}")
         factor, divisor = self._scale(reading.time_unit)
         first = self.counts.min()
         epoch = first if self.from_first_row or first > self.counts.max() / 2 else 0

@@ -1,6 +1,5 @@
 """The tables of a job that say where its time series are, and how to read them."""
 
-import re
 from contextlib import suppress
 from datetime import date, time
 from typing import Annotated, Any, Literal, Self
@@ -11,10 +10,10 @@ from parinv.job.schema import Count, File, NonNegative, Number, Positive, Sectio
 
 
 def _as_text(value: Any) -> Any:
-    """TOML has dates of its own. A quoted 20240531 is a date too, and any other quoted number a number."""
+    """TOML has dates of its own. A quoted number is a number."""
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, str) and not re.fullmatch(r"\d{8}|\d{12}|\d{14}", value):
+    if isinstance(value, str):
         with suppress(ValueError):
             return float(value)
     return value

@@ -36,7 +36,7 @@ class Fitting:
         self.domain = self.problem.domain
         run.checkpoint.divide_by(self.domain.keys)
         self.model = self.problem.model("forcing", job.scenarios)
-        self.notes: list[str] = []
+        self.notes = [*self.problem.wells.findings]
         """Choices made for the user, in words."""
         self.any_level_will_do = False
 

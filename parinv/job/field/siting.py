@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from parinv.errors import InputError
-from parinv.job.field.profiles import show
 from parinv.job.field.schema import DarcyModel, FieldJob
 from parinv.job.field.wells import Wells, read_wells
 from parinv.job.run import Run
 from parinv.pde.domain import Domain
+from parinv.pde.geometry import show
 from parinv.pde.sensors import inside
 from parinv.tables.units import stated_unit
 

@@ -80,8 +80,8 @@ def in_one_unit(
     stated = {row: unit for row, survey in enumerate(surveys) if (unit := table.unit(survey))}
     if len({*stated.values(), wanted} - {None}) < 2:
         return readings, wanted or next(iter(stated.values()), None), []
-    # Brackets may hold anything, as in "head (spring)".
-    lengths = {row: unit for row, unit in stated.items() if converted(1.0, unit, "m")}
+    # Brackets may hold anything, and "head (pm)" is not in picometres.
+    lengths = {row: unit for row, unit in stated.items() if 1e-3 <= (converted(1.0, unit, "m") or 0) <= 1e3}
     pressures = {row: unit for row, unit in stated.items() if converted(1.0, unit, "Pa")}
     if lengths and pressures:
         head, pressure = (table.names[surveys[min(rows)]] for rows in (lengths, pressures))

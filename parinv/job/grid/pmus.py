@@ -31,6 +31,8 @@ class Pmus:
         self.nominal_frequency = case.hertz if section.frequency_unit == "hz" else 1.0
         for bus in set(section.buses or ()) - set(case.buses):
             raise InputError(f"observations.buses: {case.path.name} has no bus {bus} in service")
+        if isinstance(section.time_unit, str) and section.time_unit != "seconds":
+            raise InputError("observations.time_unit: a grid's time is in seconds; give the seconds for 1 in the file")
         named = {"quantities": section.quantities, "noise": section.noise, "columns": section.columns}
         for key, names in named.items():
             others = ("time", "batch") if key == "columns" else KINDS
@@ -46,7 +48,7 @@ class Pmus:
             return None
         section = self._section
         reading = replace(reading_of(section, self.measurable, is_random), alone=True, replicates=False)
-        records = read_records(path, reading)
+        records = read_records(path, replace(reading, time_unit=section.time_unit or "seconds"))
         angle = "deg" if section.angle_unit == "degrees" else "rad"
         ours = {"vm": section.voltage_unit.replace("v", "V"), "va": angle, "delta": angle}
         ours["f"] = section.frequency_unit.replace("hz", "Hz")

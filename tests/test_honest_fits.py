@@ -136,6 +136,7 @@ TRIP = "events=[{trip=[5, 7], at=1}]"
         (OSCILLATOR, ["features.hop=1"], "features.hop"),
         (OSCILLATOR, ["features.series.x={value='x', turn=360}"], "turn"),
         (OSCILLATOR, ["inputs.u.column=pump"], "inputs.u.column"),
+        (OSCILLATOR, ["inputs.u.hold=true"], "inputs.u"),
         (INERTIA, ["observations.origin=3"], "observations.origin"),
         (CHAIN, ["scan=0"], "scan"),
         (CHAIN, ["scenarios=9"], "scenarios"),

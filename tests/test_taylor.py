@@ -39,5 +39,6 @@ def test_a_wrong_gradient_is_not_called_a_constant(function):
 
 def test_check_fails_a_job_whose_parameter_has_no_effect_on_the_records():
     settings = "parameters.u=0.1", "model.rates.x='u - q*(1 + sign(x - 2))/2'"
-    summary = study_of(ROOT / "tests/faults/state-threshold/job.toml", *settings).check().summary
-    assert summary["status"] == "failed"
+    result = study_of(ROOT / "tests/faults/state-threshold/job.toml", *settings).check()
+    assert result.summary["status"] == "failed"
+    assert any("does not change" in finding for finding in result.findings)

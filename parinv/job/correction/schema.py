@@ -139,6 +139,9 @@ class CorrectionJob(EquationsJob):
             )
         return self
 
+    def may_read(self, name: str) -> bool:
+        return self.correction.kind != "parameters" or super().may_read(name)
+
     @property
     def other_files(self) -> list[File | None]:
         return [*super().other_files, self.validation.file if self.validation else None]

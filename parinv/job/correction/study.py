@@ -151,6 +151,8 @@ class CorrectionStudy:
         if job.truth and (not self.setup.has_data or job.truth.initial or not trials.hidden):
             curves["true"] = true_curves(job, trials)
             _add_errors(result, trials, curves, verdict.is_exact)
+        elif job.truth:
+            result.findings.append("[truth] was not compared with the fit, since it gives no hidden initial values.")
         _add_parameters(result, best, verdict, fitted.unknowns.box)
         return curves
 
@@ -183,7 +185,7 @@ class CorrectionStudy:
         result.findings += [
             f"The job is valid: {len(trials.labels)} batch(es) of {', '.join(trials.measured[:12])} for "
             f"{unknowns.count} unknown(s). Hidden states: {', '.join(trials.hidden[:12]) or 'none'}.",
-            f"The gradient {'passes' if test.passed else 'FAILS'} the Taylor test, with order {test.order:.2f}.",
+            test.finding,
             f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 100 to "
             "400, and a network as many for each start.",
         ]

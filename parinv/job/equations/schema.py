@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from parinv.formulas import names_in
 from parinv.job.equations.records_schema import InputSection, ObservationsSection
 from parinv.job.schema import MAX_SCENARIOS, Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
 
@@ -171,8 +172,17 @@ class EquationsJob(SeriesJob):
                     f"inputs.{name}.column has no effect without inputs.{name}.file; observations.columns names the "
                     "columns of the observations"
                 )
+            if not self.may_read(name):
+                raise ValueError(f"inputs.{name} has no effect, because no formula uses it")
         self.refuse_idle_readings(*self.other_files)
         return self
+
+    def may_read(self, name: str) -> bool:
+        model = self.model
+        tables = (model.rates, model.constraints, model.definitions, model.outputs)
+        formulas = [formula for table in tables for formula in table.values()]
+        formulas += [formula for entry in self.forcing.values() for formula in (entry.mean, entry.std)]
+        return any(name in names_in(formula) for formula in formulas)
 
     @property
     def other_files(self) -> list[File | None]:

@@ -201,7 +201,7 @@ def build_total(
         rows = mapped(batches.observed[experiment.batches])[0].reshape(len(experiment.batches), -1, outputs)
         if len(rows := rows[~np.isnan(rows).all(axis=(1, 2))]):
             flat = rows.reshape(-1, outputs)
-            score = build_score(section, flat, np.tile(level, length), positions, None if exact else members)
+            score = build_score(section, flat, np.tile(level, length), positions, None if exact else members).smoothed()
             objective = Objective(ensemble, score, scenarios, run.layout, sensors, scored.features)
             parts.append((replace(objective, weight=score.batches, timings=run.timings), ensemble, rows))
     if not parts:

@@ -194,7 +194,7 @@ class SeriesStudy:
         if not test.passed:
             result.summary["status"] = "failed"
         result.findings += [
-            f"The gradient {'passes' if test.passed else 'FAILS'} the Taylor test, with order {test.order:.2f}.",
+            test.finding,
             f"An evaluation takes {seconds:.2g} s and {memory / 2**20:,.0f} MiB a rank; a fit usually needs 30 to 150.",
         ]
 

@@ -106,6 +106,12 @@ def test_an_old_version_gives_the_same_case(case, text):
     np.testing.assert_allclose(voltages(case(text)), voltages(case(loads=["3,'2',1,1,1,0,0,0,0,0,7"])), atol=1e-12)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_case_from_windows_is_the_same(case, tmp_path, encoding):
+    (tmp_path / "saved.raw").write_text(raw_text().replace("'B'", "'MÜHLE SÜD'"), encoding=encoding, newline="\r\n")
+    np.testing.assert_array_equal(voltages(read_raw(tmp_path / "saved.raw")), voltages(case()))
+
+
 @given(st.lists(st.sampled_from(["O'HARA", "JONES'", "L'ISLE", "MILL", "2"]), min_size=1, max_size=3), st.booleans())
 def test_a_name_may_hold_apostrophes(words, padded):
     name = " ".join(words) + " " * padded

@@ -1,0 +1,120 @@
+"""No kind of job accepts a key that it does not use."""
+
+from typing import get_args
+
+import pytest
+from pydantic import BaseModel
+from support import ROOT
+
+from parinv.errors import InputError
+from parinv.job.execute import study_of
+from parinv.job.load import load_job
+from parinv.job.schema import Section
+
+ELSEWHERE = ("resources", "sweep", "model.kind")
+"""The command reads these before there is a study."""
+FILES = {
+    "k.csv": "x,y,k\n0.2,0.3,1.5\n0.7,0.6,0.8\n",
+    "wells.csv": "name,x,y,head\nA,0.2,0.3,0.31\nB,0.7,0.6,0.62\nC,0.4,0.8,0.78\nD,0.8,0.2,0.24\n",
+    "pmus.csv": "time,vm_1\n" + "".join(f"{t / 30},{8.9 + 0.01 * (t % 3)}\n" for t in range(30)),
+    "one.dyr": "1 'GENCLS' 1 4 1 /\n4 'GENCLS' A 0 0 /\n",
+    "records.csv": "time,x,u\n" + "".join(f"{t / 4},{0.9**t + 0.01 * (-1) ** t},{t % 3 / 10}\n" for t in range(40)),
+}
+AQUIFER = """
+scenarios = 8
+model = { kind = "darcy", mesh = { cells = [4, 4] }, head = { top = 1, bottom = 0 } }
+forcing = { std = 0.5, length = 0.8 }
+"""
+DECAY = """
+parameters.k = { start = 0.5, bounds = [0.1, 2] }
+[model]
+kind = "equations"
+dt = 0.25
+initial.x = 1
+"""
+RANDOM = f"scenarios = 64\nforcing.f = {{ std = 0.1, length = 1 }}{DECAY}rates.x = 'f - k*x + u'\n"
+STEADY = f"{DECAY}rates.x = 'u - k*x'\n"
+RECORDS = "observations={ file = 'records.csv', noise = 0.01 }"
+INPUTS = "inputs.u={ file = 'records.csv' }"
+FEATURES = "features={ series.x = { angle = 'x' }, block = 0.5, pool = 1 }"
+VALLEY = ROOT / "parinv/starters/grid/valley"
+GRID = f"parameters.H_1 = {{}}\nmodel = {{ kind = 'grid', raw = '{VALLEY}.raw', dyr = '{VALLEY}.dyr' }}\n"
+EVENTS = "events=[{ fault = 8, at = 0.1, until = 0.15 }, { trip = [5, 6], at = 0.2 }]"
+ONE_MACHINE = ("model.dyr=one.dyr", "model.unmodelled=load")
+KINDS = {
+    "darcy": [
+        (AQUIFER, "truth.field=prior", "observations={ sensors = 6, noise = 0.01 }", "prior.measured=k.csv"),
+        (AQUIFER, "observations={ file = 'wells.csv', noise = 0.01 }", "prior={ gamma = 0.1, delta = 0.5 }"),
+    ],
+    "equations": [
+        (RANDOM, RECORDS, FEATURES),
+        (RANDOM, INPUTS, "truth.k=0.4", "observations={ batches = 30, noise = 0.01 }"),
+    ],
+    "correction": [
+        (STEADY, RECORDS, "correction={ kind = 'network', units = 1, starts = 1 }", "validation.file=records.csv"),
+        (STEADY, INPUTS, "truth.k=0.4", "correction={ method = 'adam', evanescent.rounds = 3 }"),
+        (STEADY, RECORDS, "correction={}"),
+    ],
+    "grid": [
+        (GRID, *ONE_MACHINE, "scenarios=8", "truth={}", "observations.duration=21", "scan=0"),
+        (GRID, *ONE_MACHINE, EVENTS, "truth={}", "observations={ duration = 1, quantities = ['f_2'] }", "scan=0"),
+        (
+            GRID,
+            EVENTS,
+            "observations={ file = 'pmus.csv', voltage_unit = 'kV' }",
+            "parameters={ H_1 = {}, load_noise = 0.01 }",
+            *ONE_MACHINE,
+            "score.kind=least-squares",
+            "scenarios=8",
+            "scan=0",
+            "optimiser.max_iterations=1",
+        ),
+    ],
+}
+"""Between them, the jobs of a kind take every branch that reads a key."""
+REFUSED = {
+    "correction": {
+        "features": "{}",
+        "score": "{ kind = 'energy' }",
+        "scan": 4,
+        "scenarios": 9,
+        "forcing": "{ f.length = 1 }",
+    }
+}
+
+
+def keys_of(annotation, prefix=""):
+    """Each dotted key that holds a value, with its table and its name there."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return {key: place for member in get_args(annotation) for key, place in keys_of(member, prefix).items()}
+    keys = {}
+    for name, field in annotation.model_fields.items():
+        key = prefix + (field.alias or name)
+        keys |= keys_of(field.annotation, f"{key}.") or {key: (annotation, name)}
+    return keys
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_key_is_used_or_refused(kind, tmp_path, monkeypatch):
+    read, path = set(), tmp_path / "job.toml"
+
+    def noting(section, name):
+        read.add((type(section), name))
+        return object.__getattribute__(section, name)
+
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    for text, *settings in KINDS[kind]:
+        path.write_text(text)
+        job = load_job(path, settings)
+        with monkeypatch.context() as patch:
+            patch.setattr("parinv.job.execute.load_job", lambda *_, job=job: job)  # validators are no use of a key
+            patch.setattr(Section, "__getattribute__", noting)
+            study_of(path).invert()
+    keys = keys_of(type(job[1]))
+    unused = {key for key, place in keys.items() if place not in read and not key.startswith(ELSEWHERE)}
+    refused = REFUSED.get(kind, {})
+    assert not (ignored := [key for key in unused if not key.startswith(tuple(refused))]), ignored
+    for key, value in refused.items():
+        with pytest.raises(InputError, match=r"no effect|takes no|cannot be combined"):
+            load_job(path, [*settings, f"{key}={value}"])

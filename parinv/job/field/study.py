@@ -77,8 +77,12 @@ class FieldStudy(Fitting):
         seconds = world.allreduce(time.perf_counter() - started, op=MPI.MAX)
         memory = world.allreduce(peak_bytes(), op=MPI.MAX)
         predicted = {f"{world.size // n}×{n}": size.bytes_per_rank(n, direct) for n in divisors(world.size)}
+        verdict, passed = test.finding, test.passed
+        if only_a_model and test.is_constant:
+            verdict = "The solution does not depend on the field, as when nothing flows, so it has no gradient to test."
+            passed = True
         summary = {
-            "status": "done" if test.passed else "failed",
+            "status": "done" if passed else "failed",
             "taylor_order": test.order,
             "objective": value,
             "seconds_per_evaluation": seconds,
@@ -90,7 +94,7 @@ class FieldStudy(Fitting):
         }
         findings = [
             f"The job is valid. {self._description()}",
-            f"The gradient {'passes' if test.passed else 'FAILS'} its Taylor test, with order {test.order:.2f}.",
+            verdict,
             f"On {self.layout} ranks an evaluation took {seconds:.2g} s and {memory / 2**30:.2f} GiB a rank. "
             f"A whole fit takes about {_TYPICAL_EVALUATIONS}, or {math.ceil(_TYPICAL_EVALUATIONS * seconds):,} s.",
             "Expect a whole run to need, for each rank: "

@@ -1,5 +1,6 @@
 """Switches: their events are located, they slide where they must, and their derivatives are exact."""
 
+import json
 from dataclasses import replace
 from functools import cache
 
@@ -10,7 +11,7 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-from support import ROOT, taylor_order
+from support import ROOT, python, taylor_order
 from sympy import Abs, Max, Min, sign, sqrt
 from test_dynamics import check_derivatives, integrator
 
@@ -173,6 +174,11 @@ def test_the_sign_of_an_input_that_is_off_is_zero():
     assert np.diff(solver("pulse", "trapezoid").run(paths).outputs.ravel()) == pytest.approx([0, 1, 0.5, -1, 0, 1])
 
 
+def test_an_input_that_rests_on_its_threshold_has_the_sign_zero():
+    relay = integrator(System.of_equations({x: sign(u - 0.3)}, inputs=[u]), "euler")
+    assert not relay.run(Paths(Timeline.regular(1, 3), [0], [], {"u": np.full(4, 0.3)})).outputs.any()
+
+
 def test_the_solution_is_continuous_as_events_pass_from_step_to_step():
     frictions = np.linspace(0.145, 0.165, 2001)
     paths = Paths(Timeline.regular(0.1, 120), [1, 0], np.column_stack([np.ones(2001), frictions]))
@@ -252,6 +258,13 @@ def test_an_ensemble_with_a_relay_has_its_gradient(tmp_path, derivatives):
         return np.vdot(outputs, outputs) / 2, simulation.gradient()
 
     assert taylor_order(function, np.array([1.5, 0.8]), np.array([1, -0.6]), 1e-4) == pytest.approx(2, abs=0.1)
+
+
+def test_ranks_agree_on_an_ensemble_with_a_relay(tmp_path):
+    (tmp_path / "job.toml").write_text(RELAY)
+    cases = json.dumps([[str(tmp_path / "job.toml"), "scenarios=21"]])
+    one, two = (python(ROOT / "tests/equations_ranks.py", cases, ranks=ranks) for ranks in (1, 2))
+    assert two == pytest.approx(one, rel=1e-9)
 
 
 def test_a_correction_finds_the_leak_beside_a_switch(tmp_path):

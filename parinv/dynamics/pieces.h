@@ -78,10 +78,11 @@ static void read_guards(Pack *p) {
 
 /* Go through a piece, with the pack's tangents, and read the guards at its end. */
 static void run_piece(Pack *p, long step, const Piece *piece) {
-    MODEL_AND_TASK(p);
+    EVENTS(p);
     copy(s->z, piece->start, m->unknowns);
     settle(p, step);
     run_stages(p, step);
+    copy(s->z + e->controls, piece->start + e->controls, switches + 1); /* a pivoting solver may round them */
     place(p, step, piece->end);
     read_guards(p);
 }

@@ -126,9 +126,9 @@ def _written_out(part: Part, copy: Binding) -> Part:
 
 def _oriented(argument: Expression) -> tuple[int, Expression]:
     """A sign and an argument that is the same for all multiples of this one, so that they make one switch."""
-    first = min(sympy.Add.make_args(argument), key=lambda term: sympy.default_sort_key(term.as_coeff_Mul()[1]))
-    factor = first.as_coeff_Mul()[0]
     terms = [term.as_coeff_Mul() for term in sympy.Add.make_args(argument)]
+    # Dividing by a threshold would round it.
+    factor, _ = min(terms, key=lambda term: (term[1].is_number, sympy.default_sort_key(term[1])))
     return int(sympy.sign(factor)), sympy.Add(*(sympy.Float(float(a) / float(factor)) * rest for a, rest in terms))
 
 

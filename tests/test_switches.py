@@ -11,7 +11,7 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-from support import ROOT, python, taylor_order
+from support import ROOT, python
 from sympy import Abs, Max, Min, sign, sqrt
 from test_dynamics import check_derivatives, integrator
 
@@ -19,6 +19,7 @@ from parinv.dynamics import SCHEMES, Part, Paths, System, Timeline
 from parinv.dynamics.switches import switched, with_signs
 from parinv.errors import InputError
 from parinv.job.execute import study_of
+from parinv.taylor import taylor_test
 
 x, v, y, m, a, b, u, w, t = sympy.symbols("x v y m a b u w t")
 ORDERS = {"backward-euler": 1, "euler": 1, "trapezoid": 2, "tr-bdf2": 2, "rk4": 4}
@@ -257,7 +258,9 @@ def test_an_ensemble_with_a_relay_has_its_gradient(tmp_path, derivatives):
         simulation.pull_back(range(20), outputs)
         return np.vdot(outputs, outputs) / 2, simulation.gradient()
 
-    assert taylor_order(function, np.array([1.5, 0.8]), np.array([1, -0.6]), 1e-4) == pytest.approx(2, abs=0.1)
+    # Each end of a slide makes a slight corner, so the step must shrink until none is within it.
+    test = taylor_test(function, np.array([1.5, 0.8]), np.array([1, -0.6]), step=1e-4)
+    assert test.order == pytest.approx(2, abs=0.1)
 
 
 def test_ranks_agree_on_an_ensemble_with_a_relay(tmp_path):

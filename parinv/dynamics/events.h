@@ -77,7 +77,7 @@ static mask find_turns(Events *e, long switches, const Piece *piece, vec begin) 
     return found;
 }
 
-/* The share of the way from the low guards to the high ones at which the first crosses, or 2. It is the piece's cause. */
+/* The share of the way from the low guards to the high ones at which the first crosses, or 2. That is the cause. */
 static vec first_crossing(Events *e, long switches, Piece *piece, mask open) {
     vec share = splat(2);
     FOR(k, switches) {

@@ -1,5 +1,5 @@
-/* A piece of a step, over which every switch keeps its side: its values, tangents and adjoint. It follows steps.h, for a
-   system that switches.py has made.
+/* A piece of a step, over which every switch keeps its side: its values, tangents and adjoint. It follows steps.h, for
+   a system that switches.py has made.
 
    A piece has *controls*, which are states that do not change: the side of each switch, then the pace. It has as many
    *guards*: the argument of each switch, then the time. The pace is such that one guard ends at its mark. A side lies

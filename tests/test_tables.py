@@ -23,6 +23,7 @@ def read(folder, text):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";"),
+        CLEAN + "END OF DATA FILE OF DATALOGGER FOR WINDOWS\n",
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace(".", ","),
         CLEAN.replace(",", " , "),

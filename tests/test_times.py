@@ -55,6 +55,7 @@ def dates_of(records):
         ("Time;Date", spelt("%H:%M;%d %b %Y")),
         ("Datum;Uhrzeit", spelt("%d.%m.%Y;%H:%M")),
         ("date;time", spelt("%Y%m%d;%H%M")),
+        ("time", spelt("%a %d/%m/%Y %H:%M:%S:000")),
         ("date;time", spelt("%Y-%m-%d 00:00:00;%H:%M:%S")),
         ("date;time", ["2023-06-14;11:45", "2023-06-14;12:00", "2023-06-14;24:00", "2023-06-15;00:15"]),
         ("year;month;day;hour;minute", spelt("%Y;%-m;%-d;%-H;%-M")),
@@ -108,6 +109,8 @@ def test_a_clock_that_is_put_back(read, header, stamps):
         ("date;time;ms", ["2023/06/14;09:00:00;500", "2023/06/14;09:00:01;0"], [0, 0.5]),
         ("date", ["13/01/68", "13/01/69", "13/01/70"], [0, 366 * 86400, 731 * 86400]),
         ("date (dd/mm/yyyy)", ["01/02/2024", "02/02/2024"], [0, 86400]),
+        ("date;time", [f"2023-06-14;{clock}" for clock in (930, 945, 1000)], [0, 900, 1800]),
+        ("date;time (s)", [f"2023-06-14;{seconds}" for seconds in (1000, 1100, 1200)], [1000, 1100, 1200]),
         ("year", [1821, 1934, 2020], [0, 113, 199]),
     ],
 )
@@ -120,6 +123,7 @@ def test_other_clocks(read, header, stamps, times):
     ("header", "stamps", "message"),
     [
         ("date", ["01-02-2024", "02-02-2024"], "the day or the month may be first; set observations.day_first"),
+        ("date", ["Mon 02/03/2020", "Tue 02/04/2020"], "the day or the month may be first"),
         ("date", ["23-06-14", "23-06-15"], "the year may be first or last"),
         ("date", ["13/06/2023", "06/14/2023"], "line 3, column 'date': '06/14/2023' is no time"),
         ("date", ["2023-06-14", "today"], "line 3, column 'date': 'today' is no time"),

@@ -36,6 +36,10 @@ def test_surveys_in_feet_are_put_in_the_unit_of_the_jobs_heads(tmp_path):
     assert placed(tmp_path, feet_first).readings == pytest.approx(heads)
 
 
+def test_whole_numbers_under_the_title_of_a_survey_are_readings(tmp_path):
+    assert read(tmp_path, "x,y,spring survey,autumn survey\n0,0,12,11.5").readings.tolist() == [[12], [11.5]]
+
+
 def test_a_remark_in_brackets_is_no_unit(tmp_path):
     assert read(tmp_path, "x,y,head (am),head (pm)\n0,0,1.5,1.25").readings.tolist() == [[1.5], [1.25]]
 

@@ -194,9 +194,9 @@ class TimeColumns:
             if (column := self._other(title)) is None:
                 continue
             other = self._cells(column)
-            for days, clocks in ((cells, other), (other, cells)):
-                if re.fullmatch(r"\d{4}|\d{6}", clocks[0]) and clocks.str.fullmatch(r"[0-2]\d([0-5]\d){1,2}").all():
-                    clocks = clocks.str.replace(r"(?<=\d\d)(?=(?:\d\d)+$)", ":", regex=True)
+            for days, clocks, clock_column in ((cells, other, column), (other, cells, self._column)):
+                if re.fullmatch(r"\d{1,6}", clocks[0]) and not seconds_in(self._table.unit(clock_column)):
+                    clocks = _with_colons(clocks)
                 days = days.str.removesuffix(" 00:00:00")  # a workbook's dates have a time
                 if is_time_of_day(clocks[0]) and ":" not in days[0] and (is_date(days[0]) or is_compact(days)):
                     self.used.append(column)
@@ -258,6 +258,18 @@ class TimeColumns:
                 row = int(np.argmin([is_compact(pd.Series([cell])) for cell in cells[:1000]]))
                 raise InputError(f"{self._place(row)}: {cells[row]} is no date; write 2024-05-31")
         return replace(stamps, from_first_row=self._title.lower() == "year" and numbers.min() > 1000)
+
+
+def _with_colons(cells: pd.Series) -> pd.Series:
+    """If they are times of day such as 0945. Where a spreadsheet has dropped the zeros, even steps give them away."""
+    padded = cells.str.zfill(4 if cells.str.len().max() <= 4 else 6)
+    if not padded.str.fullmatch(r"[0-2]\d(?:[0-5]\d){1,2}").all():
+        return cells
+    numbers = padded.astype(int).to_numpy()
+    as_clock = numbers // 10_000 * 3600 + numbers // 100 % 100 * 60 + numbers % 100
+    if padded.equals(cells) or len(set(np.diff(as_clock))) < len(set(np.diff(numbers))):
+        return padded.str.replace(r"(?<=\d\d)(?=(?:\d\d)+$)", ":", regex=True)
+    return cells
 
 
 def origin_date(origin: date | time | str, day_first: bool | None) -> pd.Timestamp:

@@ -14,11 +14,11 @@ from parinv.errors import InputError
 
 Place = Callable[[int], str]
 
-_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp]\.?[Mm]\.?)?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+|:\d{3})?(?: ?[AaPp]\.?[Mm]\.?)?"
 _ZONE = r"(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?|[A-Z]{1,4}"
 _PARTS = rf"^(.*?)(?:(?:[T_ ]|^)({_CLOCK}) ?({_ZONE})?( \d{{4}})?)?$"
 _COMPACT = r"^(\d{8})[T_ ]?(\d\d)(\d\d)?(\d\d)?\.?(\d+)?(?![\d:])"
-_NUMERIC_DAY = r"\d\d?[./-]\d\d?[./-](\d\d|\d{4})"
+_NUMERIC_DAY = r"\d\d?[./-]\d\d?[./-](?:\d\d|\d{4})"
 _REGIONS = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "America/Anchorage"),
     *("America/Halifax", "Pacific/Honolulu", "Europe/London", "Europe/Lisbon", "Europe/Berlin", "Europe/Helsinki"),
@@ -86,8 +86,11 @@ def _each_distinct(cells: pd.Series, parse: Callable[[pd.Series], pd.Series]) ->
 
 
 def _days(texts: pd.Series, place: Place, day_first: bool | None) -> pd.Series:
+    texts = texts.str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+", "", regex=True)
     numeric = texts.str.fullmatch(_NUMERIC_DAY)
-    days = pd.to_datetime(texts.where(~numeric & texts.str.contains(r"\d")), format="mixed", errors="coerce", utc=True)
+    # pandas would guess at the order in what is left of these, and take "today" for a date.
+    unsafe = texts.str.contains(rf"(?<!\d){_NUMERIC_DAY}|:|^\D*$")
+    days = pd.to_datetime(texts.mask(unsafe), format="mixed", errors="coerce", utc=True)
     days = days.dt.tz_localize(None).dt.as_unit("s")
     if numeric.any():
         days[numeric] = _numeric_days(texts[numeric], place, day_first)
@@ -127,7 +130,7 @@ def _span(days: pd.Series) -> pd.Timedelta:
 
 def _clocks(texts: pd.Series) -> pd.Series:
     """Since midnight, which a blank is. The formats before "mixed" are many times quicker than it."""
-    texts = texts.str.replace(",", ".")
+    texts = texts.str.replace(r",|:(?=\d{3})", ".", regex=True)
     times = pd.Series(pd.NaT, texts.index, "timedelta64[ns]")
     for form in ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M:%S.%f %p", "mixed"):
         left = times.isna()

@@ -97,6 +97,8 @@ def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: 
 
 def _is_comment(cells: list[str]) -> bool:
     """#7 may be the name of a well, whose row has numbers, and #N/A or #DIV/0! is a spreadsheet's."""
+    if cells[0].upper().startswith("END OF DATA"):  # the last line from a Diver logger
+        return True
     if not cells[0].startswith("#") or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", cells[0]):
         return False
     return cells[0][1:2] in ("", " ") or not any(map(_NUMBER.fullmatch, cells[1:]))

@@ -19,7 +19,7 @@ _NO_READING = re.compile(
 )
 _DEPTH = re.compile(r"depth|\bdtw\b|\bm?(bgl|bgs|btoc|bls)\b|below|^lev va$|tiefe|abstich|flurabstand|profondeur")
 _OCCASION = re.compile(
-    r"(\w+ )?(date|datum|dt|datetime|time|timestamp|year|month|season|survey|campaign|round)"
+    r"((\w+ )?(date|dt|datetime|time|timestamp|year)|datum|month|season|survey|campaign|round)"
     r"( (id|no|name|time|measured))?"
 )
 
@@ -45,6 +45,8 @@ def occasion_columns(table: Table, columns: WellColumns) -> list[int]:
     if columns.survey:
         return [table.position(columns.survey)]
     named = (position for position, title in enumerate(table.names) if _OCCASION.fullmatch(_words(bare(title))))
+    # A datum in words is the level that heads are measured from, and one in figures is a German date.
+    named = (each for each in named if not (table.names[each].lower() == "datum" and table.is_text(each)))
     return [position for position in named if not _has_decimals(table, position)]
 
 

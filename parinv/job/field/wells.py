@@ -87,7 +87,7 @@ def read_wells(
         surveys.refuse_depths(table, found)
 
     wells = list(zip(names, *points.T.tolist(), strict=True))
-    repeats = len(set(wells)) < len(wells) or len(np.unique(points, axis=0)) <= len(wells) / 2
+    repeats = len({well[0] or well for well in wells}) < len(wells) or len(np.unique(points, axis=0)) <= len(wells) / 2
     is_long = occasions and found and (repeats or columns.survey or (like and found[0] not in titles))
     dates = surveys.occasions(table, occasions, [well[1:] for well in wells]) if is_long else None
     _check_repeats(table, wells, dates, readings, [*coordinates, *labels[:1], *found, *occasions])

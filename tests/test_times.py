@@ -162,3 +162,10 @@ def test_numbered_replicates_may_be_stacked(read):
 def test_short_files_are_decoded(tmp_path, encoding, text):
     (tmp_path / "t.csv").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert read_text(tmp_path / "t.csv") == text
+
+
+def test_uneven_digits_beside_a_date_are_not_guessed_at(read):
+    stamps = [f"2023-06-14;{digits}" for digits in (905, 950, 1130)]
+    with pytest.raises(InputError, match="line 4, column 'time': beside a date, 1130 may be a time of day"):
+        read("date;time", stamps)
+    assert np.diff(read("date;time (min)", stamps).times).tolist() == [45, 45, 45, 45, 45]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, time
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -195,10 +196,12 @@ class TimeColumns:
                 continue
             other = self._cells(column)
             for days, clocks, clock_column in ((cells, other, column), (other, cells, self._column)):
-                if re.fullmatch(r"\d{1,6}", clocks[0]) and not seconds_in(self._table.unit(clock_column)):
-                    clocks = _with_colons(clocks)
                 days = days.str.removesuffix(" 00:00:00")  # a workbook's dates have a time
-                if is_time_of_day(clocks[0]) and ":" not in days[0] and (is_date(days[0]) or is_compact(days)):
+                if ":" in days[0] or not (is_date(days[0]) or is_compact(days)):
+                    continue
+                if re.fullmatch(r"\d{1,6}", clocks[0]) and not seconds_in(self._table.unit(clock_column)):
+                    clocks = _with_colons(clocks, partial(self._table.place, column=clock_column))
+                if is_time_of_day(clocks[0]):
                     self.used.append(column)
                     return days + " " + clocks.mask(clocks == "", "(no time of day)")
         return cells
@@ -260,7 +263,7 @@ class TimeColumns:
         return replace(stamps, from_first_row=self._title.lower() == "year" and numbers.min() > 1000)
 
 
-def _with_colons(cells: pd.Series) -> pd.Series:
+def _with_colons(cells: pd.Series, place: Place) -> pd.Series:
     """If they are times of day such as 0945. Where a spreadsheet has dropped the zeros, even steps give them away."""
     padded = cells.str.zfill(4 if cells.str.len().max() <= 4 else 6)
     if not padded.str.fullmatch(r"[0-2]\d(?:[0-5]\d){1,2}").all():
@@ -269,6 +272,12 @@ def _with_colons(cells: pd.Series) -> pd.Series:
     as_clock = numbers // 10_000 * 3600 + numbers // 100 % 100 * 60 + numbers % 100
     if padded.equals(cells) or len(set(np.diff(as_clock))) < len(set(np.diff(numbers))):
         return padded.str.replace(r"(?<=\d\d)(?=(?:\d\d)+$)", ":", regex=True)
+    if numbers.max() >= 100 and len(set(np.diff(numbers))) > 1:
+        row = int(numbers.argmax())
+        raise InputError(
+            f"{place(row)}: beside a date, {cells[row]} may be a time of day or a time elapsed; write times of day "
+            "with a colon, or state the unit in the title, as in 'time (min)'"
+        )
     return cells
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from harness import AQUIFER, median_seconds
 from taping import taped
 
+from parinv.base.memory import peak_bytes
 from parinv.job.execute import study_of
-from parinv.memory import peak_bytes
 
 REPEATS = 9
 CHOLMOD = {"ksp_type": "preonly", "pc_type": "cholesky", "pc_factor_mat_solver_type": "cholmod"}

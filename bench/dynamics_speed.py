@@ -22,10 +22,10 @@ import sympy
 import three_bus
 import three_bus_system
 
+from parinv.base.memory import reuse_freed_blocks
+from parinv.base.parallel import blocks_of
+from parinv.base.randomness import Stream
 from parinv.dynamics import Draws, Ensemble, Paths, Process, Start, Timeline
-from parinv.memory import reuse_freed_blocks
-from parinv.parallel import blocks_of
-from parinv.randomness import Stream
 
 PATHS, STEPS, DT, INERTIA = 800, 1000, 0.01, 10.0
 OBSERVED = [10, 13]

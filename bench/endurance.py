@@ -17,9 +17,9 @@ import numpy as np
 from harness import AQUIFER, JOBS
 from mpi4py import MPI
 
+from parinv.base.progress import Progress
 from parinv.job import sweep
 from parinv.job.execute import Request, study_of
-from parinv.job.progress import Progress
 
 SETTINGS = ("model.mesh.cells=[16,16]", "prior.informed=[]", "observations.noise=0.01", "uncertainty.enabled=false")
 LAYOUTS = [(1, 1), (2, 2), (2, 1)]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from harness import AQUIFER
 
-from parinv.errors import SolveError
+from parinv.base.errors import SolveError
 from parinv.job.execute import study_of
 from parinv.job.field.posterior import FieldPosterior
 

@@ -11,7 +11,7 @@ import time
 import numpy as np
 from grid_cases import CASES, grid_study
 
-from parinv.standard_errors import LEVEL
+from parinv.uncertainty.standard_errors import LEVEL
 
 
 def twin(files, names, seed, settings):

@@ -11,8 +11,8 @@ import numpy as np
 from harness import ROOT, median_seconds
 from taping import taped
 
+from parinv.inference.optimiser import Variables, minimise
 from parinv.job.execute import study_of
-from parinv.optimiser import Variables, minimise
 
 STEPS = 12
 LU = {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "umfpack", "snes_rtol": 1e-10}

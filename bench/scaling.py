@@ -16,9 +16,9 @@ from matplotlib import rc_context
 from mpi4py import MPI
 from scipy.optimize import nnls
 
+from parinv.base.parallel import Layout
+from parinv.inference.run import Run
 from parinv.job.load import load_job
-from parinv.job.run import Run
-from parinv.parallel import Layout
 from parinv.report.style import STYLE, new_figure
 
 PROJECTED = 2 ** np.arange(13)

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from harness import median_seconds
 
-from parinv.memory import peak_bytes
+from parinv.base.memory import peak_bytes
 from parinv.scores import Energy, Variogram
 
 rng = np.random.default_rng(0)

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from parinv import stack, starters
-from parinv.errors import InputError, ParinvError
+from parinv import starters
+from parinv.base import stack
+from parinv.base.errors import InputError, ParinvError
+from parinv.base.stopping import Stop
 from parinv.job import launch
-from parinv.job.stopping import Stop
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+    from parinv.base.progress import Progress
     from parinv.job.execute import Request
-    from parinv.job.progress import Progress
 
 app = typer.Typer(
     help="Fit models driven by randomness to data. Start it with mpiexec or srun to use several ranks.",
@@ -173,9 +174,9 @@ def _on_all_ranks(
     with stack.explained():
         from mpi4py import MPI
 
+        from parinv.base.progress import Progress
         from parinv.job.execute import Request
         from parinv.job.failure import guarded
-        from parinv.job.progress import Progress
 
     stop.listen()  # again: PETSc has started, and with some MPIs it takes SIGTERM for itself
     request, world = Request(context.info_name, *options, stop=stop, physics=context.obj), MPI.COMM_WORLD  # type: ignore[misc]

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from parinv.chain import Array, Feature, Model, Moments, MomentScore, MomentSimulation, Prior, Pullback, Simulation
-from parinv.errors import SolveError
-from parinv.noise import SensorNoise
-from parinv.parallel import Layout, blocks_of, summed, together
+from parinv.base.chain import Array, Feature, Model, Moments, MomentScore, MomentSimulation, Prior, Pullback, Simulation
+from parinv.base.errors import SolveError
+from parinv.base.parallel import Layout, blocks_of, summed, together
+from parinv.base.timing import Timings
 from parinv.scores import Score
-from parinv.timing import Timings
+from parinv.scores.noise import SensorNoise
 
 KEPT_BYTES = 2**29
 """Of the model's outputs, for the features' pullbacks. Past this a block is simulated again."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 
 FORMAT_VERSION = 1
 RESULT = "result.h5"

@@ -4,8 +4,8 @@ import numpy as np
 from mpi4py import MPI
 from scipy.spatial import Delaunay
 
+from parinv.base.progress import Progress
 from parinv.job import execute
-from parinv.job.progress import Progress
 
 JOB = """
 scenarios = 7

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
+from parinv.inference.least_squares import Linearisation
 from parinv.job.execute import study_of
-from parinv.least_squares import Linearisation
 
 
 def fits(cases, world):

@@ -6,9 +6,9 @@ import pytest
 from aquifers import TWIN, as_options, job_in, run
 from support import launch, parinv, summary
 
-from parinv.atomic import replacing
-from parinv.errors import InputError, ParinvError
-from parinv.job.folder import Folder, default_folder
+from parinv.base.atomic import replacing
+from parinv.base.errors import InputError, ParinvError
+from parinv.storage.folder import Folder, default_folder
 
 SET_TWIN = as_options(*TWIN)
 

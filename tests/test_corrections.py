@@ -12,7 +12,7 @@ from mpi4py import MPI
 from scipy.integrate import solve_ivp
 from support import ROOT, parinv, python, shared, summary, taylor_order
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.correction.evanescent import Evanescent
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.correction.unknowns import Unknowns

@@ -5,7 +5,7 @@ import pytest
 from aquifers import TWIN, run, study_of
 from support import shared, taylor_order
 
-from parinv.ensembles import all_members
+from parinv.inference.ensembles import all_members
 from parinv.pde import paths
 
 

@@ -9,9 +9,9 @@ import pytest
 from mpi4py import MPI
 from support import ROOT, shared
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.base.progress import Progress
 from parinv.job.execute import Request, execute, study_of
-from parinv.job.progress import Progress
 from parinv.report import series, states
 from parinv.stored import Stored
 

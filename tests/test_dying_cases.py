@@ -9,17 +9,18 @@ from aquifers import job_in
 from mpi4py import MPI
 from support import launch, summary
 
+from parinv.base.progress import Progress
 from parinv.job.cases import STARTS, plan
 from parinv.job.execute import Request
-from parinv.job.folder import Folder
-from parinv.job.progress import Progress
 from parinv.job.sweep import sweep
+from parinv.storage.folder import Folder
 
 JOB = "scan = 0\n" + decay.JOB + "[sweep]\nseeds = 3"
 SEED_2_KILLS = """
 import os, signal
 from parinv import cli
-from parinv.job import execute, run
+from parinv.job import execute
+from parinv.inference import run
 
 pause = run.Run.pause
 run.Run.pause = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.job.seed == 2 else pause(self)

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from support import taylor_order
 
+from parinv.base.errors import InputError, SolveError
+from parinv.base.randomness import Stream
 from parinv.dynamics import (
     SCHEMES,
     Draws,
@@ -28,8 +30,6 @@ from parinv.dynamics import (
     modes,
     non_windup,
 )
-from parinv.errors import InputError, SolveError
-from parinv.randomness import Stream
 
 x, v, y, z, a, b, u, w, t = sympy.symbols("x v y z a b u w t")
 

@@ -8,10 +8,10 @@ import pytest
 import three_bus
 from support import ROOT, parinv, python, shared, taylor_order
 
+from parinv.base.errors import InputError, SolveError
+from parinv.base.randomness import Stream
 from parinv.dynamics.codegen import Code
-from parinv.errors import InputError, SolveError
 from parinv.job.execute import study_of
-from parinv.randomness import Stream
 
 INERTIA, PREDATORS = ROOT / "jobs/inertia.toml", ROOT / "jobs/predator-prey.toml"
 SMALL = ["scenarios=61", "observations.batches=7", "observations.window=[0.5, 2]", "features.pool=0.4"]

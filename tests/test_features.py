@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, taylor_order
 
-from parinv import features as f
 from parinv.job.execute import study_of
+from parinv.scores import features as f
 
 ROCOF = f.Composed([f.Phase(), f.BlockMeans(3), f.Differences(2, 0.3)])
 FEATURES = {

@@ -7,11 +7,11 @@ import pytest
 from aquifers import JOB, TWIN, job_in, run, study_of, write_gmsh
 from support import summary
 
-from parinv.errors import InputError, SolveError
+from parinv.base.errors import InputError, SolveError
+from parinv.data.well_columns import WellColumns
+from parinv.data.wells import read_wells
 from parinv.job.field.profiles import profile, read_samples
 from parinv.job.field.schema import FieldFile
-from parinv.job.field.wells import read_wells
-from parinv.job.field.wells_schema import WellColumns
 from parinv.job.load import load_job
 from parinv.stored import Stored
 

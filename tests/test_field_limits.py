@@ -5,10 +5,10 @@ import pytest
 from aquifers import TWIN, job_in, study_of
 from support import ROOT, taylor_order
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.inference.optimiser import petsc_options
 from parinv.job import execute
 from parinv.job.load import load_job
-from parinv.optimiser import petsc_options
 from parinv.pde import geometry
 from parinv.pde.algebra import OutOfMemory
 from parinv.scores import Hybrid, Variogram

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parinv.errors import InputError
-from parinv.formulas import Formula
+from parinv.base.errors import InputError
+from parinv.base.formulas import Formula
 
 
 @pytest.mark.parametrize(

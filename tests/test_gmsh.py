@@ -1,6 +1,6 @@
 import pytest
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.pde.gmsh import read_gmsh
 
 

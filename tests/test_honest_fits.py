@@ -7,14 +7,15 @@ import pandas as pd
 import pytest
 from support import ROOT
 
+from parinv.base.errors import InputError, SolveError
 from parinv.dynamics.misfit import Misfit
-from parinv.errors import InputError, SolveError
-from parinv.job.equations.search import Box, Search
+from parinv.inference.box import Box
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Variables, minimise
+from parinv.inference.run import Run
+from parinv.job.equations.search import Search
 from parinv.job.execute import study_of
-from parinv.job.run import Run
 from parinv.job.schema import Job
-from parinv.least_squares import Linearisation, gauss_newton
-from parinv.optimiser import Variables, minimise
 
 OSCILLATOR = ROOT / "tests/faults/damped-oscillator/job.toml"
 CORRECTION = "correction.kind=parameters"

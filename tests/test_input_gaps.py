@@ -7,7 +7,7 @@ from scipy.signal import lsim
 from test_corrections import write_job
 from test_equations import TANK
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.execute import study_of
 
 TIMES = np.arange(400) / 20

@@ -6,10 +6,10 @@ import pytest
 from pydantic import BaseModel
 from support import ROOT
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.base.settings import Section
 from parinv.job.execute import study_of
 from parinv.job.load import load_job
-from parinv.job.schema import Section
 
 ELSEWHERE = ("resources", "sweep", "model.kind")
 """The command reads these before there is a study."""

@@ -5,10 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parinv.errors import SolveError
-from parinv.identifiability import correlation_factor, covariance_root, settling_unknowns, undetermined_directions
-from parinv.least_squares import Linearisation, gauss_newton
-from parinv.optimiser import Variables
+from parinv.base.errors import SolveError
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Variables
+from parinv.uncertainty.identifiability import (
+    correlation_factor,
+    covariance_root,
+    settling_unknowns,
+    undetermined_directions,
+)
 
 
 def rosenbrock(point):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial import Delaunay
 from support import ROOT
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.execute import study_of
 from parinv.pde.geometry import box
 from parinv.pde.gmsh import read_gmsh

@@ -3,8 +3,8 @@ import sys
 import pytest
 from support import launch
 
-from parinv import native
-from parinv.errors import ParinvError
+from parinv.base import native
+from parinv.base.errors import ParinvError
 
 
 def test_ranks_that_compile_at_once_share_one_library(tmp_path):

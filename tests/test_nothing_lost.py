@@ -17,15 +17,15 @@ from mpi4py import MPI
 from support import ENVIRONMENT, parinv, summary
 from test_restarts import StopAfter
 
-from parinv.atomic import replacing
-from parinv.errors import InputError, ParinvError
-from parinv.job import checksum, results
+from parinv.base.atomic import replacing
+from parinv.base.errors import InputError, ParinvError
+from parinv.base.parallel import Layout
+from parinv.base.progress import Progress
 from parinv.job.execute import Request
-from parinv.job.progress import Progress
-from parinv.job.results import Result, store
 from parinv.job.sweep import sweep
-from parinv.parallel import Layout
 from parinv.report.files import mark, remove_report, write_marked
+from parinv.storage import checksum, results
+from parinv.storage.results import Result, store
 from parinv.stored import Stored
 
 JOB = "scan = 3\n" + decay.JOB
@@ -195,7 +195,11 @@ def test_dates_come_back_as_dates(tmp_path):
 AS_ANOTHER_USER = """
 import os, sys
 from parinv import cli
-from parinv.job import execute, failure, fingerprint, slurm, sweep
+from parinv.job import execute
+from parinv.job import failure
+from parinv.job import fingerprint
+from parinv.job import slurm
+from parinv.job import sweep
 from parinv.job.equations import model
 cli.app(["check", "--help"], standalone_mode=False)
 fingerprint.code_digest()

@@ -10,9 +10,9 @@ import pytest
 from mpi4py import MPI
 from support import ROOT, launch, python, summary, taylor_order
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.base.progress import Progress
 from parinv.job.execute import Request, study_of
-from parinv.job.progress import Progress
 from parinv.job.sweep import sweep
 from parinv.pde import Equation, paths
 

@@ -1,4 +1,4 @@
-from parinv.job import progress
+from parinv.base import progress
 
 
 def test_the_live_line_gets_through_mpiexec_and_leaves_the_cursor_visible(capsys, monkeypatch):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, shared
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.grid import Assembly, machines_of, read_dyr, read_raw, solve_power_flow
 from parinv.grid.fields import split
 from parinv.grid.machines import refuse_unsupported

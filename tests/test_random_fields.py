@@ -9,12 +9,12 @@ from mpi4py import MPI
 from scipy import special, stats
 from scipy.spatial.distance import cdist
 
+from parinv.base.randomness import Stream
 from parinv.pde import forcing, geometry
 from parinv.pde.domain import Domain
 from parinv.pde.expansions import KarhunenLoeve, Nugget, expand
 from parinv.pde.prior import FieldPrior, Smoothing
 from parinv.pde.sensors import Sensors
-from parinv.randomness import Stream
 
 
 def matern(r, nu):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.execute import study_of
 from parinv.job.field.interpolation import Lattice, interpolant
 from parinv.job.field.profiles import profile

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import shared
 
-from parinv.errors import InputError
-from parinv.records import Reading, read_records
+from parinv.base.errors import InputError
+from parinv.data.records import Reading, read_records
 
 NAN = np.nan
 

@@ -12,11 +12,11 @@ from support import ROOT, parinv, summary
 from test_nothing_lost import contents, damaged_copies
 from test_restarts import StopAfter
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.base.progress import Progress
+from parinv.inference.run import Run
 from parinv.job import fingerprint
 from parinv.job.execute import Request
-from parinv.job.progress import Progress
-from parinv.job.run import Run
 from parinv.job.sweep import sweep
 from parinv.report.page import write_report
 from parinv.stored import Stored

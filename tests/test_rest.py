@@ -8,8 +8,8 @@ import sympy
 from support import ROOT
 from test_dynamics import integrator
 
+from parinv.base.errors import SolveError
 from parinv.dynamics import Kernels, Paths, Start, System, Timeline
-from parinv.errors import SolveError
 from parinv.job.execute import study_of
 
 angle, w, e, y, power, damping, inertia = sympy.symbols("angle w e y power damping inertia")

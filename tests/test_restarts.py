@@ -12,8 +12,8 @@ import pytest
 from aquifers import TWIN, as_options, job_in, run
 from support import ENVIRONMENT, parinv, summary
 
-from parinv.errors import InputError, ParinvError
-from parinv.job.stopping import Stop
+from parinv.base.errors import InputError, ParinvError
+from parinv.base.stopping import Stop
 from parinv.report.page import write_report
 from parinv.stored import Stored
 

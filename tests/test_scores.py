@@ -9,7 +9,7 @@ from mpi4py import MPI
 from scipy.stats import multivariate_normal
 from support import python, shared, taylor_order
 
-from parinv.errors import InputError, SolveError
+from parinv.base.errors import InputError, SolveError
 from parinv.scores import DawidSebastiani, Energy, Hybrid, LeastSquares, Variogram, distance_weights, energy
 
 SCORES = {

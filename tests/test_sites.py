@@ -7,10 +7,10 @@ import pytest
 from aquifers import TWIN, as_options, job_in, run, study_of
 from support import launch
 
-from parinv import stack
+from parinv.base import stack
+from parinv.base.memory import cgroup_limits
+from parinv.base.progress import Progress
 from parinv.job import launch as launching
-from parinv.job.progress import Progress
-from parinv.memory import cgroup_limits
 
 STEP = "system.slice/slurmstepd.scope/job_7/step_0"
 

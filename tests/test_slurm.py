@@ -11,7 +11,7 @@ import pytest
 from aquifers import as_options, job_in
 from support import ROOT, launch, parinv, summary
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.execute import Request
 from parinv.job.slurm import batch_script
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 from support import ROOT, parinv, shared
 
-from parinv.errors import InputError
-from parinv.formulas import NUMPY_FUNCTIONS, Formula
+from parinv.base.errors import InputError
+from parinv.base.formulas import NUMPY_FUNCTIONS, Formula
 from parinv.job.execute import study_of
 from parinv.job.field.interpolation import Lattice, interpolant
 from parinv.job.field.profiles import profile

@@ -12,7 +12,7 @@ from test_scores import every_score, sample
 
 from parinv.job.equations.uncertainty import with_error
 from parinv.job.execute import study_of
-from parinv.standard_errors import LEVEL, deviations_of, sandwich, widening
+from parinv.uncertainty.standard_errors import LEVEL, deviations_of, sandwich, widening
 
 LINE = """
 [model]

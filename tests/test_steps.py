@@ -16,11 +16,11 @@ from scipy.linalg import expm, solve_continuous_lyapunov
 from support import ROOT, python
 from test_restarts import StopAfter
 
+from parinv.base.errors import InputError
+from parinv.base.memory import peak_bytes
 from parinv.dynamics import SCHEMES, Timeline
 from parinv.dynamics.halving import ORDERS, forced_as_if_halved
-from parinv.errors import InputError
 from parinv.job.execute import study_of
-from parinv.memory import peak_bytes
 
 OSCILLATOR = ROOT / "tests/faults/damped-oscillator/job.toml"
 ROBERTSON = ROOT / "tests/faults/stiff-log-spaced-times/job.toml"

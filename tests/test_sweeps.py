@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 from support import parinv, summary
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.base.progress import Progress
 from parinv.job.execute import Request
 from parinv.job.load import as_setting
-from parinv.job.progress import Progress
 from parinv.job.sweep import sweep
 
 SWEEP = """

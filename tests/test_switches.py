@@ -15,9 +15,9 @@ from support import ROOT, python
 from sympy import Abs, Max, Min, sign, sqrt
 from test_dynamics import check_derivatives, integrator
 
+from parinv.base.errors import InputError
 from parinv.dynamics import SCHEMES, Part, Paths, System, Timeline
 from parinv.dynamics.switches import switched, with_signs
-from parinv.errors import InputError
 from parinv.job.execute import study_of
 from parinv.taylor import taylor_test
 

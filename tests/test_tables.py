@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parinv import tables
-from parinv.errors import InputError
-from parinv.tables import read_table, write_table
+from parinv.base.errors import InputError
+from parinv.data import tables
+from parinv.data.tables import read_table, write_table
 
 CLEAN = "name,x,head\nA 1,1.5,-2.25\nB,1200.125,\n"
 

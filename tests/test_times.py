@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parinv.errors import InputError
-from parinv.records import Reading, read_records
-from parinv.tables import read_text
+from parinv.base.errors import InputError
+from parinv.data.records import Reading, read_records
+from parinv.data.tables import read_text
 
 MOMENTS = [datetime(2023, 6, 14, 11, 45) + timedelta(minutes=minutes) for minutes in (0, 15, 735, 750)]
 """Through noon and midnight, where AM and PM go wrong."""

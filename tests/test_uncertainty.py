@@ -6,14 +6,14 @@ from aquifers import TWIN, run, study_of
 from mpi4py import MPI
 from support import taylor_order
 
-from parinv.chain import Moments
-from parinv.ensembles import all_members
-from parinv.forecast import Forecast
+from parinv.base.chain import Moments
+from parinv.inference.ensembles import all_members
+from parinv.inference.weight import matching_weight
 from parinv.job.field import posterior
 from parinv.job.field.posterior import FieldPosterior
-from parinv.laplace import laplace_at
 from parinv.scores import DawidSebastiani
-from parinv.weight import matching_weight
+from parinv.uncertainty.forecast import Forecast
+from parinv.uncertainty.laplace import laplace_at
 
 SMALL = ('truth.field="prior"', "observations={ sensors = 30, noise = 0.02, surveys = 3 }", "scenarios=40")
 

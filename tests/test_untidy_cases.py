@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.execute import study_of
 
 RAW, DYR = ((ROOT / f"parinv/starters/grid/valley.{suffix}").read_text() for suffix in ("raw", "dyr"))

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from support import ROOT
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.data.well_columns import WellColumns
+from parinv.data.wells import read_wells
 from parinv.job.execute import study_of
-from parinv.job.field.wells import read_wells
-from parinv.job.field.wells_schema import WellColumns
 
 FAULTS = ROOT / "tests/faults"
 JOB = FAULTS / "wells/job.toml"

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 import sympy
 
+from parinv.base.errors import InputError
 from parinv.dynamics.graph import Graph, Node, statements
 from parinv.dynamics.system import Binding, Expression, Part, System
-from parinv.errors import InputError
 
 _Additions = list[tuple[str, Node]]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import sympy
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.dynamics.system import Part, System
 
 _INNER_SIZE = 3.0

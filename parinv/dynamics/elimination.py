@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.sparse.linalg import splu
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.dynamics.kernels import compiled, packaged, record
 
 WRITTEN_OUT = 8000

@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.randomness import Stream
 from parinv.dynamics.forcing import Process
 from parinv.dynamics.initial import Start
 from parinv.dynamics.integrator import Integrator, Paths, Tape
 from parinv.dynamics.timeline import Timeline
-from parinv.randomness import Stream
 
 MEMORY = 2**29
 MOST_TANGENTS = 2

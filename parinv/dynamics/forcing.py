@@ -8,8 +8,8 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import lapack
 
-from parinv.chain import Array
-from parinv.randomness import Stream
+from parinv.base.chain import Array
+from parinv.base.randomness import Stream
 
 _REACH = 6.0
 """Lengths beyond which the squared-exponential kernel is below rounding."""

@@ -11,8 +11,8 @@ from operator import add, mul
 
 import sympy
 
+from parinv.base.errors import InputError
 from parinv.dynamics.system import Expression
-from parinv.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

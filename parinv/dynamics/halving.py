@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.base.randomness import Stream
 from parinv.dynamics.ensemble import Draws, Ensemble
 from parinv.dynamics.forcing import Process
 from parinv.dynamics.timeline import halved
-from parinv.errors import SolveError
-from parinv.randomness import Stream
 
 ORDERS = {"backward-euler": 1, "euler": 1, "trapezoid": 2, "tr-bdf2": 2, "rk4": 4}
 SHARE = 1 / 3

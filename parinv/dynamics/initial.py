@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
 from parinv.dynamics.kernels import Kernels, Linearised
 from parinv.dynamics.system import Expression, Part, System
-from parinv.errors import SolveError
 
 _AT_REST, _SINGULAR = 1e-13, 1e-12
 _NEWTON_STEPS, _PATIENT_STEPS = 12, 200

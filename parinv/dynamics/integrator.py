@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import splu
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError, ParinvError, SolveError
 from parinv.dynamics.elimination import Elimination
 from parinv.dynamics.kernels import Kernels, aligned, compiled, packaged, record
 from parinv.dynamics.switches import switched
 from parinv.dynamics.timeline import Timeline
-from parinv.errors import InputError, ParinvError, SolveError
 
 _TR, _BDF = 1 - math.sqrt(2) / 2, math.sqrt(2) / 4
 SCHEMES: dict[str, list[list[float]]] = {

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.native import load_library
 from parinv.dynamics.codegen import Code
 from parinv.dynamics.system import System
-from parinv.errors import InputError
-from parinv.native import load_library
 
 _FLAGS = ("-O2", "-fno-signed-zeros", "-fno-tree-loop-distribute-patterns")
 _ALIGNMENT = 64

@@ -11,12 +11,12 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.base.parallel import together
 from parinv.dynamics.integrator import Integrator, Paths
 from parinv.dynamics.timeline import Timeline
-from parinv.errors import SolveError
-from parinv.least_squares import Linearisation
-from parinv.parallel import together
+from parinv.inference.least_squares import Linearisation
 
 T = TypeVar("T")
 _LARGEST = 1e50

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import sympy
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 
 TIME = "t"
 Expression = Any

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
 
 MAX_STEPS = 10_000_000
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from parinv.errors import InputError
-from parinv.tables import read_text
+from parinv.base.errors import InputError
+from parinv.data.tables import read_text
 
 MAX_BYTES = 2**26
 LARGEST, SMALLEST = 1e12, 1e-12

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.grid.case import Case, Generator, Unsupported
 from parinv.grid.devices import MODELS
 from parinv.grid.dyr import Device, Dynamics

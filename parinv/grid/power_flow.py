@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.grid.case import GENERATOR_BUS, SWING_BUS, Case, Generator, Phasors
 
 _MOST_ITERATIONS = 30

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.grid import transformers
 from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case, Generator, Load, Unsupported
 from parinv.grid.fields import Record, read_lines, split, uncommented

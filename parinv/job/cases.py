@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.job.execute import Request
-from parinv.job.fingerprint import digest, fingerprint, leaves
-from parinv.job.folder import default_folder, require_room
+from parinv.job.fingerprint import fingerprint, leaves
 from parinv.job.load import as_setting, load_job, load_sweep
 from parinv.job.schema import SweepJob
+from parinv.storage.fingerprint import digest
+from parinv.storage.folder import default_folder, require_room
 from parinv.stored import RESULT, SUMMARY, Stored
 
 MAX_CASES = 100_000

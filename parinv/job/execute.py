@@ -8,19 +8,20 @@ from typing import Any, Literal
 
 from mpi4py import MPI
 
-from parinv import stack
-from parinv.errors import InputError, SolveError, Stopped
-from parinv.job.checkpoint import FORMER, CheckpointFile
-from parinv.job.fingerprint import Fingerprint, fingerprint
-from parinv.job.folder import Folder, default_folder, require_room
+from parinv.base import stack
+from parinv.base.errors import InputError, SolveError, Stopped
+from parinv.base.parallel import Layout, on_root, together
+from parinv.base.progress import Progress
+from parinv.base.stopping import Stop
+from parinv.inference.run import Run
+from parinv.job.fingerprint import fingerprint
 from parinv.job.kinds import Kind, Study
 from parinv.job.load import load_job
-from parinv.job.progress import Progress
-from parinv.job.results import Result, store
-from parinv.job.run import Run
 from parinv.job.schema import Job
-from parinv.job.stopping import Stop
-from parinv.parallel import Layout, on_root, together
+from parinv.storage.checkpoint import FORMER, CheckpointFile
+from parinv.storage.fingerprint import Fingerprint
+from parinv.storage.folder import Folder, default_folder, require_room
+from parinv.storage.results import Result, store
 from parinv.stored import CHECKPOINT, Stored
 
 

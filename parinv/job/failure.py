@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mpi4py import MPI
 
-from parinv.errors import InputError, ParinvError
+from parinv.base.errors import InputError, ParinvError
 from parinv.job.launch import launched_as
 
 PATIENCE = 2.0

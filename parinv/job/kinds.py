@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
-from parinv import stack
+from parinv.base import stack
 from parinv.job.schema import Job
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-    from parinv.job.results import Result
-    from parinv.job.run import Run
+    from parinv.inference.run import Run
+    from parinv.storage.results import Result
 
 
 class Study(Protocol):

@@ -11,10 +11,10 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.data.tables import read_text
 from parinv.job.kinds import KINDS, Kind, kind_of
 from parinv.job.schema import Job, SweepJob
-from parinv.tables import read_text
 
 MAX_BYTES = 2**24
 

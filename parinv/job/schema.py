@@ -1,99 +1,13 @@
 """The parts of a job's schema that every kind of problem shares. Each field's docstring is its documentation."""
 
 from datetime import time
-from functools import reduce
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field
 
-MAX_SCENARIOS = 10_000_000
-
-
-def locate(path: Path, info: ValidationInfo) -> Path:
-    """Paths are relative to the job file; one given by --set may also be relative to the working folder."""
-    context = info.context or {}
-    given = path.expanduser()
-    beside_job = (context.get("folder", Path()) / given).resolve()
-    if path in context.get("typed", ()) and given.exists():
-        if beside_job.exists() and beside_job != given.resolve():
-            raise ValueError(f"it may mean {beside_job} or {given.resolve()}; give the whole path")
-        return given.resolve()
-    if not beside_job.is_file():
-        raise ValueError(f"there is no file {beside_job}")
-    return beside_job
-
-
-def _no_truth_value(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("a number is needed")
-    return value
-
-
-File = Annotated[Path, AfterValidator(locate)]
-Number = Annotated[float, BeforeValidator(_no_truth_value)]
-Positive = Annotated[Number, Field(gt=0)]
-NonNegative = Annotated[Number, Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1)]
-LowerCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
-
-class Section(BaseModel):
-    """A table of the job. Unknown keys are errors."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
-
-    def refuse_idle(self, because: str, *keys: str) -> None:
-        """For validators: refuse any of these dotted keys that is not at its default, since it would have no effect."""
-        for key in keys:
-            *tables, name = key.split(".")
-            section = reduce(getattr, tables, self)
-            if getattr(section, name) != type(section).model_fields[name].default:
-                raise ValueError(f"{key} has no effect {because}; remove it")
-
-
-class ScoreSection(Section):
-    kind: Annotated[Literal["dawid-sebastiani", "energy", "variogram", "hybrid", "least-squares"], LowerCase] = (
-        "dawid-sebastiani"
-    )
-    """The scoring rule."""
-    weight: Positive | None = None
-    """The factor on each batch's score, against a prior. By default 1 for a log-density, and else automatic."""
-    noise: bool = True
-    """Whether sensor noise enters the predicted distribution."""
-    fair: bool = False
-    """Use the unbiased estimator of the energy or variogram score."""
-    p: Annotated[Positive, Field(le=8)] = 2.0
-    """The variogram's order."""
-    weights: Literal["unit", "distance"] | list[list[NonNegative]] = "unit"
-    """The variogram's weights: all 1, falling with the distance between outputs, or a matrix."""
-    alpha: NonNegative = 0.1
-    """The hybrid's factor on the energy score."""
-    beta: NonNegative = 0.9
-    """The hybrid's factor on the variogram score."""
-
-    @property
-    def is_log_density(self) -> bool:
-        """Whether the score is on the scale of a log-likelihood, and so needs no weight against a prior."""
-        return self.kind in ("dawid-sebastiani", "least-squares")
-
-    @model_validator(mode="after")
-    def _is_usable(self) -> Self:
-        if isinstance(self.weights, list) and any(len(row) != len(self.weights) for row in self.weights):
-            raise ValueError("weights must be a square matrix")
-        if self.kind == "hybrid" and self.alpha == self.beta == 0:
-            raise ValueError("alpha and beta are both zero")
-        return self
-
-
-class OptimiserSection(Section):
-    tolerance: Positive = 1e-3
-    """The norm of the scaled gradient at which a fit has converged."""
-    max_iterations: Annotated[Count, Field(le=10_000_000)] = 1000
-    """The fit stops, unconverged, after this many iterations."""
-    petsc: dict[str, bool | int | float | str] = {}
-    """PETSc options, such as `{ tao_monitor = true }`."""
-
+from parinv.base.settings import MAX_SCENARIOS, Count, File, Positive, Section
+from parinv.inference.settings import Optimiser
+from parinv.scores.rule import Rule
 
 Clock = Annotated[
     str,
@@ -183,7 +97,7 @@ class Job(Section):
     """Keys every random draw."""
     scenarios: Annotated[Count, Field(le=MAX_SCENARIOS)] = 64
     """The size of the ensemble."""
-    score: ScoreSection = ScoreSection()
-    optimiser: OptimiserSection = OptimiserSection()
+    score: Rule = Rule()
+    optimiser: Optimiser = Optimiser()
     resources: ResourcesSection = ResourcesSection()
     sweep: SweepSection | None = None

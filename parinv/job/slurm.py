@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from parinv.atomic import replacing
-from parinv.errors import InputError, ParinvError
+from parinv.base.atomic import replacing
+from parinv.base.errors import InputError, ParinvError
 from parinv.job.cases import plan, sweep_folder
 from parinv.job.execute import Request
-from parinv.job.folder import Folder, default_folder, free_name, require_room
 from parinv.job.load import load_job, read_settings
 from parinv.job.schema import ResourcesSection
+from parinv.storage.folder import Folder, default_folder, free_name, require_room
 
 SCRIPT = "job.sbatch"
 _DEFAULT_SECONDS = 3600

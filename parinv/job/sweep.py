@@ -14,18 +14,18 @@ import pandas as pd
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from parinv.atomic import replacing, writing
-from parinv.errors import InputError
+from parinv.base.atomic import replacing, writing
+from parinv.base.errors import InputError
+from parinv.base.memory import bytes_per_rank
+from parinv.base.parallel import Layout, on_root
+from parinv.base.progress import Progress
 from parinv.job.cases import FAILURE, STARTS, Case, plan, sweep_folder
 from parinv.job.execute import Request, conclude, earlier_status, execute
 from parinv.job.failure import Failure, attempt
 from parinv.job.fingerprint import leaves
-from parinv.job.folder import Busy, Folder
-from parinv.job.progress import Progress
-from parinv.job.results import Result, store
 from parinv.job.schema import SweepPlot
-from parinv.memory import bytes_per_rank
-from parinv.parallel import Layout, on_root
+from parinv.storage.folder import Busy, Folder
+from parinv.storage.results import Result, store
 
 _DIED = "its process was killed while it ran, perhaps for want of memory or processor time"
 _ELSEWHERE = -1

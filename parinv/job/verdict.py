@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from parinv import scores
-from parinv.chain import Array
-from parinv.errors import SolveError
-from parinv.job.results import Result
-from parinv.job.run import Run
-from parinv.job.schema import ScoreSection
-from parinv.job.scoring import build_score
-from parinv.verification import coverage, member_errors, rank_histogram
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.inference.run import Run
+from parinv.scores.rule import Rule, build_score
+from parinv.storage.results import Result
+from parinv.uncertainty.verification import coverage, member_errors, rank_histogram
 
 MEMBERS = 400
 _MOST_PAIRED_OUTPUTS = 3000
@@ -59,7 +58,7 @@ def add_verification(
 
 
 def every_score(
-    section: ScoreSection, members: Array, noisy: Array, observed: Array, noise: ArrayLike, positions: ArrayLike
+    section: Rule, members: Array, noisy: Array, observed: Array, noise: ArrayLike, positions: ArrayLike
 ) -> dict[str, float]:
     """Each rule's mean over the rows, with the job's settings. `noisy` are the `members` with draws of `noise`."""
     values = {"energy": scores.Energy(observed, section.fair and len(noisy) > 1)(noisy)[0]}

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from petsc4py import PETSc
 
-from parinv.chain import Array
-from parinv.errors import ParinvError, SolveError
-from parinv.optimiser import petsc_options
+from parinv.base.chain import Array
+from parinv.base.errors import ParinvError, SolveError
+from parinv.inference.optimiser import petsc_options
 
 Method = Literal["direct", "multigrid"]
 

@@ -11,8 +11,8 @@ import numpy as np
 import ufl
 from petsc4py import PETSc
 
-from parinv.chain import Array
-from parinv.native import load_library
+from parinv.base.chain import Array
+from parinv.base.native import load_library
 from parinv.pde.algebra import multiply
 from parinv.pde.equation import Forms
 

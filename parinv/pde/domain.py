@@ -11,11 +11,11 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 from petsc4py import PETSc
 
-from parinv.chain import Array
-from parinv.errors import InputError
-from parinv.parallel import together
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.base.randomness import scramble
 from parinv.pde.geometry import Geometry, Indices
-from parinv.randomness import scramble
 
 Profile = Callable[[Array], Array]
 """A function of position: (points, dimension) to (points,)."""

@@ -13,8 +13,8 @@ from ufl.algorithms import extract_coefficients, extract_type
 from ufl.algorithms.check_arities import ArityMismatch, check_form_arity
 from ufl.algorithms.remove_complex_nodes import remove_complex_nodes
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.pde.algebra import multiply
 from parinv.pde.domain import Domain
 from parinv.pde.forcing import Forcing

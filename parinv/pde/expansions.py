@@ -16,7 +16,7 @@ from petsc4py import PETSc
 from scipy import special
 from slepc4py import SLEPc
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 
 Kernel = Literal["squared-exponential", "exponential", "matern"]
 

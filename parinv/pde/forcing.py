@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.parallel import blocks_of, summed
+from parinv.base.chain import Array
+from parinv.base.parallel import blocks_of, summed
 from parinv.pde.domain import Domain
 from parinv.pde.expansions import Expansion, Kernel, Nugget, aliased_variance, expand
 from parinv.pde.geometry import Source

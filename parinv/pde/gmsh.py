@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.pde.geometry import Geometry, Indices
 from parinv.pde.msh import Elements, read_msh
 from parinv.pde.soundness import flaw

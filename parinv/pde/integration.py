@@ -8,9 +8,9 @@ import FIAT
 import numpy as np
 from mpi4py import MPI
 
-from parinv.chain import Array
-from parinv.errors import InputError
-from parinv.parallel import blocks_of, together
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import blocks_of, together
 from parinv.pde.geometry import Indices, Source, show
 
 _TOLERANCES = 1e-7, 1e-5

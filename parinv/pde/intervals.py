@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parinv.formulas import NUMPY_FUNCTIONS
+from parinv.base.formulas import NUMPY_FUNCTIONS
 
 
 @dataclass(frozen=True)

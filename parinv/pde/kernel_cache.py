@@ -6,7 +6,7 @@ import platform
 import firedrake as fd
 from mpi4py import MPI
 
-from parinv.native import target_macros
+from parinv.base.native import target_macros
 
 _PORTABLE = "-march=x86-64" if platform.machine() == "x86_64" else "-march=armv8-a"
 

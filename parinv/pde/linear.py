@@ -7,13 +7,13 @@ import ufl
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from parinv.chain import Array
-from parinv.errors import SolveError
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.base.randomness import Stream
+from parinv.base.timing import Timings
 from parinv.pde.algebra import BlockSolver, Method, multiply
 from parinv.pde.contraction import Contraction
 from parinv.pde.equation import Forms, derivative
-from parinv.randomness import Stream
-from parinv.timing import Timings
 
 
 class LinearSystem:

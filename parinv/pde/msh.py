@@ -15,10 +15,10 @@ import meshio.gmsh
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.data.tables import check_size
 from parinv.pde.geometry import Indices
-from parinv.tables import check_size
 
 MAX_FILE_BYTES = 2**33
 

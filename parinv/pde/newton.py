@@ -8,16 +8,16 @@ import numpy as np
 import ufl
 from petsc4py import PETSc
 
-from parinv.chain import Array
-from parinv.errors import SolveError
-from parinv.optimiser import petsc_options
-from parinv.parallel import Layout, together
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.base.parallel import Layout, together
+from parinv.base.randomness import Stream
+from parinv.base.timing import Timings
+from parinv.inference.optimiser import petsc_options
 from parinv.pde import paths
 from parinv.pde.algebra import BlockSolver, Method
 from parinv.pde.equation import Forms, derivative
 from parinv.pde.sensors import Sensors
-from parinv.randomness import Stream
-from parinv.timing import Timings
 
 _TOLERANCE = 1e-12
 """Of Newton's last step, against the state: so small that where it started leaves no trace."""

@@ -15,11 +15,11 @@ from typing import Literal, Protocol, Self
 
 import numpy as np
 
-from parinv.chain import Array, Model, Moments
-from parinv.parallel import Layout, blocks_of, summed, together
+from parinv.base.chain import Array, Model, Moments
+from parinv.base.parallel import Layout, blocks_of, summed, together
+from parinv.base.randomness import Stream
 from parinv.pde.linear import LinearSystem
 from parinv.pde.sensors import Sensors
-from parinv.randomness import Stream
 
 PathName = Literal["scenarios", "modes", "reciprocity"]
 

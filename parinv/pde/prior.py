@@ -8,12 +8,12 @@ from typing import Self
 import firedrake as fd
 import numpy as np
 
-from parinv.chain import Array
-from parinv.parallel import summed
+from parinv.base.chain import Array
+from parinv.base.parallel import summed
+from parinv.base.randomness import Stream
 from parinv.pde.algebra import BlockSolver, Method
 from parinv.pde.domain import Domain
 from parinv.pde.sensors import Sensors
-from parinv.randomness import Stream
 
 # The paper's mollifier exp(−25 r²) and penalty 10, as multiples of δ/γ and of δ, so that they hold in any units.
 _MOLLIFIER = 5.0

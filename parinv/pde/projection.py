@@ -8,7 +8,7 @@ import firedrake as fd
 import numpy as np
 from petsc4py import PETSc
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import Indices, Source
 from parinv.pde.integration import Pieces, moments

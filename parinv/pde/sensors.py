@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from parinv.chain import Array
-from parinv.errors import InputError
-from parinv.parallel import summed
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import summed
 from parinv.pde.domain import Domain
 
 _TOLERANCE = 1e-4

@@ -5,8 +5,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from parinv.chain import Array
-from parinv.parallel import blocks_of
+from parinv.base.chain import Array
+from parinv.base.parallel import blocks_of
 from parinv.pde.geometry import Indices, show
 
 _GAP = 1e-3

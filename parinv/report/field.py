@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.tri import Triangulation
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.report.style import FITTED, OBSERVED, new_figure
 from parinv.stored import Stored
 

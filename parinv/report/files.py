@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from parinv.atomic import numbered, replacing, writing
+from parinv.base.atomic import numbered, replacing, writing
 
 _LEDGER = ".parinv.sha256"
 

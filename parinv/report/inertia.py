@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from parinv.report.style import BEFORE, FITTED, TRUE, new_figure
-from parinv.standard_errors import LEVEL
 from parinv.stored import Stored
+from parinv.uncertainty.standard_errors import LEVEL
 
 
 def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.report.style import BEFORE, FITTED, OBSERVED, TRUE, new_figure, time_axis
 from parinv.stored import Stored
 

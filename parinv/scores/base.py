@@ -8,10 +8,10 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.chain import Array, Moments
-from parinv.errors import InputError
-from parinv.memory import reuse_freed_blocks
-from parinv.parallel import summed
+from parinv.base.chain import Array, Moments
+from parinv.base.errors import InputError
+from parinv.base.memory import reuse_freed_blocks
+from parinv.base.parallel import summed
 
 Evaluation = tuple[float, Iterator[Array]]
 """A score's value, and its gradient for each block in turn."""

@@ -9,8 +9,8 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.chain import Array, Moments
-from parinv.errors import InputError
+from parinv.base.chain import Array, Moments
+from parinv.base.errors import InputError
 from parinv.scores.base import Evaluation, Pattern, Score, moments_of, patterns_of
 from parinv.scores.marginals import Marginals, inverse
 

@@ -8,8 +8,8 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from parinv.chain import Array
-from parinv.parallel import summed
+from parinv.base.chain import Array
+from parinv.base.parallel import summed
 from parinv.scores.base import Evaluation, Score, patterns_of
 
 TILE = 512

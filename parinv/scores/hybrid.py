@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mpi4py import MPI
 from numpy.typing import ArrayLike
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.scores.base import Evaluation, Score
 from parinv.scores.energy import Energy
 from parinv.scores.variogram import Variogram

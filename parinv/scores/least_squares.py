@@ -6,8 +6,8 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.scores.base import Evaluation, Score
 
 

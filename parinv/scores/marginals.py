@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from parinv.chain import Array
-from parinv.errors import SolveError
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
 
 _SMALLEST_PIVOT = 1e-14
 """An output is taken as fixed by the others if they leave less than this share of its variance."""

@@ -10,7 +10,7 @@ import numpy as np
 from mpi4py import MPI
 from scipy.linalg import blas
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.scores.base import Evaluation
 
 

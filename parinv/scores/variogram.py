@@ -10,9 +10,9 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from parinv.chain import Array
-from parinv.errors import InputError
-from parinv.parallel import summed
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import summed
 from parinv.scores.base import Evaluation, Score
 from parinv.scores.unit_variogram import squared_gaps
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 
 _HERE = Path(__file__).parent
 KINDS = sorted(job.parent.name for job in _HERE.glob("*/job.toml"))

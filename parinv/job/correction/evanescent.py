@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.errors import SolveError
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.base.parallel import led_by_root
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Fit, Status
+from parinv.inference.settings import Optimiser
 from parinv.job.correction.ladder import joined
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.correction.unknowns import Unknowns
-from parinv.job.schema import OptimiserSection
-from parinv.least_squares import Linearisation, gauss_newton
-from parinv.optimiser import Fit, Status
-from parinv.parallel import led_by_root
 
 _ADAM_STEPS, _PROXIMAL_ROUNDS = 20_000, 1000
 _PATIENCE = 2000
@@ -72,7 +72,7 @@ class Evanescent:
     def start(self) -> Descent:
         return Descent(Fit(np.zeros(len(self._sizes))), 0, np.zeros((4, len(self._sizes))))
 
-    def advanced(self, descent: Descent, settings: OptimiserSection, seconds: float) -> Descent:
+    def advanced(self, descent: Descent, settings: Optimiser, seconds: float) -> Descent:
         """After about so many `seconds` more, or at the end. Every rank calls it."""
         is_adam, deadline = self._section.method == "adam", time.monotonic() + seconds
         round_, evaluate = (self._adam, self.objective) if is_adam else (self._proximal, self._linearised)
@@ -93,7 +93,7 @@ class Evanescent:
     def _linearised(self, point: Array, anchor: Array) -> Linearisation:
         return self.misfit.linearised(point).joined(self.penalties(point, anchor))
 
-    def _proximal(self, descent: Descent, evaluate: Callable[..., Any], settings: OptimiserSection) -> Status:
+    def _proximal(self, descent: Descent, evaluate: Callable[..., Any], settings: Optimiser) -> Status:
         """Freeze the anchors, minimise, and move the anchors."""
         anchor = descent.fit.point
         stage = gauss_newton(
@@ -110,7 +110,7 @@ class Evanescent:
             "running" if descent.rounds < (self._section.evanescent.rounds or _PROXIMAL_ROUNDS) else "iteration limit"
         )
 
-    def _adam(self, descent: Descent, evaluate: Callable[..., Any], settings: OptimiserSection) -> Status:
+    def _adam(self, descent: Descent, evaluate: Callable[..., Any], settings: Optimiser) -> Status:
         """The anchor is the iterate before. The history is that of the best point so far, which is the result."""
         fit, step, (point, anchor, mean, square) = descent.fit, descent.rounds, descent.memory
         lambdas, started = self._section.evanescent, time.perf_counter()
@@ -131,5 +131,5 @@ class Evanescent:
         descent.memory = np.array([np.clip(point - lambdas.learning_rate * change, *self._bounds), point, mean, square])
         return "running" if step <= (lambdas.rounds or _ADAM_STEPS) else "iteration limit"
 
-    def _is_done(self, before: float, after: float, settings: OptimiserSection) -> bool:
+    def _is_done(self, before: float, after: float, settings: Optimiser) -> bool:
         return 2 * after < self._section.evanescent.epsilon or before - after <= settings.tolerance**2 * after

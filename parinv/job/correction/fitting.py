@@ -10,17 +10,17 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError, SolveError, Stopped
+from parinv.base.parallel import together
 from parinv.dynamics.misfit import Misfit
-from parinv.errors import InputError, SolveError, Stopped
+from parinv.inference.optimiser import Fit
+from parinv.inference.run import Run, fit_of
 from parinv.job.correction.evanescent import Descent, Evanescent
 from parinv.job.correction.ladder import Effort, Ladder, joined
 from parinv.job.correction.schema import CorrectionJob, CorrectionSection
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
-from parinv.job.run import Run, fit_of
-from parinv.optimiser import Fit
-from parinv.parallel import together
 
 _ROUGH = Effort(3e-3, 30)
 _NETWORK_MARGIN, _NETWORK_LEAST_PENALTY = 0.02, 1e-9

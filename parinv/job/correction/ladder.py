@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.dynamics.misfit import Misfit
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Fit
+from parinv.inference.settings import Optimiser
 from parinv.job.correction.unknowns import Unknowns
-from parinv.job.schema import OptimiserSection
-from parinv.least_squares import Linearisation, gauss_newton
-from parinv.optimiser import Fit
 
 _CLOSE_DECADE, _FIRST_DECADE, _HIGHEST_DECADE = -7, -3, 3
 _ROUNDING = 1e-13
@@ -46,7 +46,7 @@ class Ladder:
     """A fit that goes on from one length of the records, or one penalty, to the next."""
 
     unknowns: Unknowns
-    settings: OptimiserSection
+    settings: Optimiser
     fit: Fit
     """All stages as one."""
     stage: Callable[[str, Callable[..., Fit]], Fit] = lambda title, solve: solve()

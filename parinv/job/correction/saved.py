@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import sympy
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.dynamics.corrections import Linear
 from parinv.dynamics.misfit import Misfit
+from parinv.inference.unknowns import Scalar
 from parinv.job.correction.schema import CorrectionJob
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
-from parinv.job.equations.schema import Free
-from parinv.job.results import Result
+from parinv.storage.results import Result
 
 JOB, INPUTS = "corrected.toml", "corrected-inputs"
 _MOST_PRINTED = 12
@@ -55,7 +55,7 @@ def add_model(result: Result, job: CorrectionJob, trials: Trials, unknowns: Unkn
         "model.definitions": model.definitions | definitions,
         "model.outputs": model.outputs,
         "model.initial": dict(zip(system.unknowns, first.initial, strict=True)),
-        "parameters": {name: v for name, v in job.parameters.items() if not isinstance(v, Free)} | parameters,
+        "parameters": {name: v for name, v in job.parameters.items() if not isinstance(v, Scalar)} | parameters,
         **{f"inputs.{_key(name)}": {"hold": name in system.held} for name in system.series},
         "observations": observations,
     }

@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from parinv.job.equations.schema import EquationsJob, Formula, Free, Name
-from parinv.job.schema import Count, File, LowerCase, NonNegative, Number, Positive, ScoreSection, Section
+from parinv.base.settings import Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
+from parinv.inference.unknowns import Scalar
+from parinv.job.equations.schema import EquationsJob, Formula
+from parinv.scores.rule import Rule
 
 MAX_UNITS = 128
 Names = Annotated[list[str], Field(min_length=1)]
@@ -117,15 +119,13 @@ class CorrectionJob(EquationsJob):
     def _is_deterministic(self) -> Self:
         if self.forcing:
             raise ValueError("[correction] needs known inputs, so it cannot be combined with a random [forcing]")
-        scoring = [
-            f"score.{key}" for key in ScoreSection.model_fields if key != "kind" or self.score.kind != _QUADRATIC
-        ]
+        scoring = [f"score.{key}" for key in Rule.model_fields if key != "kind" or self.score.kind != _QUADRATIC]
         because = "with a [correction], which fits the samples themselves by least squares from one start"
         self.refuse_idle(because, "features", "scan", "observations.cut", *scoring)
         if self.correction.method == "adam":
             keys = ("optimiser.petsc", "optimiser.max_iterations")
             self.refuse_idle('with method = "adam", which is not TAO\'s and ends after evanescent.rounds', *keys)
-        if self.correction.kind == "parameters" and not any(isinstance(p, Free) for p in self.parameters.values()):
+        if self.correction.kind == "parameters" and not any(isinstance(p, Scalar) for p in self.parameters.values()):
             raise ValueError('correction.kind = "parameters" needs a free one, as NAME = { start = 1 } in [parameters]')
         return self
 

@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.memory import peak_bytes
+from parinv.base.parallel import on_root
 from parinv.dynamics.corrections import Network
 from parinv.dynamics.halving import Shift
 from parinv.dynamics.misfit import Misfit
-from parinv.errors import InputError
-from parinv.identifiability import undetermined_directions
+from parinv.inference.box import Box
+from parinv.inference.run import Run
 from parinv.job.correction.fitting import Fitted, Fitting
 from parinv.job.correction.saved import JOB, add_model
 from parinv.job.correction.schema import CorrectionJob
@@ -30,15 +33,13 @@ from parinv.job.equations.made import result_of_made, steps_for_records
 from parinv.job.equations.model import read_problem
 from parinv.job.equations.pictures import time_axis, time_columns
 from parinv.job.equations.reading import time_findings
-from parinv.job.equations.search import Box, misled_finding
+from parinv.job.equations.search import misled_finding
 from parinv.job.equations.setup import Setup
 from parinv.job.equations.steps import FIT_FLOOR, Steps, add_steps, refined
 from parinv.job.equations.study import SeriesStudy, modes_at_rest
-from parinv.job.results import Result
-from parinv.job.run import Run
-from parinv.memory import peak_bytes
-from parinv.parallel import on_root
+from parinv.storage.results import Result
 from parinv.taylor import taylor_test
+from parinv.uncertainty.identifiability import undetermined_directions
 
 
 class _Outcome(NamedTuple):

@@ -6,18 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.data.records import Clock, Records
 from parinv.dynamics import Integrator, Kernels, System, Timeline
 from parinv.dynamics.corrections import Scales
 from parinv.dynamics.misfit import Experiment, Misfit
 from parinv.dynamics.system import TIME
 from parinv.dynamics.timeline import shortest_gap
-from parinv.errors import InputError
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.equations.batches import Piece, batches_of_pieces
 from parinv.job.equations.setup import Setup
-from parinv.parallel import together
-from parinv.records import Clock, Records
 
 _ASTRAY = 2.0
 """A path that strays from the data's mean so many times as far as the data do says nothing of the states' sizes."""

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.data.records import Records
 from parinv.dynamics import System
 from parinv.dynamics.timeline import shortest_gap
-from parinv.errors import InputError
+from parinv.inference.unknowns import Scalar
 from parinv.job.correction.schema import CorrectionJob, CorrectionSection, TruthSection
 from parinv.job.correction.trials import Trials, integrator_of
 from parinv.job.equations.model import problem_of
-from parinv.job.equations.schema import Free
 from parinv.job.equations.setup import Setup
-from parinv.parallel import together
-from parinv.records import Records
 
 
 def true_curves(job: CorrectionJob, trials: Trials) -> list[Array]:
@@ -84,7 +84,7 @@ def _initial(truth: TruthSection) -> list[Mapping[str, float]]:
 
 def _true_system(job: CorrectionJob, truth: TruthSection, setup: Setup) -> System:
     plain = job.plain()
-    numbers = {name: entry.first if isinstance(entry, Free) else entry for name, entry in job.parameters.items()}
+    numbers = {name: entry.first if isinstance(entry, Scalar) else entry for name, entry in job.parameters.items()}
     model = job.model.model_copy(update={"rates": job.model.rates | truth.rates})
     try:
         problem = problem_of(plain.model_copy(update={"model": model, "parameters": numbers | plain.truth}))

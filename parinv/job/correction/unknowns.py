@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.dynamics.corrections import Correction, Linear, Network, Scales, corrected, variables_read
 from parinv.dynamics.misfit import Misfit
 from parinv.dynamics.system import TIME
-from parinv.errors import InputError
+from parinv.inference.box import Box
+from parinv.inference.optimiser import Variables
+from parinv.inference.restart import Naming
 from parinv.job.correction.schema import CorrectionSection
 from parinv.job.correction.trials import Trials, integrator_of
-from parinv.job.equations.search import Box
-from parinv.job.restart import Naming
-from parinv.optimiser import Variables
 
 MAX_UNKNOWNS = 3000
 

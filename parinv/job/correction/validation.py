@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.data.records import Records
 from parinv.dynamics.misfit import Misfit
-from parinv.errors import InputError
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Variables
 from parinv.job.correction.schema import CorrectionJob, ValidationSection
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.verdict import Draws
 from parinv.job.equations.setup import Setup
-from parinv.least_squares import Linearisation, gauss_newton
-from parinv.optimiser import Variables
-from parinv.parallel import together
-from parinv.records import Records
 
 _PULL = 1e-7
 """Towards the guess, where the first rows say nothing of an initial value."""

@@ -5,14 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
 from parinv.dynamics.corrections import Network, variables_read
 from parinv.dynamics.halving import Shift, followed
 from parinv.dynamics.misfit import Misfit
-from parinv.identifiability import correlation_factor, covariance_root, settling_unknowns, undetermined_directions
+from parinv.inference.optimiser import BLIND_PROBES, value_or_infinity
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
-from parinv.optimiser import BLIND_PROBES, value_or_infinity
+from parinv.uncertainty.identifiability import (
+    correlation_factor,
+    covariance_root,
+    settling_unknowns,
+    undetermined_directions,
+)
 
 _LEAST_NOISE = 1e-10
 """Against the data's spread. With less, the rounding in an undetermined direction would pass for information."""

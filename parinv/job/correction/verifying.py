@@ -6,15 +6,15 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
 from parinv.dynamics import Process
 from parinv.dynamics.misfit import Misfit
-from parinv.errors import SolveError
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
-from parinv.job.results import Result
 from parinv.job.verdict import add_verification
+from parinv.storage.results import Result
 
 _MEMBERS, _MOST_VALUES = 200, 1500
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.data.records import Clock, Records
 from parinv.dynamics import Timeline
 from parinv.dynamics.timeline import shortest_gap
-from parinv.errors import InputError
 from parinv.job.equations.gaps import Bridged, Gaps
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.records_schema import ObservationsSection
-from parinv.records import Clock, Records
 
 
 @dataclass

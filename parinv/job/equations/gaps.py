@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from parinv.chain import Array
-from parinv.records import Records
+from parinv.base.chain import Array
+from parinv.data.records import Records
 
 _FEW, _SHARE = 2, 0.1
 """So few missing values in a row are bridged, up to this share of all. No gap lasts more than that share either."""

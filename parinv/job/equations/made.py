@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.parallel import together
+from parinv.data.records import Records
 from parinv.dynamics import Ensemble, Timeline
 from parinv.dynamics.halving import Shift, forced_as_if_halved
 from parinv.job.equations.gaps import gap_findings
@@ -12,9 +14,7 @@ from parinv.job.equations.pictures import time_axis
 from parinv.job.equations.records_schema import ObservationsSection
 from parinv.job.equations.setup import Setup
 from parinv.job.equations.steps import Steps, refined
-from parinv.job.results import Result
-from parinv.parallel import together
-from parinv.records import Records
+from parinv.storage.results import Result
 
 _PATH_FLOOR, _RANDOM_FLOOR = 1e-5, 1e-2
 """As shares of a quantity's spread. Random paths need only have the right statistics, and converge slowly."""

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import sympy
 
+from parinv.base.errors import InputError
+from parinv.base.formulas import NUMPY_FUNCTIONS, Formula, names_in
+from parinv.base.parallel import on_root, together
 from parinv.dynamics import Process, Start, System
 from parinv.dynamics.switches import with_signs
 from parinv.dynamics.system import TIME, Expression
-from parinv.errors import InputError
-from parinv.formulas import NUMPY_FUNCTIONS, Formula, names_in
+from parinv.inference.run import Run
+from parinv.inference.unknowns import Scalar
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.reading import read_schedules
-from parinv.job.equations.schema import EquationsJob, Free
+from parinv.job.equations.schema import EquationsJob
 from parinv.job.equations.study import SeriesStudy
-from parinv.job.run import Run
-from parinv.parallel import on_root, together
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(sympy, name, sympy.log) for name in NUMPY_FUNCTIONS} | {
     "abs": sympy.Abs,
@@ -44,8 +45,8 @@ def read_problem(job: EquationsJob, run: Run) -> Problem:
 
 def problem_of(job: EquationsJob) -> Problem:
     model, symbols = job.model, _Symbols(job)
-    free = {name: entry for name, entry in job.parameters.items() if isinstance(entry, Free)}
-    constants = {name: entry for name, entry in job.parameters.items() if not isinstance(entry, Free)}
+    free = {name: entry for name, entry in job.parameters.items() if isinstance(entry, Scalar)}
+    constants = {name: entry for name, entry in job.parameters.items() if not isinstance(entry, Scalar)}
     rates, constraints = (
         {name: symbols.of(text, f"model.{key}.{name}") for name, text in table.items()}
         for key, table in (("rates", model.rates), ("constraints", model.constraints))

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.parallel import blocks_of
+from parinv.data.records import Clock
 from parinv.dynamics import Ensemble
-from parinv.features import Composed
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.scoring import Scored
-from parinv.noise import SensorNoise
-from parinv.parallel import blocks_of
-from parinv.records import Clock
+from parinv.scores.features import Composed
+from parinv.scores.noise import SensorNoise
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _MOST_MEMBERS, _MOST_VALUES = 400, 2**24

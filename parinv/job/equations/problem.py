@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from parinv.data.records import Records
 from parinv.dynamics import Process, Start, System
-from parinv.job.equations.schema import Free
-from parinv.records import Records
+from parinv.inference.unknowns import Scalar
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Problem:
     dt: float
     scheme: str | None
     """The one that the job names."""
-    parameters: Mapping[str, Free]
+    parameters: Mapping[str, Scalar]
     """In the order of the system's."""
     measured: Sequence[str]
     """What is measured unless the job or its file says otherwise."""

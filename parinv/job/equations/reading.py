@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.data.records import Clock, Reading, Records, read_records
+from parinv.data.records.stamps import origin_date
 from parinv.job.equations.records_schema import InputSection, ObservationsSection
 from parinv.job.equations.schema import EquationsJob
-from parinv.records import Clock, Reading, Records, read_records
-from parinv.records.stamps import origin_date
 
 _JITTER = 0.25
 """Statistics of a random model need an even grid, and are not hurt by moving a sample this share of an interval."""

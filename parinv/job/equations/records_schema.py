@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from parinv.job.schema import Count, File, NonNegative, Number, Positive, Section
+from parinv.base.settings import Count, File, NonNegative, Number, Positive, Section
 
 
 def _as_text(value: Any) -> Any:

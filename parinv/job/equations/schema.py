@@ -1,29 +1,20 @@
 """The job of kind "equations". `SeriesJob` is the part that any model with time series shares."""
 
-import math
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from parinv.formulas import names_in
+from parinv.base.formulas import names_in
+from parinv.base.settings import MAX_SCENARIOS, Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
+from parinv.inference.unknowns import Scalar
 from parinv.job.equations.records_schema import InputSection, ObservationsSection
-from parinv.job.schema import MAX_SCENARIOS, Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
+from parinv.job.schema import Job
+from parinv.scores.series import Features
 
 MAX_UNKNOWNS = 5000
 
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"[^\W\d]\w*", text):
-        raise ValueError("a name is letters, digits and _, and starts with a letter")
-    if text in ("t", "time", "batch"):
-        raise ValueError("the names t, time and batch are taken")
-    return text
-
-
-Name = Annotated[str, AfterValidator(_name)]
 Formula = Number | str
-Bound = Annotated[float, Field(allow_inf_nan=True, strict=True)]
 Scheme = Annotated[Literal["tr-bdf2", "backward-euler", "trapezoid", "euler", "rk4"], LowerCase]
 
 
@@ -48,34 +39,6 @@ class ModelSection(Section):
     """Start from the steady state, and take `initial` as the guess for it."""
 
 
-class Free(Section):
-    """A parameter to be fitted."""
-
-    start: Number | None = None
-    """Where the fit starts; by default midway between the bounds."""
-    bounds: tuple[Bound, Bound] | None = None
-    """The least and the greatest value. Either may be `inf`."""
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return self.bounds or (-math.inf, math.inf)
-
-    @property
-    def first(self) -> float:
-        return sum(self.limits) / 2 if self.start is None else self.start
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        low, high = self.limits
-        if not low < high:
-            raise ValueError("the lower bound must be below the upper")
-        if not math.isfinite(self.first):
-            raise ValueError("give a start, or two finite bounds")
-        if not low <= self.first <= high:
-            raise ValueError(f"the start {self.first:g} lies outside the bounds")
-        return self
-
-
 class ForcingSection(Section):
     """A random input with covariance std² (k(lag / length) + offset)."""
 
@@ -91,55 +54,11 @@ class ForcingSection(Section):
     """The variance, over std², of a constant that is drawn once for each path."""
 
 
-class SeriesSection(Section):
-    """One scored series. Give one of `value`, `magnitude`, `phase` and `angle`."""
-
-    value: str | None = None
-    """A measured quantity as it is."""
-    magnitude: tuple[str, str] | None = None
-    """The magnitude of a phasor, from its real and imaginary parts."""
-    phase: tuple[str, str] | None = None
-    """The unwrapped phase of a phasor, from its real and imaginary parts."""
-    angle: str | None = None
-    """A measured angle, to be unwrapped."""
-    turn: Positive = 2 * math.pi
-    """A whole turn of that angle: 360 for degrees."""
-    differences: Annotated[int, Field(ge=0, le=4)] = 0
-    """How often it is differenced in time, after the block means: a phase once for frequency, twice for RoCoF."""
-
-    @property
-    def quantities(self) -> tuple[str, ...]:
-        return self.magnitude or self.phase or (self.value or self.angle or "",)
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if [self.value, self.magnitude, self.phase, self.angle].count(None) != 3:
-            raise ValueError("give one of value, magnitude, phase and angle")
-        if self.angle is None:
-            self.refuse_idle("without an angle", "turn")
-        return self
-
-
-class FeaturesSection(Section):
-    """What is scored in place of the raw samples. The data and the ensemble are treated alike."""
-
-    series: dict[str, SeriesSection] = {}
-    """The scored series, under names of your choice; by default each measured quantity."""
-    block: Positive | None = None
-    """Take means over blocks of this duration."""
-    standardise: bool = True
-    """Scale each series by the data's mean and standard deviation."""
-    pool: Positive | None = None
-    """Cut each series into windows of this duration, which share one predicted distribution."""
-    hop: Positive | None = None
-    """The time from the start of one such window to the next; by default a quarter of a window."""
-
-
 class SeriesJob(Job):
     scenarios: Annotated[Count, Field(le=MAX_SCENARIOS)] = 800
     """The size of the ensemble. A model with no random forcing needs only one, and takes one."""
     observations: ObservationsSection = ObservationsSection()
-    features: FeaturesSection | None = None
+    features: Features | None = None
     """Without it, the default score takes block means that suit the size of the ensemble, and others the samples."""
     truth: dict[str, Number] = {}
     """The parameters' true values: to make data from, or to compare the estimate with."""
@@ -155,7 +74,7 @@ class SeriesJob(Job):
 
 class EquationsJob(SeriesJob):
     model: ModelSection
-    parameters: dict[Name, Number | Free] = {}
+    parameters: dict[Name, Number | Scalar] = {}
     """A number is known, and a table is fitted."""
     forcing: dict[Name, ForcingSection] = {}
     inputs: dict[Name, InputSection] = {}

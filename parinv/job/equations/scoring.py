@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parinv import features
-from parinv.chain import Array, Feature
+from parinv.base.chain import Array, Feature
+from parinv.base.errors import InputError
+from parinv.data.records import Records
 from parinv.dynamics import Ensemble
-from parinv.errors import InputError
+from parinv.inference.run import Run
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.schema import FeaturesSection, SeriesJob, SeriesSection
-from parinv.job.run import Run
-from parinv.job.scoring import build_score
-from parinv.noise import SensorNoise
+from parinv.job.equations.schema import SeriesJob
 from parinv.objective import Objective
-from parinv.records import Records
+from parinv.scores import features
+from parinv.scores.noise import SensorNoise
+from parinv.scores.rule import build_score
+from parinv.scores.series import Features, Series
 
 NOTHING_TO_SCORE = "observations: nothing is left to score, because every sample or feature in the window is a gap"
 MEMBERS_PER_OUTPUT = 16
@@ -36,18 +37,18 @@ _NOMINAL_NOISE = 1e-2
 class Scored:
     """What the score sees: `series` maps the samples to named series at `times`, and `rows` makes rows of those."""
 
-    section: FeaturesSection | None
+    section: Features | None
     names: Sequence[str]
     times: Array
     series: Sequence[Feature] = ()
     rows: Sequence[Feature] = ()
 
     @classmethod
-    def of(cls, section: FeaturesSection | None, batches: Batches) -> "Scored":
+    def of(cls, section: Features | None, batches: Batches) -> "Scored":
         times = batches.timeline.samples
         if section is None:
             return cls(None, batches.quantities, times)
-        entries = section.series or {name: SeriesSection(value=name) for name in batches.quantities}
+        entries = section.series or {name: Series(value=name) for name in batches.quantities}
         lost = max(entry.differences for entry in entries.values())
         if not batches.interval and (section.block or section.pool or lost):
             raise InputError("features: blocks, differences and pooled windows need evenly spaced times")
@@ -78,7 +79,7 @@ def _count(duration: float | None, interval: float) -> int:
 
 
 def _branch(
-    name: str, entry: SeriesSection, quantities: Sequence[str], size: int, interval: float
+    name: str, entry: Series, quantities: Sequence[str], size: int, interval: float
 ) -> tuple[list[int], Feature]:
     for quantity in entry.quantities:
         if quantity not in quantities:
@@ -93,7 +94,7 @@ def _branch(
     return [quantities.index(quantity) for quantity in entry.quantities], features.Composed(steps)
 
 
-def chosen_features(problem: Problem, job: SeriesJob, batches: Batches) -> FeaturesSection | None:
+def chosen_features(problem: Problem, job: SeriesJob, batches: Batches) -> Features | None:
     """The job's, or else few enough that the default score can tell their covariance from the ensemble."""
     if job.features:
         return job.features
@@ -108,8 +109,8 @@ def chosen_features(problem: Problem, job: SeriesJob, batches: Batches) -> Featu
     fine = _count(2 * min(process.length for process in problem.processes.values()), batches.interval)
     if count < _FEW_BATCHES and not problem.known and fine < size:
         block = fine * batches.interval
-        return FeaturesSection(block=block, pool=block * min(_POOLED_BLOCKS, affordable))
-    return FeaturesSection(block=size * batches.interval)
+        return Features(block=block, pool=block * min(_POOLED_BLOCKS, affordable))
+    return Features(block=size * batches.interval)
 
 
 @dataclass(frozen=True)

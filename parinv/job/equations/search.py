@@ -1,21 +1,20 @@
 """The search for a few scalar parameters: a coarse scan, since scores have local minima, then TAO."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from parinv.chain import Array
-from parinv.errors import SolveError
-from parinv.job.equations.schema import Free
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError
+from parinv.inference.box import Box
+from parinv.inference.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, value_or_infinity
+from parinv.inference.restart import Naming
+from parinv.inference.run import Run
 from parinv.job.equations.scoring import Total
-from parinv.job.restart import Naming
-from parinv.job.run import Run
-from parinv.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, value_or_infinity
 
 _SCANNED_PARAMETERS, _POINTS_EACH = 3, 16
 _PROBED_PARAMETERS = 10
@@ -28,48 +27,6 @@ _APPROACH_SLOPE = 10.0
 """TAO's first step is then a fifth of the parameters' sizes."""
 _ROUNDING = 1e-11
 """The share of the objective below which a line search can see no gain."""
-
-
-@dataclass(frozen=True)
-class Box:
-    start: Array
-    low: Array
-    high: Array
-
-    @classmethod
-    def of(cls, parameters: Mapping[str, Free]) -> "Box":
-        return cls(*np.array([(entry.first, *entry.limits) for entry in parameters.values()]).reshape(-1, 3).T)
-
-    @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.high - self.low).all())
-
-    def sizes(self, point: Array) -> Array:
-        """A large change in each parameter."""
-        width = self.high - self.low
-        least = np.where(np.isfinite(width), width * 1e-2 * (self.low <= 0), np.abs(self.start))
-        sizes = np.minimum(np.maximum(np.abs(point), least), width)
-        return np.where(sizes > 0, sizes, 1.0)
-
-    def inward(self, point: Array) -> Array:
-        """Those changes, each away from the nearer bound."""
-        return self.sizes(point) * np.where(self.high - point < point - self.low, -1, 1)
-
-    def at_bound(self, point: Array) -> NDArray[np.bool_]:
-        return np.minimum(point - self.low, self.high - point) <= 1e-9 * self.sizes(point)
-
-    def spread(self, count: int) -> Array:
-        """Evenly scattered points; by ratio along a parameter whose bounds are decades apart."""
-        dimensions = len(self.start)
-        if dimensions == 1:
-            unit = np.linspace(0, 1, count)[:, None]
-        else:
-            from scipy.stats import qmc  # slow to import
-
-            unit = qmc.Halton(dimensions, scramble=False).random(count + 1)[1:]
-        wide = (self.low > 0) & (self.high >= 100 * self.low)
-        by_ratio = self.low * (np.where(wide, self.high, 1.0) / np.where(wide, self.low, 1.0)) ** unit
-        return np.where(wide, by_ratio, self.low + (self.high - self.low) * unit).clip(self.low, self.high)
 
 
 class Search:

@@ -7,10 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.memory import bytes_per_rank
+from parinv.base.parallel import blocks_of, on_root, summed, together
+from parinv.base.randomness import Stream
+from parinv.data.records import MAX_VALUES, Records
 from parinv.dynamics import Draws, Ensemble, Integrator, Kernels, Start
 from parinv.dynamics.timeline import MAX_STEPS
-from parinv.errors import InputError
+from parinv.inference.run import Run
+from parinv.inference.unknowns import box_of
 from parinv.job.equations.batches import Batches, batches_of
 from parinv.job.equations.gaps import Bridged
 from parinv.job.equations.problem import Problem
@@ -18,12 +24,6 @@ from parinv.job.equations.reading import dated_like, read_observations
 from parinv.job.equations.records_schema import ObservationsSection
 from parinv.job.equations.room import Extent
 from parinv.job.equations.schema import SeriesJob
-from parinv.job.equations.search import Box
-from parinv.job.run import Run
-from parinv.memory import bytes_per_rank
-from parinv.parallel import blocks_of, on_root, summed, together
-from parinv.randomness import Stream
-from parinv.records import MAX_VALUES, Records
 
 _MADE_BATCHES, _MADE_STEPS = 200, 1000
 
@@ -33,7 +33,7 @@ class Setup:
 
     def __init__(self, problem: Problem, job: SeriesJob, run: Run) -> None:
         self.problem, self.job, self.run = problem, job, run
-        self.box = Box.of(problem.parameters)
+        self.box = box_of(problem.parameters)
         self.bridged: set[Bridged] = set()
         """The gaps in known inputs that its batches have had, so far."""
         self._memory = bytes_per_rank(run.layout.world, job.resources.bytes_per_rank)

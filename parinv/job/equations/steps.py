@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from parinv.base.errors import SolveError
 from parinv.dynamics import Timeline
 from parinv.dynamics.halving import ORDERS, SHARE, Shift
-from parinv.errors import SolveError
 from parinv.job.equations.setup import Setup
-from parinv.job.results import Result
+from parinv.storage.results import Result
 
 T = TypeVar("T")
 

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.base.errors import InputError, SolveError
+from parinv.base.memory import peak_bytes
+from parinv.base.parallel import on_root, together
 from parinv.dynamics import Ensemble, Kernels, Start, modes
 from parinv.dynamics.halving import Shift, followed, forced_as_if_halved
-from parinv.errors import InputError, SolveError
-from parinv.features import Composed
+from parinv.inference.optimiser import Fit
+from parinv.inference.run import Run
 from parinv.job.equations import pictures
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.gaps import gap_findings
@@ -19,19 +22,17 @@ from parinv.job.equations.made import simulated
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.reading import record_findings
 from parinv.job.equations.room import members_with_room
-from parinv.job.equations.schema import FeaturesSection, SeriesJob
+from parinv.job.equations.schema import SeriesJob
 from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
 from parinv.job.equations.search import Search, misled_finding
 from parinv.job.equations.setup import Setup
 from parinv.job.equations.steps import FIT_FLOOR, Steps, add_steps, refined
 from parinv.job.equations.uncertainty import Uncertainty, no_errors, uncertainty_of
 from parinv.job.equations.verifying import Verifier
-from parinv.job.results import Result
-from parinv.job.run import Run
-from parinv.memory import peak_bytes
-from parinv.noise import SensorNoise
-from parinv.optimiser import Fit
-from parinv.parallel import on_root, together
+from parinv.scores.features import Composed
+from parinv.scores.noise import SensorNoise
+from parinv.scores.series import Features
+from parinv.storage.results import Result
 from parinv.taylor import taylor_test
 
 
@@ -69,7 +70,7 @@ class SeriesStudy:
             scored = Scored.of(self._features(batches), batches)
         return Chain(records, batches, ensembles, scored, self._total(batches, scored, ensembles))
 
-    def _features(self, batches: Batches) -> FeaturesSection | None:
+    def _features(self, batches: Batches) -> Features | None:
         return chosen_features(self.problem, self.job, batches)
 
     def _total(self, batches: Batches, scored: Scored, ensembles: Sequence[Ensemble]) -> Total:

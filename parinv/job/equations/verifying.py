@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.features import Composed
+from parinv.base.chain import Array
+from parinv.base.parallel import on_root
 from parinv.job.equations import pictures
 from parinv.job.equations.room import members_with_room
 from parinv.job.equations.scoring import Chain
 from parinv.job.equations.setup import Setup
-from parinv.job.results import Result
 from parinv.job.verdict import MEMBERS, add_verification, every_score
-from parinv.noise import SensorNoise
-from parinv.parallel import on_root
+from parinv.scores.features import Composed
+from parinv.scores.noise import SensorNoise
+from parinv.storage.results import Result
 
 _MOST_ROWS = 2000
 

@@ -7,20 +7,20 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from parinv.chain import Array
-from parinv.ensembles import all_members, ensemble_moments
-from parinv.errors import InputError
+from parinv.base.chain import Array, Function
+from parinv.base.errors import InputError
+from parinv.data.wells import Wells
+from parinv.inference.ensembles import all_members, ensemble_moments
+from parinv.inference.optimiser import Fit, Variables
+from parinv.inference.run import Run
+from parinv.inference.weight import matching_weight
 from parinv.job.field.problem import FieldProblem
 from parinv.job.field.schema import FieldJob
-from parinv.job.field.wells import Wells
-from parinv.job.run import Run
-from parinv.job.scoring import build_score
-from parinv.noise import SensorNoise
 from parinv.objective import Objective
-from parinv.optimiser import Fit, Function, Variables
 from parinv.pde.prior import FieldPrior
 from parinv.scores import DawidSebastiani, Score
-from parinv.weight import matching_weight
+from parinv.scores.noise import SensorNoise
+from parinv.scores.rule import build_score
 
 _FLOOR = 0.02
 """The least noise that the default score assumes, as a share of the readings' span."""

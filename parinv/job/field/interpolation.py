@@ -9,9 +9,9 @@ from scipy.sparse import coo_array, csgraph, diags_array
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
 
-from parinv.chain import Array
-from parinv.errors import InputError
-from parinv.parallel import blocks_of
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import blocks_of
 from parinv.pde.geometry import Indices, Source, show
 
 _NEAR = 0.02

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from parinv.chain import Array
-from parinv.forecast import NINETY_PERCENT, Forecast
-from parinv.job.field.profiles import AXES
-from parinv.job.field.wells import Wells
-from parinv.job.results import Result
+from parinv.base.chain import Array
+from parinv.data.well_columns import AXES
+from parinv.data.wells import Wells
 from parinv.pde.domain import Domain
+from parinv.storage.results import Result
 from parinv.stored import RESULT
+from parinv.uncertainty.forecast import NINETY_PERCENT, Forecast
 
 
 def add_maps(result: Result, domain: Domain, wells: Wells, fields: Mapping[str, Array | None]) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from mpi4py import MPI
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.base.memory import bytes_per_rank
+from parinv.base.parallel import divisors, on_root
 from parinv.job.field.schema import Box, DarcyModel, FieldJob
-from parinv.memory import bytes_per_rank
-from parinv.parallel import divisors, on_root
 from parinv.pde.geometry import Geometry
 from parinv.pde.gmsh import read_gmsh
 

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.ensembles import ensemble_moments
+from parinv.base.chain import Array, Function
+from parinv.base.parallel import blocks_of, summed
+from parinv.inference.ensembles import ensemble_moments
+from parinv.inference.optimiser import Fit
 from parinv.job.field.fitting import Fitting
-from parinv.laplace import Laplace, laplace_at
-from parinv.level import LevelAverage, LevelPosterior
 from parinv.objective import Objective
-from parinv.optimiser import Fit, Function
-from parinv.parallel import blocks_of, summed
 from parinv.pde.paths import FieldModel
 from parinv.scores import DawidSebastiani
+from parinv.uncertainty.laplace import Laplace, laplace_at
+from parinv.uncertainty.level import LevelAverage, LevelPosterior
 
 _EXACT_VERTICES = 10_000
 _PROBES = 1024

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.ensembles import all_members, ensemble_moments
-from parinv.forecast import Forecast, gaussian_draws
+from parinv.base.chain import Array
+from parinv.base.parallel import on_root
+from parinv.data.wells import Wells
+from parinv.inference.ensembles import all_members, ensemble_moments
 from parinv.job.field.fitting import Fitting
 from parinv.job.field.outputs import predictions_table
 from parinv.job.field.posterior import FieldPosterior
-from parinv.job.field.wells import Wells
-from parinv.job.results import Result
 from parinv.job.verdict import MEMBERS, add_verification, every_score
-from parinv.parallel import on_root
+from parinv.storage.results import Result
+from parinv.uncertainty.forecast import Forecast, gaussian_draws
 
 _SUSPECT, _SCREENED_SURVEYS = 5.0, 100
 _FRESH_SCENARIOS, _FRESH_SOLVES, _FRESH_SURVEYS = 2000, 128, 20

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.memory import bytes_per_rank
+from parinv.base.parallel import together
+from parinv.data.wells import Wells
+from parinv.inference.run import Run
 from parinv.job.field.plan import Size, fit_bytes, simulation_bytes
 from parinv.job.field.profiles import profile, read_samples, show
 from parinv.job.field.schema import Box, DarcyModel, FieldFile, FieldJob, Spatial
 from parinv.job.field.siting import further_wells, observed_wells, require_inside
-from parinv.job.field.wells import Wells
-from parinv.job.run import Run
-from parinv.memory import bytes_per_rank
-from parinv.parallel import together
 from parinv.pde import geometry
 from parinv.pde.algebra import Method
 from parinv.pde.darcy import darcy

@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.errors import InputError
-from parinv.formulas import Formula
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.formulas import Formula
+from parinv.data.rasters import raster_driver, read_raster
+from parinv.data.tables import NoHeader, read_table
+from parinv.data.well_columns import AXES, LABELS
 from parinv.job.field.interpolation import Lattice, interpolant
-from parinv.job.field.rasters import raster_driver, read_raster
 from parinv.job.field.schema import FieldFile
 from parinv.pde import intervals
 from parinv.pde.geometry import Source, show
-from parinv.tables import NoHeader, read_table
 
-AXES = ("x", "y", "z")
-LABELS = ("name", "id", "well", "well id", "well name", "site", "station", "no")
 _PERMEABILITY = re.compile(r"^(k ?([fhsx]|sat)?|perm) *($|[(\[])|permeability|conductivity|transmissivity")
 _NATURAL_LOGARITHM = re.compile(r"\bln|^m$")
 _OTHER_LOGARITHM = re.compile(r"\b(log|lg)(?![a-z]{2})")

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from parinv.base.settings import Count, File, LowerCase, NonNegative, Number, Positive, Section
+from parinv.inference.settings import Uncertainty
 from parinv.job.field.wells_schema import WellsSection
-from parinv.job.schema import Count, File, Job, LowerCase, NonNegative, Number, Positive, Section
+from parinv.job.schema import Job
 
 FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc", ".tif", ".tiff")
 
@@ -144,17 +146,6 @@ class SolverSection(Section):
     """The linear solver; "auto" takes the direct one if its factor fits in memory."""
 
 
-class UncertaintySection(Section):
-    enabled: bool = True
-    """Whether to work out the field's uncertainty, which takes longer than the fit."""
-    average_level: bool = True
-    """With the default score, report the posterior mean over the field's level rather than the best fit."""
-    max_rank: Annotated[Count, Field(ge=4, le=5000)] = 300
-    """The most directions in which the data may narrow the prior. Each costs an evaluation."""
-    samples: Annotated[int, Field(ge=0, le=1000)] = 6
-    """Posterior samples to store."""
-
-
 class FieldJob(Job):
     model: FieldModelSection
     forcing: ForcingSection = ForcingSection()
@@ -163,7 +154,7 @@ class FieldJob(Job):
     truth: TruthSection | None = None
     predictions: PredictionsSection = PredictionsSection()
     solver: SolverSection = SolverSection()
-    uncertainty: UncertaintySection = UncertaintySection()
+    uncertainty: Uncertainty = Uncertainty()
 
     @model_validator(mode="after")
     def _uses_every_key(self) -> Self:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.data.tables.units import stated_unit
+from parinv.data.wells import Wells, read_wells
+from parinv.inference.run import Run
 from parinv.job.field.schema import DarcyModel, FieldJob
-from parinv.job.field.wells import Wells, read_wells
-from parinv.job.run import Run
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
 from parinv.pde.sensors import inside
-from parinv.tables.units import stated_unit
 
 _DEFAULT_SENSORS = 300
 _DEGREES = re.compile(r"\b(lon|long|longitude|lat|latitude|deg|degrees)\b|°")

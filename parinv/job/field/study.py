@@ -6,22 +6,22 @@ import time
 import numpy as np
 from mpi4py import MPI
 
-from parinv.chain import Array
-from parinv.errors import InputError, SolveError, Stopped
-from parinv.forecast import NINETY_PERCENT
+from parinv.base.chain import Array
+from parinv.base.errors import InputError, SolveError, Stopped
+from parinv.base.memory import peak_bytes
+from parinv.base.parallel import divisors
+from parinv.inference.optimiser import Fit
 from parinv.job.field.fitting import Fitting, span
 from parinv.job.field.outputs import add_maps, observations_table
 from parinv.job.field.plan import Size
 from parinv.job.field.posterior import FieldPosterior
 from parinv.job.field.predictions import add_predictions
-from parinv.job.results import Result
-from parinv.memory import peak_bytes
 from parinv.objective import Objective
-from parinv.optimiser import Fit
-from parinv.parallel import divisors
 from parinv.pde.paths import ResponsePath
+from parinv.storage.results import Result
 from parinv.taylor import taylor_test
-from parinv.verification import similarity
+from parinv.uncertainty.forecast import NINETY_PERCENT
+from parinv.uncertainty.verification import similarity
 
 _TYPICAL_EVALUATIONS = 150
 """Of a fit with its uncertainty."""

@@ -4,26 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from parinv.job.schema import Count, File, NonNegative, Section
-
-MAX_WELLS = 20_000
-MAX_SURVEYS = 100_000
-MAX_READINGS = 200_000_000
-
-
-class WellColumns(Section):
-    name: str | None = None
-    """The column of the wells' names."""
-    x: str = "x"
-    """The column of x."""
-    y: str = "y"
-    """The column of y."""
-    z: str = "z"
-    """The column of z, for a mesh in three dimensions."""
-    head: str | list[str] | None = None
-    """The column of each survey; by default all that follow the coordinates."""
-    survey: str | None = None
-    """In a table with a row for each reading, the column that says which survey it is of; by default its date."""
+from parinv.base.settings import Count, File, NonNegative, Section
+from parinv.data.well_columns import MAX_SURVEYS, MAX_WELLS, WellColumns
 
 
 class WellsSection(Section):

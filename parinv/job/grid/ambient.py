@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
 from parinv.dynamics import Ensemble
 from parinv.dynamics.stationary import Filter, Linearisation, Stationary
-from parinv.errors import InputError
-from parinv.features import Composed
 from parinv.job.equations.batches import Batches
-from parinv.job.equations.schema import SeriesSection
 from parinv.job.equations.scoring import NOTHING_TO_SCORE, Scored, Total
 from parinv.job.equations.setup import Setup
 from parinv.job.grid.schema import GridJob
 from parinv.objective import Objective
-from parinv.parallel import together
 from parinv.scores import DawidSebastiani
+from parinv.scores.features import Composed
+from parinv.scores.series import Series
 
 _SLIGHT_DECAY = 1e-5
 """In 1/s. It bounds the wandering frequency of a grid that has no governors."""
@@ -23,7 +23,7 @@ _LEAST_NOISE = 1e-2
 """Relative to a series' spread. Below it, the score would weigh what is not linear in the grid's response."""
 
 
-def is_linear(job: GridJob, series: Mapping[str, SeriesSection]) -> bool:
+def is_linear(job: GridJob, series: Mapping[str, Series]) -> bool:
     """Whether the job lets ambient records be scored so: the series must be linear, and blind to a constant."""
     wanted = job.model.linear and job.model.scheme in (None, "trapezoid") and job.score.kind == "dawid-sebastiani"
     return wanted and all(entry.differences and (entry.value or entry.angle) for entry in series.values())

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from parinv.base.errors import InputError
+from parinv.data.records import Records
 from parinv.dynamics import Process
-from parinv.errors import InputError
 from parinv.grid import LOAD_NOISE, Assembly, Case, Dynamics, Meters, machines_of, read_dyr, read_raw, solve_power_flow
 from parinv.grid.case import Branch
 from parinv.grid.machines import listed, refuse_unsupported, strays
 from parinv.job.equations.problem import Problem
 from parinv.job.grid.parameters import Parameters
 from parinv.job.grid.schema import Event, GridJob
-from parinv.records import Records
 
 _LISTED = 12
 

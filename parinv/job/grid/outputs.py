@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from parinv.job.equations.uncertainty import Uncertainty, with_error
 from parinv.job.grid.model import Grid
-from parinv.job.results import Result
+from parinv.storage.results import Result
 
 _STILL = 1e-4
 """Slower than this, in 1/s, a mode is the common angle or the frequency of a grid with no governors."""

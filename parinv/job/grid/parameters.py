@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
 from parinv.grid import LOAD_NOISE, Machine
-from parinv.job.equations.schema import Free
+from parinv.inference.unknowns import Scalar
 from parinv.job.grid.schema import Fitted, GridJob
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Parameters:
 
     owners: Mapping[str, tuple[Machine, str]]
     """The machine that has each device parameter, and its short name."""
-    free: Mapping[str, Free]
+    free: Mapping[str, Scalar]
     known: Mapping[str, float]
     """All the values before the fit: the file's, or the job's in their place."""
     truth: Mapping[str, float]
@@ -103,13 +103,13 @@ def _spelled_out(
         yield from ((name, table[key]) for name in found)
 
 
-def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | None) -> Free:
+def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | None) -> Scalar:
     start = value * (entry.factor or 1.0) if entry.start is None else entry.start
     if not start and (_shapes_equations(owner) or not owner):
         raise InputError(f"parameters.{name}: a value of 0 changes the equations, so give another start")
     bounds = entry.bounds or (_usual_bounds(*owner, start) if owner else _LOAD_NOISE_BOUNDS)
     try:
-        return Free(start=start, bounds=bounds)
+        return Scalar(start=start, bounds=bounds)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(f"parameters.{name}: {cause} [{bounds[0]:g}, {bounds[1]:g}]") from None

@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from parinv.chain import Array
-from parinv.errors import InputError
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.data.records import Records
 from parinv.job.grid.model import Grid, some
 from parinv.job.grid.pmus import VOLTS, Pmus, buses_of
-from parinv.records import Records
 
 _VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
 """A record further than this from the power flow is in other units."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from parinv.errors import InputError
+from parinv.base.errors import InputError
+from parinv.data.records import Records, read_records
+from parinv.data.tables.units import converted
 from parinv.grid import Case, Machine, Meters
 from parinv.job.equations.reading import reading_of
-from parinv.job.equations.schema import SeriesSection
 from parinv.job.grid.schema import PmuSection
-from parinv.records import Records, read_records
-from parinv.tables.units import converted
+from parinv.scores.series import Series
 
 KINDS = ("vm", "va", "f")
 _NOISE_PU, _NOISE_DEGREES, _NOISE_HZ = 1e-4, 0.01, 1e-3
@@ -105,7 +105,7 @@ class Pmus:
         unstated = (name for name in quantities if isinstance(given, dict) and not {name, _kind(name)} & {*given})
         return {name: f"{_kind(name)}_noise" for name in unstated if _kind(name) in KINDS}
 
-    def series(self, quantities: Sequence[str], ambient: bool) -> dict[str, SeriesSection]:
+    def series(self, quantities: Sequence[str], ambient: bool) -> dict[str, Series]:
         """Differences lose a meter's offset, and in ambient records the drift of the frequency too.
 
         A PMU works out its frequency from its angle, through a filter of its maker's, so the angle is preferred.
@@ -114,9 +114,9 @@ class Pmus:
         for name in quantities:
             kind, _, place = name.partition("_")
             if kind in ("va", "delta"):
-                series[name + "′" * (1 + ambient)] = SeriesSection(angle=name, turn=self.turn, differences=1 + ambient)
+                series[name + "′" * (1 + ambient)] = Series(angle=name, turn=self.turn, differences=1 + ambient)
             elif kind != "f" or f"va_{place}" not in quantities:
-                series[name + "′" * ambient] = SeriesSection(value=name, differences=int(ambient))
+                series[name + "′" * ambient] = Series(value=name, differences=int(ambient))
         return series
 
     def volts(self, bus: int) -> float:

@@ -4,19 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from parinv.base.settings import MAX_SCENARIOS, Bound, Count, File, LowerCase, NonNegative, Number, Positive, Section
+from parinv.inference.settings import Optimiser
 from parinv.job.equations.records_schema import ObservationsSection
-from parinv.job.equations.schema import Bound, Scheme, SeriesJob
-from parinv.job.schema import (
-    MAX_SCENARIOS,
-    Count,
-    File,
-    LowerCase,
-    NonNegative,
-    Number,
-    OptimiserSection,
-    Positive,
-    Section,
-)
+from parinv.job.equations.schema import Scheme, SeriesJob
 
 
 class GridSection(Section):
@@ -128,7 +119,7 @@ class PmuSection(ObservationsSection):
         return self
 
 
-class GridOptimiserSection(OptimiserSection):
+class GridOptimiserSection(Optimiser):
     tolerance: Positive = 0.02
     """The norm of the scaled gradient at which a fit has converged: roughly a share of a standard error."""
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from parinv.chain import Array
+from parinv.base.chain import Array
+from parinv.data.records import Records
 from parinv.job.grid.model import some
-from parinv.records import Records
 
 Mask = NDArray[np.bool_]
 

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from parinv.base.errors import InputError
+from parinv.base.parallel import on_root, together
+from parinv.data.records import Records
 from parinv.dynamics import Ensemble, modes
 from parinv.dynamics.halving import Shift
-from parinv.errors import InputError
 from parinv.grid import LOAD_NOISE
+from parinv.inference.run import Run
+from parinv.inference.unknowns import Scalar
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.schema import FeaturesSection, Free
 from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT, Chain, Scored, Total
 from parinv.job.equations.setup import Setup
 from parinv.job.equations.study import Estimate, SeriesStudy
@@ -23,10 +26,8 @@ from parinv.job.grid.plausibility import Plausibility
 from parinv.job.grid.pmus import USUAL_NOISE, Pmus
 from parinv.job.grid.schema import GridJob
 from parinv.job.grid.screening import Screen
-from parinv.job.results import Result
-from parinv.job.run import Run
-from parinv.parallel import on_root, together
-from parinv.records import Records
+from parinv.scores.series import Features
+from parinv.storage.results import Result
 
 _INTERVAL, _AMBIENT_DURATION, _AFTER_EVENTS = 1 / 30, 600.0, 10.0
 """Of made records."""
@@ -99,9 +100,9 @@ class GridStudy(SeriesStudy):
             truth = {name: parameters.known[name] for name in parameters.free} | truth
         return job.model_copy(update={"observations": section.model_copy(update=defaults), "truth": truth})
 
-    def _features(self, batches: Batches) -> FeaturesSection:
+    def _features(self, batches: Batches) -> Features:
         """The job's settings, and for those that it leaves out, as much detail as the score can afford."""
-        given, job = self.job.features or FeaturesSection(), self.job
+        given, job = self.job.features or Features(), self.job
         block, pool = given.block or _BLOCK, given.pool
         affordable = job.scenarios / (MEMBERS_PER_OUTPUT * len(self._series))
         if self._is_ambient and not pool:
@@ -190,6 +191,6 @@ def _refuse_idle(job: GridJob, is_random: bool, is_ambient: bool) -> None:
 def _with_fitted_noise(problem: Problem, sensors: Mapping[str, str]) -> Problem:
     """A wrong guess of the PMUs' noise would bias the inertias, and few know it."""
     levels = {name: USUAL_NOISE[name] for name in sensors.values()}
-    free = {name: Free(start=level, bounds=(level / 100, level * 100)) for name, level in levels.items()}
+    free = {name: Scalar(start=level, bounds=(level / 100, level * 100)) for name, level in levels.items()}
     system = replace(problem.system, parameters=[*problem.parameters, *free])
     return replace(problem, system=system, parameters={**problem.parameters, **free}, sensors=sensors)

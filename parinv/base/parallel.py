@@ -1,0 +1,118 @@
+"""How ranks are arranged, and who owns which scenarios."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError, ParinvError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A grid of ranks: scenario groups × ranks that share one mesh."""
+
+    world: MPI.Intracomm
+    across: MPI.Intracomm
+    """One rank of each group, all holding the same part of the mesh."""
+    within: MPI.Intracomm
+    """The ranks of this group."""
+
+    @classmethod
+    def split(cls, world: MPI.Intracomm, groups: int | None = None) -> Self:
+        """Divide `world` into `groups` groups of neighbouring ranks; by default each rank is a group."""
+        groups = world.size if groups is None else groups
+        if groups < 1 or world.size % groups:
+            choices = ", ".join(str(count) for count in divisors(world.size))
+            raise InputError(f"--groups {groups}: {world.size} rank(s) cannot form that many groups; choose {choices}")
+        if groups in (1, world.size):  # no new communicators, to which Firedrake would tie new caches
+            alone = MPI.COMM_SELF
+            return cls(world, alone, world) if groups == 1 else cls(world, world, alone)
+        group, member = divmod(world.rank, world.size // groups)
+        return cls(world, MPI.Intracomm(world.Split(member, group)), MPI.Intracomm(world.Split(group, member)))
+
+    @classmethod
+    def serial(cls) -> Self:
+        return cls(MPI.COMM_SELF, MPI.COMM_SELF, MPI.COMM_SELF)
+
+    @property
+    def groups(self) -> int:
+        return self.across.size
+
+    def share(self, count: int) -> range:
+        """This group's part of `count` items. Shares differ by at most one item."""
+        group = self.across.rank
+        return range(count * group // self.groups, count * (group + 1) // self.groups)
+
+    def __str__(self) -> str:
+        return f"{self.groups}×{self.within.size}"
+
+
+def divisors(number: int) -> list[int]:
+    return [candidate for candidate in range(1, number + 1) if number % candidate == 0]
+
+
+def blocks_of(items: range, size: int) -> list[range]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def summed(comm: MPI.Comm, values: Array) -> Array:
+    """The sum of `values` over the ranks. It may overwrite its argument."""
+    values = np.ascontiguousarray(values)
+    comm.Allreduce(MPI.IN_PLACE, values)
+    return values
+
+
+@contextmanager
+def together(comm: MPI.Comm) -> Iterator[None]:
+    """If the body raises a `ParinvError` on any rank, raise it on all. The body must not communicate after it may."""
+    failure = None
+    try:
+        yield
+    except ParinvError as error:
+        failure = error
+    first = comm.allreduce(comm.rank if failure else comm.size, op=MPI.MIN)
+    if first < comm.size:
+        raise comm.bcast(failure, root=first)
+
+
+def on_root(comm: MPI.Comm, work: Callable[[], T]) -> T:
+    """Do `work` on the first rank, and give its result or its `ParinvError` to all."""
+    with together(comm):
+        result = work() if comm.rank == 0 else None
+    return comm.bcast(result)
+
+
+def led_by_root(comm: MPI.Comm, work: Callable[..., T], *collectives: Callable[..., Any]) -> T:
+    """Like `on_root`, for `work` that is given the `collectives`: whenever it calls one, all ranks make that call.
+
+    An iteration that each rank ran for itself could part ways by rounding, on unlike processors, and hang.
+    """
+
+    def call(index: int, *arguments: Any) -> Any:
+        comm.bcast((index, arguments))
+        return collectives[index](*arguments)
+
+    if comm.size == 1:
+        return work(*collectives)
+    with together(comm):
+        result = None
+        if comm.rank == 0:
+            try:
+                result = work(*(partial(call, index) for index in range(len(collectives))))
+            except ParinvError:
+                comm.bcast(None)
+                raise
+            comm.bcast(None)
+        else:
+            while order := comm.bcast(None):
+                with suppress(ParinvError):  # the first rank has it too, and decides what follows
+                    collectives[order[0]](*order[1])
+    return comm.bcast(result)

@@ -1,0 +1,1 @@
+"""Files as people save them: tables, times, records, wells and rasters."""

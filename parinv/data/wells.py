@@ -1,0 +1,160 @@
+"""Tables of wells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.data import surveys
+from parinv.data.tables import Table, read_table
+from parinv.data.tables.units import converted
+from parinv.data.well_columns import LABELS, MAX_SURVEYS, WellColumns
+
+
+@dataclass(frozen=True)
+class Wells:
+    names: list[str]
+    places: list[str]
+    """Where each was given, for messages."""
+    points: Array
+    surveys: list[str]
+    readings: Array
+    """(surveys, wells), with NaN for an absent sensor."""
+    unit: str | None = None
+    """Of the readings, if their columns state one."""
+    axes: Sequence[str] = ()
+    """The titles of the coordinates' columns."""
+    findings: Sequence[str] = ()
+    """What to tell of how the table was read."""
+
+    @classmethod
+    def at(cls, points: Array) -> "Wells":
+        names = [str(number) for number in range(1, len(points) + 1)]
+        return cls(names, names, points, [], np.empty((0, len(points))))
+
+    def joined(self, others: "Wells") -> "Wells":
+        """These wells, followed by others with whatever readings they have of the same surveys."""
+        theirs = np.full((len(self.surveys), len(others.points)), np.nan)
+        for survey, readings in zip(others.surveys, others.readings, strict=True):
+            theirs[self.surveys.index(survey)] = readings
+        points, readings = np.vstack([self.points, others.points]), np.hstack([self.readings, theirs])
+        return Wells(self.names + others.names, self.places + others.places, points, self.surveys, readings)
+
+
+def read_wells(
+    path: Path,
+    columns: WellColumns,
+    dimension: int,
+    like: Wells | None = None,
+    *,
+    is_section: bool = False,
+    are_heads: bool = True,
+    near: float | None = None,
+) -> Wells:
+    """From a table with a row for each well, or for each reading.
+
+    Only the surveys of the wells that it is to be `like` are read, and in their unit. In a vertical section, z is the
+    second coordinate if the table has it. `near` is a head that the job fixes, by which to choose among stated units.
+    """
+    table, coordinates = _with_coordinates(path, columns, dimension, is_section)
+    occasions = surveys.occasion_columns(table, columns)
+    labels = [table.position(columns.name)] if columns.name else []
+    labels += [position for position in map(table.find, LABELS) if position is not None]
+    replicate = table.find("replicate")
+    titles = {table.find(name): name for name in like.surveys} if like else {}
+    found = [position for position in titles if position is not None]
+    if not like or (occasions and not found and like.surveys):
+        found = surveys.survey_columns(table, columns, coordinates, [*labels, *occasions, replicate])
+    labels += [position for position in range(min(coordinates)) if position not in (*found, *occasions, replicate)]
+    if labels:
+        table.refuse_summaries(labels[0])
+    names = table.text(labels[0]) if labels else [""] * len(table)
+    points = np.column_stack([table.numbers(position) for position in coordinates])
+
+    readings = _readings(table, found, columns)
+    filled = ~np.isnan(readings).all(axis=1)
+    blank = [table.names[position] for position in compress(found, ~filled)]
+    found, readings = list(compress(found, filled)), readings[filled]
+    readings, unit, findings = surveys.in_one_unit(table, found, readings, like.unit if like else None, near)
+    if not like and columns.head is None:
+        surveys.check_alike(table, [table.names[position] for position in found], readings)
+    if are_heads or columns.head is None:
+        surveys.refuse_depths(table, found)
+
+    wells = list(zip(names, *points.T.tolist(), strict=True))
+    repeats = len({well[0] or well for well in wells}) < len(wells) or len(np.unique(points, axis=0)) <= len(wells) / 2
+    is_long = occasions and found and (repeats or columns.survey or (like and found[0] not in titles))
+    dates = surveys.occasions(table, occasions, [well[1:] for well in wells]) if is_long else None
+    _check_repeats(table, wells, dates, readings, [*coordinates, *labels[:1], *found, *occasions])
+    own_titles = [titles.get(position, table.names[position]) for position in found]
+    rows, all_surveys, readings = surveys.by_survey(path, own_titles, readings, wells, dates)
+
+    filled = ~np.isnan(readings).all(axis=1)
+    blank += compress(all_surveys, ~filled)
+    kept = filled & np.isin(all_surveys, like.surveys) if like else filled
+    if blank and not like:
+        findings.append(f"In {path.name}, these surveys have no reading and were left out: {', '.join(blank[:12])}.")
+    if (replicates := len(rows) - len(set(wells))) and found:
+        findings.append(f"In {path.name}, {replicates} well(s) were read again in one survey; all readings are used.")
+    return Wells(
+        names=[names[row] or str(number + 1) for number, row in enumerate(rows)],
+        places=[table.place(row) for row in rows],
+        points=points[rows],
+        surveys=list(compress(all_surveys, kept)),
+        readings=readings[kept],
+        unit=unit,
+        axes=[table.names[position] for position in coordinates],
+        findings=findings,
+    )
+
+
+def _with_coordinates(path: Path, columns: WellColumns, dimension: int, is_section: bool) -> tuple[Table, list[int]]:
+    axes = [[columns.x], [columns.z, columns.y]] if is_section else [[columns.x], [columns.y], [columns.z]][:dimension]
+    hint = (
+        'Other names go in the job, as in observations.columns = { x = "easting" }. '
+        "Longitudes and latitudes must first be projected to the mesh's coordinates"
+    )
+    table = read_table(path, axes, hint)
+    if len(table.names) > MAX_SURVEYS:
+        raise InputError(f"{path}: this is past the limit of {MAX_SURVEYS:,} surveys")
+    coordinates = [next(table.position(name) for name in names if table.find(name) is not None) for names in axes]
+    stated = list(dict.fromkeys(unit for unit in map(table.unit, coordinates) if unit))
+    for unit in stated[1:]:
+        if converted(1.0, unit, stated[0]) not in (None, 1):
+            raise InputError(f"{path}: the coordinates are in {stated[0]} and in {unit}; give all in the mesh's unit")
+    return table, coordinates
+
+
+def _readings(table: Table, found: Sequence[int], columns: WellColumns) -> Array:
+    try:
+        return np.array([table.numbers(survey, blanks=True) for survey in found]).reshape(-1, len(table))
+    except InputError as error:
+        hint = " (if that column is no survey, name the surveys in observations.columns.head)"
+        raise InputError(f"{error}{'' if columns.head else hint}") from None
+
+
+def _check_repeats(
+    table: Table, wells: Sequence[object], dates: Sequence[str] | None, readings: Array, understood: Sequence[int]
+) -> None:
+    """A well that is read twice in one survey has replicates, unless the row was pasted twice or is of another."""
+    others = {} if dates else {each: table.text(each) for each in range(len(table.names)) if each not in understood}
+    rows: dict[object, int] = {}
+    for row, key in enumerate(zip(wells, dates or [""] * len(wells), strict=True)):
+        first = rows.setdefault(key, row)
+        if first == row or not np.isfinite(readings[:, first] + readings[:, row]).any():
+            continue
+        for column, cells in others.items():
+            if cells[first] != cells[row] and not table.names[column].lower().startswith("rep"):
+                raise InputError(
+                    f"{table.place(row)}: this well has a reading in an earlier row too; if '{table.names[column]}' "
+                    "says which survey each is of, name it as observations.columns.survey, and if they are readings "
+                    "of one survey call it 'replicate'"
+                )
+        if not (dates or others) and np.array_equal(readings[:, first], readings[:, row], equal_nan=True):
+            raise InputError(
+                f"{table.place(row)}: this row repeats an earlier one; delete it, or add a column 'replicate'"
+            )

@@ -1,0 +1,1 @@
+"""Unknowns, their objective, and the optimisers that minimise it."""

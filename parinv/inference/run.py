@@ -1,0 +1,135 @@
+"""What a study is lent while it runs. Work that goes through `minimise` or `remember` survives a stop or a kill."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from parinv.base.chain import Array, Function
+from parinv.base.errors import Stopped
+from parinv.base.parallel import Layout
+from parinv.base.progress import Progress
+from parinv.base.randomness import Stream
+from parinv.base.stopping import Stop
+from parinv.base.timing import Timings
+from parinv.inference.optimiser import Fit, Variables, minimise
+from parinv.inference.restart import Naming, best_start
+from parinv.job.schema import Job
+from parinv.storage.checkpoint import FORMER, ROUGH, Arrays, Checkpoint, Stage
+
+
+@dataclass
+class Run:
+    """All ranks call each method. A `stage` names one piece of a study's work, alike on every layout."""
+
+    job: Job
+    job_file: Path
+    layout: Layout = field(default_factory=Layout.serial)
+    progress: Progress = field(default_factory=lambda: Progress(speaks=False))
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    stop: Stop = field(default_factory=Stop)
+    physics: Callable[..., Any] | None = None
+    """From a script: the function that gives its equation on a mesh."""
+    timings: Timings = field(default_factory=Timings)
+    stopped_by: str = ""
+    last_fit: Fit | None = None
+
+    def stream(self, purpose: str) -> Stream:
+        return Stream(self.job.seed).child(purpose)
+
+    def should_stop(self) -> bool:
+        self.stopped_by = self.stopped_by or max(self.layout.world.allgather(self.stop.requested()))
+        return bool(self.stopped_by)
+
+    def pause(self) -> None:
+        """A place where the run may end, by `Stopped`. Long work calls it every few seconds."""
+        if self.should_stop():
+            raise Stopped
+
+    def remember(self, stage: str, compute: Callable[[], Mapping[str, ArrayLike]]) -> Arrays:
+        """What `compute` gives, which must be the same on all ranks; or what it gave before the run was resumed."""
+        if earlier := self.checkpoint.get(stage):
+            return earlier.arrays
+        self.pause()
+        return self.keep(stage, compute())
+
+    def keep(self, stage: str, values: Mapping[str, ArrayLike]) -> Arrays:
+        """Remember work that is done already, even if the run is to stop."""
+        arrays = {name: np.asarray(each) for name, each in values.items()}
+        self.checkpoint.put(stage, Stage(arrays))
+        self.checkpoint.save(only_if_due=True)
+        return arrays
+
+    def remember_fit(self, stage: str, compute: Callable[[], Fit], naming: Naming | None = None) -> Fit:
+        """Likewise, for a short fit by another method than `minimise`."""
+        self.last_fit = fit_of(self.remember(stage, lambda: _stage_of(compute(), False, naming).arrays))
+        return self.last_fit
+
+    def start_of(self, value: Callable[[Array], float], variables: Variables, naming: Naming | None = None) -> Array:
+        """Where a fit is to start: at the best point in a checkpoint that other code wrote, if its `value` is lower."""
+        if not (former := self.checkpoint.get(FORMER)):
+            return variables.start
+        return best_start(former, lambda point: self.layout.world.bcast(value(point)), variables, naming)
+
+    def minimise(
+        self,
+        function: Function,
+        variables: Variables,
+        stage: str = "fit",
+        looseness: float = 1.0,
+        naming: Naming | None = None,
+    ) -> Fit:
+        """With the job's optimiser settings. If it is stopped, it returns its best point with that status."""
+        settings, stored = self.job.optimiser, self.checkpoint.get(stage)
+        earlier = fit_of(stored.arrays | stored.divided) if stored else None
+        if earlier and (earlier.status in ("converged", "stalled") or earlier.iterations >= settings.max_iterations):
+            earlier.status = "iteration limit" if earlier.status in ("running", "stopped") else earlier.status
+            self.last_fit = earlier
+            return earlier
+        # A rough fit serves another, and may be of another objective: it neither takes nor leaves a best point.
+        is_rough = looseness > 1
+        if not (earlier or is_rough):
+            variables = replace(variables, start=self.start_of(lambda point: function(point)[0], variables, naming))
+
+        def keep(fit: Fit) -> None:
+            kept = _stage_of(fit, variables.divided, naming)
+            if is_rough:
+                kept.arrays[ROUGH] = np.array(True)
+            self.checkpoint.put(stage, kept)
+            self.checkpoint.save(only_if_due=True)
+
+        def monitor(fit: Fit) -> bool:
+            self.progress.update(
+                f"{stage}: iteration {fit.iterations}, objective {fit.objectives[-1]:.8g}, "
+                f"gradient {fit.gradient_norms[-1]:.2e}"
+            )
+            keep(fit)
+            return self.should_stop()
+
+        with self.progress.task(stage, announce=False):
+            self.last_fit = minimise(
+                function,
+                variables,
+                tolerance=settings.tolerance * looseness,
+                max_iterations=settings.max_iterations,
+                options=settings.petsc,
+                monitor=monitor,
+                earlier=earlier,
+                peers=self.layout.across,
+            )
+        keep(self.last_fit)
+        return self.last_fit
+
+
+def _stage_of(fit: Fit, divided: bool, naming: Naming | None) -> Stage:
+    arrays = {name: np.array(value) for name, value in vars(fit).items()} | (naming.of(fit.point) if naming else {})
+    return Stage(arrays, {"point": arrays.pop("point")} if divided else {})
+
+
+def fit_of(arrays: Arrays) -> Fit:
+    """From a stage that holds its `vars`, and perhaps more."""
+    history = {each.name: arrays[each.name].tolist() for each in fields(Fit) if each.name != "point"}
+    return Fit(arrays["point"].copy(), **history)

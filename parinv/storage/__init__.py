@@ -1,0 +1,1 @@
+"""Results and checkpoints, and the folders that hold them."""

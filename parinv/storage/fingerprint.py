@@ -1,0 +1,47 @@
+"""What an answer depends on: its settings, the contents of its files, and parinv's own code."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import parinv
+from parinv.base.errors import InputError
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    digests: dict[str, str]
+    """By dotted key, defaults included. A file counts by its bytes, so that a project may move."""
+    stated: list[str]
+    """The keys that the job sets."""
+    code: str
+
+    def changes_since(self, earlier: "Fingerprint") -> list[str]:
+        """What the user has changed. Other code has other keys and defaults, which are not the user's doing."""
+        keys = {*self.digests, *earlier.digests} if self.code == earlier.code else {*self.stated, *earlier.stated}
+        return sorted(key for key in keys if self.digests.get(key) != earlier.digests.get(key))
+
+
+@cache
+def code_digest() -> str:
+    """Of the source itself, so that nobody need remember to raise a version when a stage changes its meaning."""
+    return digest(
+        sorted(path for path in Path(parinv.__file__).parent.rglob("*") if path.suffix in (".py", ".c", ".h"))
+    )
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, default=_contents).encode()).hexdigest()[:16]
+
+
+def _contents(value: Any) -> str:
+    if not isinstance(value, Path):
+        return str(value)
+    try:
+        with value.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{value}: {error.strerror}") from None

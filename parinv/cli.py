@@ -174,10 +174,12 @@ def _on_all_ranks(
     with stack.explained():
         from mpi4py import MPI
 
+        from parinv.base.memory import reuse_freed_blocks
         from parinv.base.progress import Progress
         from parinv.job.execute import Request
         from parinv.job.failure import guarded
 
+    reuse_freed_blocks()
     stop.listen()  # again: PETSc has started, and with some MPIs it takes SIGTERM for itself
     request, world = Request(context.info_name, *options, stop=stop, physics=context.obj), MPI.COMM_WORLD  # type: ignore[misc]
 

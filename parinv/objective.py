@@ -1,61 +1,57 @@
-"""The chain from parameters to score, composed into one function with its gradient."""
+"""The chain from a model's parameters to its score, composed into one function with its gradient."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from parinv.base.chain import Array, Feature, Model, Moments, MomentScore, MomentSimulation, Prior, Pullback, Simulation
+from parinv.base.cache import Cache
+from parinv.base.chain import Array, Feature, Model, MomentModel, MomentScore, MomentSimulation, Pullback, Simulation
 from parinv.base.errors import SolveError
 from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.base.timing import Timings
 from parinv.scores import Score
 from parinv.scores.noise import SensorNoise
 
-KEPT_BYTES = 2**29
-"""Of the model's outputs, for the features' pullbacks. Past this a block is simulated again."""
-
 
 @dataclass
 class Objective:
-    """weight × score(features(model + noise)), plus ½‖point‖² where there is a prior.
+    """weight × score(features(model + noise)). Calling it gives the value and the gradient.
 
-    With a prior the point is the whitened parameters, divided over `layout.within`. All groups return the same bits,
-    so that all take the same steps. Where any group has no solution, all raise `SolveError`.
+    All groups return the same bits, so that all take the same steps. Where any has no solution, all raise `SolveError`.
     """
 
-    model: Model
+    model: Model | MomentModel
     score: Score
     scenarios: int
     layout: Layout = field(default_factory=Layout.serial)
     noise: SensorNoise | None = None
     features: Sequence[Feature] = ()
-    prior: Prior | None = None
     weight: float = 1.0
     timings: Timings = field(default_factory=Timings)
 
-    def __call__(self, point: Array) -> tuple[float, Array]:
-        value, gradient = self._evaluate(point, with_gradient=True)
-        return value, gradient
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        phase, layout, simulation = self.timings.phase, self.layout, self._at(parameters)
+        value = self._score(simulation, pull_back=True)
+        with phase("model"):
+            share = simulation.gradient()
+        with phase("reduction"):
+            gradient = self.weight * summed(layout.across, share)
+            layout.across.Bcast(gradient)
+            return self._agreed(value, layout.within.allreduce(float(gradient.sum()))), gradient
 
-    def value(self, point: Array) -> float:
-        return self._evaluate(point, with_gradient=False)[0]
+    def value(self, parameters: Array) -> float:
+        return self._agreed(self._score(self._at(parameters), pull_back=False))
 
-    def score_alone(self, point: Array) -> tuple[float, Array]:
-        """Without the prior's term, whose curvature would hide a wrong gradient from a Taylor test."""
-        value, gradient = self(point)
-        return value - 0.5 * self.layout.within.allreduce(float(point @ point)), gradient - point
-
-    def of_each(self, point: Array, observed: Array) -> Array:
+    def of_each(self, parameters: Array, observed: Array) -> Array:
         """The unweighted score of each of these rows, which need not be the score's own."""
-        layout = self.layout
-        with together(layout.world):
-            simulation = self.model.at(self.parameters(point))
+        layout, simulation = self.layout, self._at(parameters)
         if self._is_direct and isinstance(simulation, MomentSimulation) and isinstance(self.score, MomentScore):
             moments = simulation.moments(self.scenarios)
             with together(layout.world):
                 values = self.score.each_of_moments(observed, moments)
         else:
+            assert isinstance(simulation, Simulation)
             with together(layout.world):
                 rows = [self._scored_rows(simulation, scenarios)[0] for scenarios in self._blocks]
             with together(layout.world):
@@ -68,40 +64,24 @@ class Objective:
 
     @property
     def _blocks(self) -> list[range]:
+        assert isinstance(self.model, Model)
         return blocks_of(self.layout.share(self.scenarios), self.model.block_size)
 
-    def parameters(self, point: Array) -> Array:
-        return self.prior.parameters(point) if self.prior else point
+    def _at(self, parameters: Array) -> Simulation | MomentSimulation:
+        with self.timings.phase("model"), together(self.layout.world):
+            return self.model.at(parameters)
 
-    def _evaluate(self, point: Array, with_gradient: bool) -> tuple[float, Array]:
-        phase, layout = self.timings.phase, self.layout
-        with phase("prior"):
-            parameters = self.parameters(point)
-        with phase("model"), together(layout.world):
-            simulation = self.model.at(parameters)
-        value = self.weight * self._score(simulation, with_gradient)
-        gradient = np.zeros(len(point))
-        if with_gradient:
-            with phase("model"):
-                share = simulation.gradient()
-            with phase("reduction"):
-                gradient = self.weight * summed(layout.across, share)
-        if self.prior:
-            value += 0.5 * layout.within.allreduce(float(point @ point))
-            with phase("prior"):
-                gradient = self.prior.pull_back(gradient) + point if with_gradient else gradient
-        with phase("reduction"):
-            layout.across.Bcast(gradient)
-            value = layout.world.bcast(value)
-            if not np.isfinite(value + layout.within.allreduce(float(gradient.sum()))):
-                raise SolveError("the score or its gradient is not finite")
-        return value, gradient
+    def _agreed(self, score: float, gradient_sum: float = 0.0) -> float:
+        value = self.layout.world.bcast(self.weight * score)
+        if not np.isfinite(value + gradient_sum):
+            raise SolveError("the score or its gradient is not finite")
+        return value
 
-    def _score(self, simulation: Simulation, pull_back: bool) -> float:
+    def _score(self, simulation: Simulation | MomentSimulation, pull_back: bool) -> float:
         phase, layout = self.timings.phase, self.layout
         if self._is_direct and isinstance(simulation, MomentSimulation) and isinstance(self.score, MomentScore):
             with phase("model"):
-                moments: Moments = simulation.moments(self.scenarios)
+                moments = simulation.moments(self.scenarios)
             with phase("score"), together(layout.world):
                 value, slope = self.score.of_moments(moments)
             if pull_back:
@@ -109,26 +89,22 @@ class Objective:
                     simulation.pull_back_moments(self.scenarios, slope)
             return value
 
-        blocks = self._blocks
-        rows: list[Array] = []
-        pullbacks: dict[range, Pullback] = {}
+        assert isinstance(simulation, Simulation)
+        blocks, rows, pullbacks = self._blocks, [], Cache[Pullback]()
         with phase("model"), together(layout.world):
-            held = 0
             for scenarios in blocks:
                 scored, pullback, size = self._scored_rows(simulation, scenarios)
                 rows.append(scored)
-                held += size
-                if pull_back and held <= KEPT_BYTES:
-                    pullbacks[scenarios] = pullback
+                if pull_back:
+                    pullbacks.offer(scenarios, pullback, size)
         with phase("score"), together(layout.world):
             value, cotangents = self.score.evaluate(rows, layout.across)
         if pull_back:
             with phase("model"), together(layout.world):
                 for scenarios in blocks:
-                    if scenarios not in pullbacks:
-                        pullbacks[scenarios] = self._scored_rows(simulation, scenarios)[1]
+                    pullback = pullbacks.get(scenarios) or self._scored_rows(simulation, scenarios)[1]
                     with phase("score"):
-                        cotangent = pullbacks.pop(scenarios)(next(cotangents))
+                        cotangent = pullback(next(cotangents))
                     simulation.pull_back(scenarios, cotangent)
         return value
 

@@ -23,16 +23,6 @@ class TaylorTest:
     def passed(self) -> bool:
         return self.order > 1.8
 
-    @property
-    def finding(self) -> str:
-        if self.is_constant:
-            return (
-                "The Taylor test FAILS: the objective does not change with the unknowns near their start, so a fit "
-                "cannot move them. See that they act on what is measured, at the times and places of the measurements, "
-                "and that no limit or switch cuts them off at their starting values."
-            )
-        return f"The gradient {'passes' if self.passed else 'FAILS'} the Taylor test, with order {self.order:.2f}."
-
 
 def taylor_test(
     function: Function, point: Array, direction: Array, comm: MPI.Comm = MPI.COMM_SELF, step: float = 1e-2

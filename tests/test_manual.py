@@ -63,7 +63,7 @@ def workplace(tmp_path_factory):
 def at_work(workplace, monkeypatch):
     monkeypatch.chdir(workplace)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(execute, "_report", lambda out: out)  # slow, and tested on its own
+    monkeypatch.setattr(execute, "report_of", lambda out: out)  # slow, and tested on its own
 
 
 @every_page

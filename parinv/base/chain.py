@@ -19,6 +19,7 @@ Function = Callable[[Array], tuple[float, Array]]
 Pullback = Callable[[Array], Array]
 
 
+@runtime_checkable
 class Simulation(Protocol):
     """A model at fixed parameters. It keeps what the pullback needs, or recomputes it if that takes too much room."""
 
@@ -48,6 +49,8 @@ class MomentSimulation(Protocol):
 
     def pull_back_moments(self, count: int, cotangent: Moments) -> None: ...
 
+    def gradient(self) -> Array: ...
+
 
 @runtime_checkable
 class MomentScore(Protocol):
@@ -58,6 +61,7 @@ class MomentScore(Protocol):
     def each_of_moments(self, observed: Array, moments: Moments) -> Array: ...
 
 
+@runtime_checkable
 class Model(Protocol):
     """Maps parameters to an ensemble. Scenario k is the same draw on every layout."""
 
@@ -66,18 +70,19 @@ class Model(Protocol):
         """How many scenarios it likes to be given at a time."""
 
     def at(self, parameters: Array) -> Simulation:
-        """Do the work that all scenarios share. Every group calls it, with the same parameters."""
+        """Do the work that all scenarios share. Every group calls it, with the same parameters.
+
+        The simulation keeps to these parameters, whatever the model is asked afterwards.
+        """
+
+
+class MomentModel(Protocol):
+    """One that may have no members at all, and so suits only a `MomentScore`."""
+
+    def at(self, parameters: Array) -> MomentSimulation: ...
 
 
 class Feature(Protocol):
     """A differentiable map applied alike to the ensemble and to the data. It may turn one row into several."""
 
     def __call__(self, block: Array) -> tuple[Array, Pullback]: ...
-
-
-class Prior(Protocol):
-    """A Gaussian prior, as an affine map from independent standard normal variables to the parameters."""
-
-    def parameters(self, whitened: Array) -> Array: ...
-
-    def pull_back(self, gradient: Array) -> Array: ...

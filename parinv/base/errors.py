@@ -1,5 +1,8 @@
 """The failures that parinv explains to its user, each with its exit status."""
 
+import traceback
+from typing import NamedTuple
+
 
 class ParinvError(Exception):
     """A failure whose message says all there is to say, so no traceback is shown."""
@@ -19,3 +22,18 @@ class SolveError(ParinvError):
 
 class Stopped(Exception):
     """A signal or the wall-time limit ended the run early, and its checkpoint is written."""
+
+
+class Failure(NamedTuple):
+    """What to print of an exception, and the status to exit with."""
+
+    message: str
+    status: int
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        if isinstance(error, ParinvError):
+            return cls(f"parinv: {error}", error.exit_status)
+        if isinstance(error, PermissionError):
+            return cls(f"parinv: {error.filename}: {error.strerror}", InputError.exit_status)
+        return cls("".join(traceback.format_exception(error)).rstrip(), 1)

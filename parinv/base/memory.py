@@ -16,7 +16,10 @@ def peak_bytes() -> int:
 
 
 def reuse_freed_blocks() -> None:
-    """Ask glibc to keep freed blocks. Each evaluation needs the same ones again, and fresh pages are slow to touch."""
+    """Ask glibc to keep freed blocks: each evaluation needs the same ones again, and fresh pages are slow to touch.
+
+    It holds for the whole process, so only a program may ask for it, and never the library.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**25)
         mallopt(_M_TRIM_THRESHOLD, 2**28)

@@ -1,5 +1,7 @@
 """How ranks are arranged, and who owns which scenarios."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,9 +12,12 @@ import numpy as np
 from mpi4py import MPI
 
 from parinv.base.chain import Array
-from parinv.base.errors import InputError, ParinvError
+from parinv.base.errors import Failure, InputError, ParinvError
 
 T = TypeVar("T")
+
+PATIENCE = 2.0
+"""Seconds that a failed rank waits to learn whether all have failed."""
 
 
 @dataclass(frozen=True)
@@ -116,3 +121,24 @@ def led_by_root(comm: MPI.Comm, work: Callable[..., T], *collectives: Callable[.
                 with suppress(ParinvError):  # the first rank has it too, and decides what follows
                     collectives[order[0]](*order[1])
     return comm.bcast(result)
+
+
+@contextmanager
+def all_or_none(comm: MPI.Intracomm) -> Iterator[None]:
+    """Any failure of the body is passed on if all ranks fail. If only some do, the others may be waiting: abort."""
+    failures = comm.Dup()
+    try:
+        yield
+    except Exception as error:
+        # Higher ranks wait longer, so that the lowest failed rank is the one to speak.
+        deadline = time.monotonic() + PATIENCE + 0.5 * comm.rank.bit_length()
+        all_failed = failures.Ibarrier()
+        while not all_failed.Test():
+            if time.monotonic() > deadline:
+                failure = Failure.of(error)
+                print(f"{failure.message}\n(on rank {comm.rank}; ending the others)", file=sys.stderr, flush=True)
+                comm.Abort(failure.status)
+            time.sleep(0.005)
+        raise
+    finally:
+        failures.Free()

@@ -14,6 +14,7 @@ from petsc4py import PETSc
 
 from parinv.base.chain import Array, Function
 from parinv.base.errors import InputError, SolveError
+from parinv.inference.box import Box
 
 Status = Literal["running", "converged", "stopped", "iteration limit", "stalled"]
 
@@ -49,6 +50,11 @@ class Variables:
     divided: bool = False
     """Whether they are values at the vertices of a mesh, of which a rank may hold a part."""
 
+    @classmethod
+    def within(cls, box: Box, start: Array, comm: MPI.Comm = MPI.COMM_SELF, divided: bool = False) -> "Variables":
+        is_bounded = comm.allreduce(bool(np.isfinite([box.low, box.high]).any()))
+        return cls(start, (box.low, box.high) if is_bounded else None, comm, divided)
+
 
 @dataclass
 class Fit:
@@ -76,6 +82,17 @@ class Fit:
             "evaluations": len(self.seconds),
             "seconds_per_evaluation": statistics.median(self.seconds[1:] or self.seconds),
         }
+
+
+def joined(earlier: Fit, later: Fit) -> Fit:
+    """One history, in which the start of the `later` fit takes the place of the end of the `earlier`."""
+    return Fit(
+        later.point,
+        later.status,
+        earlier.objectives[:-1] + later.objectives,
+        earlier.gradient_norms[:-1] + later.gradient_norms,
+        earlier.seconds + later.seconds,
+    )
 
 
 def minimise(

@@ -1,8 +1,7 @@
-"""What a study is lent while it runs. Work that goes through `minimise` or `remember` survives a stop or a kill."""
+"""What a fit is lent while it runs. Work that goes through `minimise` or `remember` survives a stop or a kill."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,28 +16,30 @@ from parinv.base.stopping import Stop
 from parinv.base.timing import Timings
 from parinv.inference.optimiser import Fit, Variables, minimise
 from parinv.inference.restart import Naming, best_start
-from parinv.job.schema import Job
+from parinv.inference.settings import Optimiser
 from parinv.storage.checkpoint import FORMER, ROUGH, Arrays, Checkpoint, Stage
 
 
 @dataclass
 class Run:
-    """All ranks call each method. A `stage` names one piece of a study's work, alike on every layout."""
+    """All ranks call each method. A `stage` names one piece of the work, alike on every layout."""
 
-    job: Job
-    job_file: Path
+    seed: int = 1
     layout: Layout = field(default_factory=Layout.serial)
     progress: Progress = field(default_factory=lambda: Progress(speaks=False))
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     stop: Stop = field(default_factory=Stop)
-    physics: Callable[..., Any] | None = None
-    """From a script: the function that gives its equation on a mesh."""
+    memory: float | None = None
+    """The bytes that each rank may use, if the user has said."""
     timings: Timings = field(default_factory=Timings)
     stopped_by: str = ""
     last_fit: Fit | None = None
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    """What several terms must have in common, such as a mesh."""
 
-    def stream(self, purpose: str) -> Stream:
-        return Stream(self.job.seed).child(purpose)
+    @property
+    def stream(self) -> Stream:
+        return Stream(self.seed)
 
     def should_stop(self) -> bool:
         self.stopped_by = self.stopped_by or max(self.layout.world.allgather(self.stop.requested()))
@@ -78,12 +79,13 @@ class Run:
         self,
         function: Function,
         variables: Variables,
+        settings: Optimiser,
         stage: str = "fit",
         looseness: float = 1.0,
         naming: Naming | None = None,
     ) -> Fit:
-        """With the job's optimiser settings. If it is stopped, it returns its best point with that status."""
-        settings, stored = self.job.optimiser, self.checkpoint.get(stage)
+        """If it is stopped, it returns its best point with that status."""
+        stored = self.checkpoint.get(stage)
         earlier = fit_of(stored.arrays | stored.divided) if stored else None
         if earlier and (earlier.status in ("converged", "stalled") or earlier.iterations >= settings.max_iterations):
             earlier.status = "iteration limit" if earlier.status in ("running", "stopped") else earlier.status

@@ -44,7 +44,8 @@ class Scalar(Section):
         bounds: tuple[float, float] | None = None,
         **prior: float | None,
     ) -> None:
-        super().__init__(**{"start": start, "bounds": bounds} | prior)
+        stated = {key: value for key, value in {"start": start, "bounds": bounds}.items() if value is not None}
+        super().__init__(**stated, **prior)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -104,7 +105,7 @@ class Space:
         self,
         scalars: Mapping[str, Scalar],
         blocks: Mapping[str, Block],
-        comm: MPI.Comm,
+        comm: MPI.Intracomm,
         unit_steps: bool = False,
         positive: Collection[str] = (),
     ) -> None:

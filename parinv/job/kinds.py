@@ -1,9 +1,9 @@
-"""The kinds of problem, and what each must be able to do."""
+"""The kinds of job: for each a schema, and a builder that turns it into a `Problem`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from parinv.base import stack
 from parinv.job.schema import Job
@@ -11,52 +11,35 @@ from parinv.job.schema import Job
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-    from parinv.inference.run import Run
-    from parinv.storage.results import Result
-
-
-class Study(Protocol):
-    """A job with its files read. Every rank builds one, from the job and the `Run`, and calls one command."""
-
-    def invert(self) -> "Result": ...
-
-    def simulate(self) -> "Result": ...
-
-    def check(self) -> "Result": ...
+    from parinv.problem.definition import Problem
 
 
 @dataclass(frozen=True)
 class Kind:
-    """Where a kind's schema and study are. They are imported late, because Firedrake takes seconds to load."""
+    """Where they are. They are imported late, so that a job loads only the models that it needs."""
 
     schema_name: str
-    study_name: str
-    groups_name: str | None = None
-    """What chooses the number of groups, for a kind whose ranks can share a mesh."""
+    builder_name: str
+    has_mesh: bool = False
 
     def schema(self) -> type[Job]:
-        return _imported(self.schema_name)
+        with stack.explained():
+            return resolve_name(self.schema_name)
 
-    def study(self) -> Callable[[Any, "Run"], Study]:
-        return _imported(self.study_name)
-
-    def default_groups(self, job: Job, world: "MPI.Intracomm") -> int:
-        return _imported(self.groups_name)(job, world) if self.groups_name else world.size
-
-
-def _imported(name: str) -> Any:
-    with stack.explained():
-        return resolve_name(name)
+    def problem(self, job: Job, world: "MPI.Intracomm", physics: Callable[..., Any] | None = None) -> "Problem":
+        """Every rank calls it."""
+        with stack.explained():
+            build = resolve_name(self.builder_name)
+        return build(job, physics) if self.has_mesh else build(job, world)
 
 
-_FIELD = "parinv.job.field.study:FieldStudy", "parinv.job.field.plan:default_groups"
 KINDS = {
-    "darcy": Kind("parinv.job.field.schema:DarcyJob", *_FIELD),
-    "pde": Kind("parinv.job.field.schema:ScriptJob", *_FIELD),
-    "equations": Kind("parinv.job.equations.schema:EquationsJob", "parinv.job.equations.model:equations_study"),
-    "grid": Kind("parinv.job.grid.schema:GridJob", "parinv.job.grid.study:GridStudy"),
+    "darcy": Kind("parinv.job.field:DarcyJob", "parinv.job.field:field_problem", has_mesh=True),
+    "pde": Kind("parinv.job.field:ScriptJob", "parinv.job.field:field_problem", has_mesh=True),
+    "equations": Kind("parinv.job.equations:EquationsJob", "parinv.job.equations:equations_problem"),
+    "grid": Kind("parinv.job.grid:GridJob", "parinv.job.grid:grid_problem"),
 }
-CORRECTION = Kind("parinv.job.correction.schema:CorrectionJob", "parinv.job.correction.study:CorrectionStudy")
+CORRECTION = Kind("parinv.job.correction:CorrectionJob", "parinv.job.correction:correction_problem")
 
 
 def kind_of(document: dict[str, Any]) -> Kind | None:

@@ -15,17 +15,18 @@ from mpi4py import MPI
 from petsc4py import PETSc
 
 from parinv.base.atomic import replacing, writing
-from parinv.base.errors import InputError
+from parinv.base.errors import Failure, InputError
 from parinv.base.memory import bytes_per_rank
 from parinv.base.parallel import Layout, on_root
 from parinv.base.progress import Progress
 from parinv.job.cases import FAILURE, STARTS, Case, plan, sweep_folder
 from parinv.job.execute import Request, conclude, earlier_status, execute
-from parinv.job.failure import Failure, attempt
+from parinv.job.failure import attempt
 from parinv.job.fingerprint import leaves
 from parinv.job.schema import SweepPlot
 from parinv.storage.folder import Busy, Folder
-from parinv.storage.results import Result, store
+from parinv.storage.results import Result
+from parinv.storage.saving import store
 
 _DIED = "its process was killed while it ran, perhaps for want of memory or processor time"
 _ELSEWHERE = -1
@@ -61,8 +62,8 @@ def sweep(request: Request, world: MPI.Intracomm, progress: Progress, only: int 
             if set(result.summary["cases"]) <= {"missing", "stopped"} and earlier_status(out) not in (None, "stopped"):
                 progress.say(f"{result.findings[0]}\nThe earlier results in {out} are as they were")
             else:
-                result.findings += _unknown_columns(job.sweep.plot, result.tables["sweep"])
-                store(result, "sweep", job.model_dump(mode="json"), request.job_file, out, Layout.serial())
+                result.note("run.unknown_columns", names=_unknown_columns(job.sweep.plot, result.tables["sweep"]))
+                store(result, "sweep", job.model_dump(mode="json"), out, Layout.serial(), request.job_file)
                 conclude(result, out, MPI.COMM_SELF, progress, report=result.summary["status"] != "stopped")
         return result.exit_status if only is None else Result(cases[only - 1].outcome()).exit_status
 
@@ -170,18 +171,18 @@ def _gathered(cases: list[Case], stopped_by: str) -> Result:
     if {"missing", "stopped"} & set(counts):
         status = "stopped"
     summary = {"status": status, "cases": counts, "settings": settings_keys, "stopped_by": stopped_by}
-    findings = [f"Of {len(cases)} cases: {', '.join(f'{count} {name}' for name, count in counts.items())}."]
-    findings += [f"Case {row['case']} failed: {row['error']}" for row in rows if row["status"] == "failed"][:5]
-    if unended := [n for n, case in enumerate(cases, 1) if rows[n - 1]["status"] != "failed" and case.open_starts]:
-        findings.append(f"Running elsewhere, or killed: case {', '.join(map(str, unended[:20]))}.")
+    result = Result(summary, tables={"sweep": table})
+    result.note("run.cases", counts=counts)
+    for row in [row for row in rows if row["status"] == "failed"][:5]:
+        result.note("run.case_failed", number=row["case"], error=row["error"])
+    unended = [n for n, case in enumerate(cases, 1) if rows[n - 1]["status"] != "failed" and case.open_starts]
+    result.note("run.cases_unended", numbers=unended)
     if "earlier_folder" in table:
-        findings.append("Results from other data or another version of parinv are kept; see the column earlier_folder.")
-    return Result(summary, tables={"sweep": table}, findings=findings)
+        result.note("run.earlier_cases")
+    return result
 
 
 def _unknown_columns(plot: SweepPlot | None, table: pd.DataFrame) -> list[str]:
     """The columns are known only once cases have run, which is too late to refuse the job."""
     named = [plot.x, *plot.y, *plot.lines, plot.rows] if plot else []
-    return [
-        f"sweep.plot names '{name}', which is no column of sweep.csv." for name in named if name and name not in table
-    ]
+    return [name for name in named if name and name not in table]

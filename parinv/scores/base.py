@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
-from parinv.base.memory import reuse_freed_blocks
 from parinv.base.parallel import summed
 
 Evaluation = tuple[float, Iterator[Array]]
@@ -34,7 +33,6 @@ class Score(ABC):
     """
 
     def __init__(self, observed: ArrayLike) -> None:
-        reuse_freed_blocks()
         batches = np.atleast_2d(np.asarray(observed, dtype=float))
         if batches.ndim != 2 or np.isinf(batches).any():
             raise InputError(
@@ -102,3 +100,9 @@ def moments_of(blocks: Sequence[Array], outputs: int, comm: MPI.Comm) -> Moments
         centred = block - mean
         scatter += centred.T @ centred
     return Moments(mean, summed(comm, scatter) / max(count - 1, 1))
+
+
+def member_cotangents(blocks: Sequence[Array], mean: Array, slope: Moments, count: int) -> Iterator[Array]:
+    """The pullback of `moments_of`."""
+    spread = slope.covariance * (2 / max(count - 1, 1))
+    return ((block - mean) @ spread + slope.mean / count for block in blocks)

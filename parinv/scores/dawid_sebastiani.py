@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
-from parinv.scores.base import Evaluation, Pattern, Score, moments_of, patterns_of
+from parinv.scores.base import Evaluation, Pattern, Score, member_cotangents, moments_of, patterns_of
 from parinv.scores.marginals import Marginals, inverse
 
 MAX_OUTPUTS = 20_000
@@ -61,8 +61,7 @@ class DawidSebastiani(Score):
         count = self.count(blocks, comm)
         moments = moments_of(blocks, self.outputs, comm)
         value, slope = self.of_moments(moments)
-        spread = slope.covariance * (2 / max(count - 1, 1))
-        return value, ((block - moments.mean) @ spread + slope.mean / count for block in blocks)
+        return value, member_cotangents(blocks, moments.mean, slope, count)
 
     def of_moments(self, moments: Moments) -> tuple[float, Moments]:
         """The value, and its derivatives in the ensemble's mean and unbiased covariance."""

@@ -47,21 +47,21 @@ class Rule(Section):
 
 
 def build_score(
-    section: Rule, observed: Array, noise: ArrayLike, positions: ArrayLike, members: int | None = None
+    rule: Rule, observed: Array, noise: ArrayLike, positions: ArrayLike, members: int | None = None
 ) -> scores.Score:
     """`noise` goes to the scores that take it exactly. `positions`, in space or time, give weights by distance.
 
     `members` is the size of an ensemble that holds its noise as draws.
     """
-    if section.kind == "dawid-sebastiani":
+    if rule.kind == "dawid-sebastiani":
         return scores.DawidSebastiani(observed, noise, members)
-    if section.kind == "least-squares":
+    if rule.kind == "least-squares":
         return scores.LeastSquares(observed, noise)
-    if section.kind == "energy":
-        return scores.Energy(observed, section.fair)
+    if rule.kind == "energy":
+        return scores.Energy(observed, rule.fair)
     weights: ArrayLike | None = None
-    if section.weights != "unit":
-        weights = scores.distance_weights(positions) if section.weights == "distance" else section.weights
-    if section.kind == "variogram":
-        return scores.Variogram(observed, section.p, weights, section.fair)
-    return scores.Hybrid(observed, section.alpha, section.beta, section.p, weights, section.fair)
+    if rule.weights != "unit":
+        weights = scores.distance_weights(positions) if rule.weights == "distance" else rule.weights
+    if rule.kind == "variogram":
+        return scores.Variogram(observed, rule.p, weights, rule.fair)
+    return scores.Hybrid(observed, rule.alpha, rule.beta, rule.p, weights, rule.fair)

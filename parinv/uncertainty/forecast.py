@@ -7,9 +7,6 @@ from scipy.linalg import pinvh
 
 from parinv.base.chain import Array, Moments
 
-NINETY_PERCENT = 1.6448536269514722
-"""Standard deviations on either side of a Gaussian's mean."""
-
 
 class Forecast:
     """`ensemble` is at the estimated field, and `field_covariance` is that of its mean over the field's posterior."""

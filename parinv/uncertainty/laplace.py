@@ -32,22 +32,29 @@ class Laplace:
         shrinkage = 1 - 1 / np.sqrt(1 + self.curvatures)
         return block - (shrinkage * summed(self.comm, block @ self.directions.T)) @ self.directions
 
-    def holding(self, axis: Array) -> "Laplace":
-        """With no variance along a unit vector that is orthogonal to the directions."""
-        return Laplace(np.append(self.curvatures, np.inf), np.vstack([self.directions, axis]), self.comm)
+    def holding(self, axes: Array) -> "Laplace":
+        """With no variance along these rows, which are orthonormal and orthogonal to the directions."""
+        return Laplace(np.append(self.curvatures, [np.inf] * len(axes)), np.vstack([self.directions, axes]), self.comm)
+
+    @classmethod
+    def holding_only(cls, axes: Array, comm: MPI.Comm) -> "Laplace":
+        return cls(np.full(len(axes), np.inf), axes, comm)
+
+    @property
+    def log_narrowing(self) -> float:
+        """How much smaller its volume is than the prior's. Added to the objective, it gives −log of the evidence."""
+        return 0.5 * float(np.log1p(self.curvatures[np.isfinite(self.curvatures)]).sum())
 
 
 def laplace_at(
-    objective: Function, point: Array, trial: Array, comm: MPI.Comm, ranks: range, held: Array | None = None
+    objective: Function, point: Array, trial: Array, comm: MPI.Comm, ranks: range, held: Array
 ) -> tuple[Laplace, bool]:
     """From the Hessian of `objective`, by differences of its gradient; and whether the rank was enough.
 
     The rank starts at the first of `ranks` and doubles up to the last, at an evaluation for each direction. `trial` is
-    a random vector to start from. The unit vector `held` is left out, and gets no variance.
+    a random vector to start from. The unit vectors `held` are left out, and get no variance.
     """
-    prior = Laplace(np.empty(0), np.empty((0, len(point))), comm)
-    free = prior if held is None else prior.holding(held)
-    gradient = objective(point)[1]
+    free, gradient = Laplace.holding_only(held, comm), objective(point)[1]
 
     def curvature_times(vector: Array) -> Array:
         step = _STEP * free.root(vector)
@@ -59,7 +66,7 @@ def laplace_at(
         found = _ritz_pairs(curvature_times, free.root(trial), rank, comm)
         enough = int(np.sum(found.curvatures > 5 * WEAKEST_CURVATURE)) < _RESOLVED * rank or rank == size
         if enough or rank == most:
-            return (found if held is None else found.holding(held)), enough
+            return found.holding(held), enough
         rank = min(2 * rank, most)
 
 

@@ -19,6 +19,7 @@ from parinv.base.errors import SolveError
 from parinv.base.parallel import summed
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.optimiser import Fit
+from parinv.inference.total import Summand, Total
 from parinv.objective import Objective
 from parinv.scores import DawidSebastiani
 from parinv.uncertainty.laplace import WEAKEST_CURVATURE, Laplace
@@ -76,7 +77,10 @@ class LevelPosterior:
 
 @dataclass
 class LevelAverage:
+    total: Total
+    """Of one field and one term."""
     objective: Objective
+    """That term's."""
     score: DawidSebastiani
     jacobian: Callable[[Array], Array]
     """Of the mean outputs in the whitened point: (outputs, this rank's variables)."""
@@ -116,12 +120,14 @@ class LevelAverage:
     def _fitted(self, start: Array, nearby: _Level) -> _Level:
         """The best field at the level of `start`, scored on average over its uncertainty, which is like `nearby`'s."""
         deviations = 1 / np.sqrt(1 + nearby.laplace.curvatures)
-        objective = replace(
-            self.objective, score=self.score.with_uncertain_mean(deviations[:, None] * nearby.responses)
+        score, [(names, _)] = (
+            self.score.with_uncertain_mean(deviations[:, None] * nearby.responses),
+            self.total.summands,
         )
+        objective = replace(self.total, summands=[Summand(names, replace(self.objective, score=score))])
 
         # In the metric of that uncertainty, a fit takes a few iterations.
-        scaled = nearby.laplace.holding(self.axis).root
+        scaled = nearby.laplace.holding(self.axis[None]).root
 
         def function(step: Array) -> tuple[float, Array]:
             value, gradient = objective(start + scaled(step))
@@ -130,8 +136,8 @@ class LevelAverage:
         return self._linearised(start + scaled(self.minimise(function, self._along(start)[0]).point))
 
     def _linearised(self, point: Array) -> _Level:
-        objective = self.objective
-        moments = ensemble_moments(objective.model, objective.parameters(point), objective.scenarios, objective.layout)
+        objective, [field] = self.objective, self.total.space.values(point).values()
+        moments = ensemble_moments(objective.model, field, objective.scenarios, objective.layout)
         jacobian = self.jacobian(point)
         jacobian -= np.outer(self._along(jacobian), self.axis)
         products = summed(self._comm, jacobian @ jacobian.T)
@@ -154,7 +160,7 @@ class LevelAverage:
 
     def _width(self, level: _Level, step: float = 0.01) -> float:
         """A rough standard deviation of the level, from the objective's curvature with the rest free to adjust."""
-        change = (self.objective(level.point + step * self.axis)[1] - self.objective(level.point)[1]) / step
+        change = (self.total(level.point + step * self.axis)[1] - self.total(level.point)[1]) / step
         coupling = summed(self._comm, level.laplace.directions @ change)
         curvature = self._along(change)[0] - np.sum(coupling**2 / (1 + level.laplace.curvatures))
         return self.objective.layout.world.bcast(1 / math.sqrt(max(curvature, 1.0)))

@@ -14,7 +14,7 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.dynamics.misfit import Misfit
 from parinv.inference.least_squares import Linearisation, gauss_newton
-from parinv.inference.optimiser import Fit
+from parinv.inference.optimiser import Fit, joined
 from parinv.inference.settings import Optimiser
 from parinv.job.correction.unknowns import Unknowns
 
@@ -168,14 +168,3 @@ class Ladder:
             if part.status != "stopped":
                 return
             iterations -= part.iterations  # what is left of it is a stage of its own
-
-
-def joined(earlier: Fit, later: Fit) -> Fit:
-    """One history, in which the start of the `later` fit takes the place of the end of the `earlier`."""
-    return Fit(
-        later.point,
-        later.status,
-        earlier.objectives[:-1] + later.objectives,
-        earlier.gradient_norms[:-1] + later.gradient_norms,
-        earlier.seconds + later.seconds,
-    )

@@ -13,8 +13,8 @@ from parinv.dynamics.misfit import Misfit
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
-from parinv.job.verdict import add_verification
 from parinv.storage.results import Result
+from parinv.uncertainty.verification import add_verification
 
 _MEMBERS, _MOST_VALUES = 200, 1500
 

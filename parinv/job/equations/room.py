@@ -6,7 +6,7 @@ from typing import Self
 
 from parinv.dynamics.ensemble import MEMORY
 from parinv.job.equations.problem import Problem
-from parinv.job.verdict import MEMBERS
+from parinv.uncertainty.verification import MEMBERS
 
 _LIBRARIES = 2**28
 _LANES = 8

@@ -10,10 +10,10 @@ from parinv.job.equations import pictures
 from parinv.job.equations.room import members_with_room
 from parinv.job.equations.scoring import Chain
 from parinv.job.equations.setup import Setup
-from parinv.job.verdict import MEMBERS, add_verification, every_score
 from parinv.scores.features import Composed
 from parinv.scores.noise import SensorNoise
 from parinv.storage.results import Result
+from parinv.uncertainty.verification import MEMBERS, add_verification, every_score
 
 _MOST_ROWS = 2000
 

@@ -9,9 +9,9 @@ from parinv.inference.ensembles import all_members, ensemble_moments
 from parinv.job.field.fitting import Fitting
 from parinv.job.field.outputs import predictions_table
 from parinv.job.field.posterior import FieldPosterior
-from parinv.job.verdict import MEMBERS, add_verification, every_score
 from parinv.storage.results import Result
 from parinv.uncertainty.forecast import Forecast, gaussian_draws
+from parinv.uncertainty.verification import MEMBERS, add_verification, every_score
 
 _SUSPECT, _SCREENED_SURVEYS = 5.0, 100
 _FRESH_SCENARIOS, _FRESH_SOLVES, _FRESH_SURVEYS = 2000, 128, 20

@@ -20,8 +20,8 @@ from parinv.objective import Objective
 from parinv.pde.paths import ResponsePath
 from parinv.storage.results import Result
 from parinv.taylor import taylor_test
+from parinv.uncertainty.diagnostics import similarity
 from parinv.uncertainty.forecast import NINETY_PERCENT
-from parinv.uncertainty.verification import similarity
 
 _TYPICAL_EVALUATIONS = 150
 """Of a fit with its uncertainty."""

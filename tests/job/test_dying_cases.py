@@ -24,7 +24,7 @@ from parinv.inference import run
 
 pause = run.Run.pause
 run.Run.pause = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.job.seed == 2 else pause(self)
-execute._report = lambda out: out
+execute.report_of = lambda out: out
 cli.main()
 """
 

@@ -25,7 +25,8 @@ from parinv.job.execute import Request
 from parinv.job.sweep import sweep
 from parinv.report.files import mark, remove_report, write_marked
 from parinv.storage import checksum, results
-from parinv.storage.results import Result, store
+from parinv.storage.results import Result
+from parinv.storage.saving import store
 from parinv.stored import Stored
 
 JOB = "scan = 3\n" + decay.JOB

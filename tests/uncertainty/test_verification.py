@@ -5,7 +5,7 @@ from aquifers import TWIN, job_in, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parinv.uncertainty.verification import coverage, rank_histogram, similarity
+from parinv.uncertainty.diagnostics import coverage, rank_histogram, similarity
 
 
 def correlated(rng, count):

@@ -1,0 +1,34 @@
+"""A job, turned into a problem and made ready on its ranks."""
+
+from parinv.inference.run import Run
+from parinv.inference.total import Total
+from parinv.inference.unknowns import Block
+from parinv.problem.commands import checked, estimated, simulated
+from parinv.problem.definition import Problem
+from parinv.problem.formulation import Formulation
+from parinv.storage.results import Result
+
+
+class Study:
+    """Every rank builds one, and calls one command."""
+
+    def __init__(self, problem: Problem, run: Run) -> None:
+        self.problem, self.run, self.formulation = problem, run, Formulation(problem, run)
+
+    def invert(self) -> Result:
+        return estimated(self.formulation).result
+
+    def simulate(self) -> Result:
+        return simulated(self.formulation)
+
+    def check(self) -> Result:
+        return checked(self.formulation)
+
+    def objective(self) -> Total:
+        """It maps the unknowns' variables to the objective and its gradient. Those that have a prior are whitened."""
+        return self.formulation.total()
+
+    @property
+    def prior(self) -> Block:
+        """That of the job's field or correction."""
+        return next(iter(self.formulation.space.blocks.values()))

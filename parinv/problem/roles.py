@@ -1,0 +1,129 @@
+"""What a kind of model gives the engine.
+
+    Physics ─ on ranks ─▶ Simulator ─ with readings ─▶ Comparison ─ fitted by a Method ─▶ Solution
+
+Every rank makes each of these, and calls each of their methods.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+
+import pandas as pd
+from mpi4py import MPI
+
+from parinv.base.chain import Array, Model
+from parinv.base.randomness import Stream
+from parinv.inference.optimiser import Fit, Function
+from parinv.inference.run import Run
+from parinv.inference.total import Differentiable
+from parinv.inference.unknowns import Block, Space, Values
+from parinv.problem.definition import Problem, Term
+from parinv.storage.results import Result
+from parinv.uncertainty.level import LevelPosterior
+from parinv.uncertainty.posterior import Posterior
+from parinv.uncertainty.verification import Trial
+
+if TYPE_CHECKING:
+    from parinv.problem.formulation import Formulation
+
+Against = Literal["held out", "truth", "fitted"]
+
+
+class Physics(Protocol):
+    """A model as its user states it. It holds no communicator, and has solved nothing."""
+
+    def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
+        """How many scenario groups suit it best."""
+
+    def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> "Simulator":
+        """All of the term's draws come from `stream`."""
+
+
+class Simulator(Protocol):
+    """A term's model, made ready on the ranks and checked against the term's data."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The unknowns that the term depends on."""
+
+    def accepted(self, data: Any) -> Any:
+        """The user's data, or none, as this kind keeps them. Bad data are refused here, before any fit."""
+
+    def has_readings(self, data: Any) -> bool: ...
+
+    def made(self, fresh: bool = False) -> Any:
+        """Readings of the truth, where and when the term's data are. `fresh` ones are other draws, to verify on."""
+
+    def simulate(self, result: Result) -> None:
+        """Add made readings to the result, as a file would hold them."""
+
+    def examine(self, result: Result) -> None:
+        """Add what `check` tells of the model."""
+
+    def compared(self, data: Any) -> "Comparison": ...
+
+
+class Comparison(ABC):
+    """A simulator beside readings: one summand of the objective. What only some kinds can do has a default."""
+
+    names: Sequence[str]
+    """The unknowns whose values, end to end, are the objective's parameters."""
+    objective: Differentiable
+    """On the scale of a negative log-likelihood, where the score allows."""
+    blocks: Mapping[str, Block] = {}
+    """The priors of the unknowns whose shape the model decides."""
+    statistics: Collection[str] = ()
+    """The scalars that are sizes or lengths of something random."""
+    method: "Method | None" = None
+    """One that suits it better than the general one. It is used if all terms have it."""
+    needs_weight = False
+
+    @abstractmethod
+    def describe(self, result: Result) -> None:
+        """Add the sizes of what is scored, and the choices that were made for the user."""
+
+    @abstractmethod
+    def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
+        """Add the estimate, as this kind shows it. It must be quick, since a run that is stopped does it too."""
+
+    @abstractmethod
+    def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Any) -> None:
+        """Add the fitted model's predictions, beside the readings."""
+
+    @abstractmethod
+    def trial(self, values: Values, posterior: Posterior | None, data: Any, against: Against) -> Trial | None:
+        """Fresh members beside the readings in `data`, if they can be judged. Only the first rank's counts."""
+
+    @abstractmethod
+    def forecaster(self, data: Any, values: Values) -> tuple[pd.DataFrame, Model]:
+        """A row that names each place or time of `data`, and a model of the `names` with an output for each row."""
+
+    def weighed(self, space: Space, point: Array, stage: str) -> Self:
+        """If it `needs_weight`: with the one that puts its score on the scale of a log-likelihood near `point`."""
+        return self
+
+    def expected(self, values: Values) -> Differentiable:
+        """The objective averaged over the data that these values might give: its Hessian is the Fisher information."""
+        return self.objective
+
+    def levels(self, space: Space, mode: Array, minimise: Callable[[Function, float], Fit]) -> LevelPosterior | None:
+        """If its only unknown is a field, the density over that field's level."""
+        return None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a method finds."""
+
+    fit: Fit
+    values: Values
+    posterior: Posterior | None
+    comparisons: Sequence[Comparison]
+    """As they were in the end, with their weights found and their steps refined."""
+    remarks: Result = field(default_factory=Result)
+    """What the method adds to the result."""
+
+
+Method = Callable[["Formulation"], Solution]

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from aquifers import run
+from correction.test_corrections import DUFFING, duffing_table, write_job
+from storage.test_restarts import StopAfter
 from support import ROOT
-from test_corrections import DUFFING, duffing_table, write_job
-from test_restarts import StopAfter
 
 from parinv.job.correction import fitting
 from parinv.job.execute import study_of

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 import sympy
+from dynamics.test_dynamics import integrator
 from support import ROOT
-from test_dynamics import integrator
 
 from parinv.base.errors import SolveError
 from parinv.dynamics import Kernels, Paths, Start, System, Timeline

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from dynamics.test_dynamics import check_derivatives, integrator
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from support import ROOT, python
 from sympy import Abs, Max, Min, sign, sqrt
-from test_dynamics import check_derivatives, integrator
 
 from parinv.base.errors import InputError
 from parinv.dynamics import SCHEMES, Part, Paths, System, Timeline

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from correction.test_corrections import write_job
 from scipy.signal import lsim
-from test_corrections import write_job
-from test_equations import TANK
+from series.test_equations import TANK
 
 from parinv.base.errors import InputError
 from parinv.job.execute import study_of

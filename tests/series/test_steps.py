@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mpi4py import MPI
 from scipy.linalg import expm, solve_continuous_lyapunov
+from storage.test_restarts import StopAfter
 from support import ROOT, python
-from test_restarts import StopAfter
 
 from parinv.base.errors import InputError
 from parinv.base.memory import peak_bytes

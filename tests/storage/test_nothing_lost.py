@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 from aquifers import job_in, run
 from mpi4py import MPI
+from storage.test_restarts import StopAfter
 from support import ENVIRONMENT, parinv, summary
-from test_restarts import StopAfter
 
 from parinv.base.atomic import replacing
 from parinv.base.errors import InputError, ParinvError

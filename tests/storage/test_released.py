@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from aquifers import TWIN, job_in, run
 from mpi4py import MPI
+from storage.test_nothing_lost import contents, damaged_copies
+from storage.test_restarts import StopAfter
 from support import ROOT, parinv, summary
-from test_nothing_lost import contents, damaged_copies
-from test_restarts import StopAfter
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
+from scores.test_scores import every_score, sample
 from support import ROOT, python
-from test_scores import every_score, sample
 
 from parinv.job.equations.uncertainty import with_error
 from parinv.job.execute import study_of

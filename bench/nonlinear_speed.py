@@ -11,7 +11,8 @@ import numpy as np
 from harness import ROOT, median_seconds
 from taping import taped
 
-from parinv.inference.optimiser import Variables, minimise
+from parinv.inference.optimiser import Variables
+from parinv.inference.optimiser import minimise
 from parinv.job.execute import study_of
 
 STEPS = 12

@@ -19,7 +19,8 @@ from scipy.optimize import nnls
 from parinv.base.parallel import Layout
 from parinv.inference.run import Run
 from parinv.job.load import load_job
-from parinv.report.style import STYLE, new_figure
+from parinv.report.style import STYLE
+from parinv.report.style import new_figure
 
 PROJECTED = 2 ** np.arange(13)
 REPEATS, TIMED = 7, 2

@@ -51,3 +51,12 @@ def parinv(*arguments, ranks=1, cwd=None):
 
 def summary(folder):
     return json.loads((Path(folder) / "summary.json").read_text())
+
+
+def simulator(study):
+    """That of a job's one term."""
+    return study.formulation.simulators[0]
+
+
+def comparison(study):
+    return study.formulation.comparisons[0]

@@ -12,7 +12,9 @@ import numpy as np
 from mpi4py import MPI
 
 from parinv.base.chain import Array
-from parinv.base.errors import Failure, InputError, ParinvError
+from parinv.base.errors import Failure
+from parinv.base.errors import InputError
+from parinv.base.errors import ParinvError
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.tables import Table
 from parinv.data.tables.units import bare, converted
-from parinv.data.well_columns import MAX_READINGS, MAX_SURVEYS, MAX_WELLS, WellColumns
+from parinv.data.well_settings import MAX_READINGS, MAX_SURVEYS, MAX_WELLS, WellColumns
 
 _NO_READING = re.compile(
     r"\b(depth|ground|elev(ation)?|surface|screen|casing|top|bottom|diameter|lat(itude)?|lon(g|gitude)?|year|error|std"
@@ -74,8 +74,11 @@ def refuse_depths(table: Table, surveys: Sequence[int]) -> None:
 def in_one_unit(
     table: Table, surveys: Sequence[int], readings: Array, wanted: str | None, near: float | None
 ) -> tuple[Array, str | None, list[str]]:
-    """The readings, their unit, and what to say of it. Unless one is `wanted`, it is that stated unit which brings
-    the readings closest to the head that they should be `near`, or else the first."""
+    """The readings, their unit, and the titles of those that were converted.
+
+    Unless one is `wanted`, it is that stated unit which brings the readings closest to the head that they should be
+    `near`, or else the first.
+    """
     for column in (table.find(title) for title in ("unit", "units")):
         if column is not None and len(found := sorted(set(table.text(column)) - {""})) > 1:
             raise InputError(f"{table.path}: the rows are in different units, {' and '.join(found[:5])}; use one")
@@ -101,8 +104,7 @@ def in_one_unit(
     readings = readings.copy()
     for row, unit in changed.items():
         readings[row] = converted(readings[row], unit, wanted)
-    titles = ", ".join(f"'{table.names[surveys[row]]}'" for row in list(changed)[:8])
-    return readings, wanted, [f"In {table.path.name}, {titles} was converted to {wanted}."] if changed else []
+    return readings, wanted, [table.names[surveys[row]] for row in changed]
 
 
 def by_survey(

@@ -6,13 +6,15 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
+from parinv.base.notes import Note
 from parinv.data import surveys
 from parinv.data.tables import Table, read_table
 from parinv.data.tables.units import converted
-from parinv.data.well_columns import LABELS, MAX_SURVEYS, WellColumns
+from parinv.data.well_settings import LABELS, MAX_SURVEYS, WellColumns
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,9 @@ class Wells:
     """Of the readings, if their columns state one."""
     axes: Sequence[str] = ()
     """The titles of the coordinates' columns."""
-    findings: Sequence[str] = ()
-    """What to tell of how the table was read."""
+    source: Path = Path()
+    notes: Sequence[Note] = ()
+    """Of how the table was read."""
 
     @classmethod
     def at(cls, points: Array) -> "Wells":
@@ -40,13 +43,14 @@ class Wells:
         """These wells, followed by others with whatever readings they have of the same surveys."""
         theirs = np.full((len(self.surveys), len(others.points)), np.nan)
         for survey, readings in zip(others.surveys, others.readings, strict=True):
-            theirs[self.surveys.index(survey)] = readings
+            if survey in self.surveys:
+                theirs[self.surveys.index(survey)] = readings
         points, readings = np.vstack([self.points, others.points]), np.hstack([self.readings, theirs])
         return Wells(self.names + others.names, self.places + others.places, points, self.surveys, readings)
 
 
 def read_wells(
-    path: Path,
+    source: Path | pd.DataFrame,
     columns: WellColumns,
     dimension: int,
     like: Wells | None = None,
@@ -60,7 +64,8 @@ def read_wells(
     Only the surveys of the wells that it is to be `like` are read, and in their unit. In a vertical section, z is the
     second coordinate if the table has it. `near` is a head that the job fixes, by which to choose among stated units.
     """
-    table, coordinates = _with_coordinates(path, columns, dimension, is_section)
+    table, coordinates = _with_coordinates(source, columns, dimension, is_section)
+    path = table.path
     occasions = surveys.occasion_columns(table, columns)
     labels = [table.position(columns.name)] if columns.name else []
     labels += [position for position in map(table.find, LABELS) if position is not None]
@@ -79,7 +84,7 @@ def read_wells(
     filled = ~np.isnan(readings).all(axis=1)
     blank = [table.names[position] for position in compress(found, ~filled)]
     found, readings = list(compress(found, filled)), readings[filled]
-    readings, unit, findings = surveys.in_one_unit(table, found, readings, like.unit if like else None, near)
+    readings, unit, converted_titles = surveys.in_one_unit(table, found, readings, like.unit if like else None, near)
     if not like and columns.head is None:
         surveys.check_alike(table, [table.names[position] for position in found], readings)
     if are_heads or columns.head is None:
@@ -96,10 +101,12 @@ def read_wells(
     filled = ~np.isnan(readings).all(axis=1)
     blank += compress(all_surveys, ~filled)
     kept = filled & np.isin(all_surveys, like.surveys) if like else filled
-    if blank and not like:
-        findings.append(f"In {path.name}, these surveys have no reading and were left out: {', '.join(blank[:12])}.")
-    if (replicates := len(rows) - len(set(wells))) and found:
-        findings.append(f"In {path.name}, {replicates} well(s) were read again in one survey; all readings are used.")
+    replicates = len(rows) - len(set(wells)) if found else 0
+    notes = [
+        Note("field.converted", {"source": path.name, "titles": converted_titles, "unit": unit}),
+        Note("field.blank_surveys", {"source": path.name, "surveys": [] if like else blank}),
+        Note("field.replicates", {"source": path.name, "count": replicates}),
+    ]
     return Wells(
         names=[names[row] or str(number + 1) for number, row in enumerate(rows)],
         places=[table.place(row) for row in rows],
@@ -108,17 +115,21 @@ def read_wells(
         readings=readings[kept],
         unit=unit,
         axes=[table.names[position] for position in coordinates],
-        findings=findings,
+        source=path,
+        notes=notes,
     )
 
 
-def _with_coordinates(path: Path, columns: WellColumns, dimension: int, is_section: bool) -> tuple[Table, list[int]]:
+def _with_coordinates(
+    source: Path | pd.DataFrame, columns: WellColumns, dimension: int, is_section: bool
+) -> tuple[Table, list[int]]:
     axes = [[columns.x], [columns.z, columns.y]] if is_section else [[columns.x], [columns.y], [columns.z]][:dimension]
     hint = (
         'Other names go in the job, as in observations.columns = { x = "easting" }. '
         "Longitudes and latitudes must first be projected to the mesh's coordinates"
     )
-    table = read_table(path, axes, hint)
+    table = read_table(source, axes, hint)
+    path = table.path
     if len(table.names) > MAX_SURVEYS:
         raise InputError(f"{path}: this is past the limit of {MAX_SURVEYS:,} surveys")
     coordinates = [next(table.position(name) for name in names if table.find(name) is not None) for names in axes]

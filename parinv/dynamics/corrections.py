@@ -11,7 +11,8 @@ import numpy as np
 import sympy
 
 from parinv.base.chain import Array
-from parinv.dynamics.system import Part, System
+from parinv.dynamics.system import Part
+from parinv.dynamics.system import System
 
 _INNER_SIZE = 3.0
 

@@ -12,7 +12,8 @@ from typing import Literal
 import sympy
 
 from parinv.dynamics.system import Expression
-from parinv.grid.unit import Phasor, Unit
+from parinv.grid.unit import Phasor
+from parinv.grid.unit import Unit
 
 
 def _rotor(u: Unit, rest: Expression, emf: Phasor, reactance: Expression) -> Phasor:

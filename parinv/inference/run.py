@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from parinv.base.chain import Array, Function
 from parinv.base.errors import Stopped
+from parinv.base.notes import Note
 from parinv.base.parallel import Layout
 from parinv.base.progress import Progress
 from parinv.base.randomness import Stream
@@ -17,6 +18,7 @@ from parinv.base.timing import Timings
 from parinv.inference.optimiser import Fit, Variables, minimise
 from parinv.inference.restart import Naming, best_start
 from parinv.inference.settings import Optimiser
+from parinv.report.findings import worded
 from parinv.storage.checkpoint import FORMER, ROUGH, Arrays, Checkpoint, Stage
 
 
@@ -40,6 +42,11 @@ class Run:
     @property
     def stream(self) -> Stream:
         return Stream(self.seed)
+
+    def say(self, name: str, /, **facts: Any) -> None:
+        """A note that cannot wait for the result."""
+        for sentence in worded([Note(name, facts)]):
+            self.progress.say(sentence)
 
     def should_stop(self) -> bool:
         self.stopped_by = self.stopped_by or max(self.layout.world.allgather(self.stop.requested()))

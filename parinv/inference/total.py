@@ -30,9 +30,12 @@ def parameters_of(names: Sequence[str], values: Values) -> Array:
 
 
 def by_name(names: Sequence[str], values: Values, rows: Array) -> dict[str, Array]:
-    """The reverse of that, for rows of gradients."""
+    """The reverse of that, for rows of gradients. Those of a name that occurs twice add up."""
     ends = np.cumsum([len(values[name]) for name in names], dtype=int)
-    return dict(zip(names, np.split(rows, ends[:-1], axis=-1), strict=False))
+    parts: dict[str, Array] = {}
+    for name, part in zip(names, np.split(rows, ends, axis=-1), strict=False):
+        parts[name] = parts.get(name, 0.0) + part
+    return parts
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _STEP = 1e-3
 
 
 def matching_weight(objective_for: Callable[[Array], Function], made: Array, point: Array, comm: MPI.Comm) -> float:
-    """`made` holds batches simulated at `point`. `objective_for` scores batches by their mean, and adds ½‖point‖²."""
+    """`made` holds batches simulated at `point`. `objective_for` scores batches by their mean."""
     gradients = np.array([objective_for(batch[None])(point)[1] for batch in made])
     gradients = gradients - gradients[0]  # the mean of equal rows is not exact, and its rounding is no variance
     gradients -= gradients.mean(axis=0)
@@ -28,7 +28,7 @@ def matching_weight(objective_for: Callable[[Array], Function], made: Array, poi
     expected = objective_for(made)
     slope = expected(point)[1]
     changes = [direction @ (expected(point + _STEP * direction)[1] - slope) for direction in directions]
-    curvatures = np.abs(summed(comm, np.array(changes, dtype=float)) / _STEP - 1)
+    curvatures = np.abs(summed(comm, np.array(changes, dtype=float)) / _STEP)
     if not (len(variances) and curvatures.any()):
         raise SolveError("the score does not vary from one data set to the next, so give score.weight")
     return float(curvatures @ variances / (variances @ variances))

@@ -45,7 +45,7 @@ void accumulate(long cells, long pairs, long stride, const int *restrict dofs,
 
 
 class Contraction:
-    """`form` is Σᵢ a(m; uᵢ, pᵢ) over the pairs added since the last `clear`, for the bilinear form `forms.jacobian`."""
+    """`form` is Σᵢ a(m; uᵢ, pᵢ) over the pairs in the sums last published, for the bilinear form `forms.jacobian`."""
 
     def __init__(self, forms: Forms) -> None:
         space, components = forms.space, forms.space.block_size
@@ -62,25 +62,23 @@ class Contraction:
         basis, self._products = fd.Function(broken), fd.Function(broken)
         self._nodes = broken.cell_node_map().values
         basis.dat.data_wo[self._nodes] = np.eye(size).reshape(-1, *element.reference_value_shape)
-        self._sums = np.zeros((len(nodes), size, size))
         test, trial = forms.jacobian.arguments()
         self.form = sum(
             ufl.replace(forms.jacobian, {trial: basis[..., a], test: self._products[..., a]}) for a in range(size)
         )
 
-    def add(self, states: Array, adjoints: Array) -> None:
+    def no_sums(self) -> Array:
+        return np.zeros((*self._dofs.shape, self._dofs.shape[1]))
+
+    def add(self, sums: Array, states: Array, adjoints: Array) -> None:
         if self._with_halo:
             states, adjoints = multiply(self._with_halo, states), multiply(self._with_halo, adjoints)
-        arrays = self._dofs, np.ascontiguousarray(states), np.ascontiguousarray(adjoints), self._sums
+        arrays = self._dofs, np.ascontiguousarray(states), np.ascontiguousarray(adjoints), sums
         self._kernel(len(self._dofs), *states.shape, *(array.ctypes.data for array in arrays))
 
-    def publish(self) -> None:
-        """Hand what was added to `form`."""
+    def publish(self, sums: Array) -> None:
         products = self._products.dat.data_wo
-        products[self._nodes] = self._sums.reshape(*self._nodes.shape, *products.shape[1:])
-
-    def clear(self) -> None:
-        self._sums[:] = 0
+        products[self._nodes] = sums.reshape(*self._nodes.shape, *products.shape[1:])
 
 
 def _halo_matrix(space: fd.FunctionSpace) -> PETSc.Mat:

@@ -8,7 +8,7 @@ import numpy as np
 import ufl
 from firedrake.mesh import plex_from_cell_list
 from mpi4py import MPI
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from petsc4py import PETSc
 
 from parinv.base.chain import Array
@@ -102,6 +102,15 @@ class Domain:
     def volumes(self) -> Array:
         """The lumped mass matrix: the share of the domain around each vertex."""
         return fd.assemble(fd.TestFunction(self.space) * fd.dx).dat.data_ro.copy()
+
+    def per_axis(self, given: ArrayLike, where: str) -> Array:
+        if np.ndim(given) and np.shape(given) != (self.dimension,):
+            raise InputError(f"{where}: the mesh has {self.dimension} dimensions, so give that many numbers")
+        return np.full(self.dimension, given, dtype=float)
+
+    def distance(self, values: Array, others: Array | float) -> float:
+        """The root mean square difference over the domain."""
+        return self.average((values - others) ** 2) ** 0.5
 
     def average(self, values: Array) -> float:
         return self.comm.allreduce(float(self.volumes @ values)) / self.comm.allreduce(float(self.volumes.sum()))

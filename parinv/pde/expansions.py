@@ -51,16 +51,19 @@ def aliased_variance(kernel: Kernel, lengths: Array, smoothness: float = 1.5) ->
 
     Each row of `lengths` is in the spacings of one lattice.
     """
-    dimension, nu = lengths.shape[1], 0.5 if kernel == "exponential" else smoothness
-    total = np.zeros(len(lengths))
+    dimension, total = lengths.shape[1], np.zeros(len(lengths))
     for orders in filter(any, itertools.product(range(3), repeat=dimension)):
         squared = np.square(2 * np.pi * lengths) @ np.square(orders)
-        if kernel == "squared-exponential":
-            power = np.exp(-squared / 4)
-        else:
-            power = (1 + squared / (2 * nu)) ** -(nu + dimension / 2)
-        total += 2 ** np.count_nonzero(orders) * power
+        total += 2 ** np.count_nonzero(orders) * _power(kernel, squared, smoothness, dimension)
     return total
+
+
+def _power(kernel: Kernel, squared: Array, smoothness: float, dimension: int) -> Array:
+    """The kernel's spectrum over its peak, at these squares of wave number × length."""
+    if kernel == "squared-exponential":
+        return np.exp(-squared / 4)
+    nu = 0.5 if kernel == "exponential" else smoothness
+    return (1 + squared / (2 * nu)) ** -(nu + dimension / 2)
 
 
 class KarhunenLoeve:
@@ -136,6 +139,14 @@ class FourierWaves:
             radii = np.sqrt(dimension * special.fdtri(dimension, 2 * smoothness, shares))
         self._wave_vectors = radii[:, None] * _directions(dimension) / lengths
         self._amplitudes = np.sqrt(np.diff(edges**dimension))[:, None]
+        self._radii, self._smoothness = radii, smoothness
+
+    def reweighted(self, kernel: Kernel, stretch: float, smoothness: float) -> Array:
+        """A factor on each mode, which makes this Matérn field one of another kernel and `stretch` times its length."""
+        dimension = self._wave_vectors.shape[1]
+        ratios = _power(kernel, (stretch * self._radii) ** 2, smoothness, dimension)
+        ratios /= _power("matern", self._radii**2, self._smoothness, dimension)
+        return np.tile(np.sqrt(ratios / (ratios @ self._amplitudes[:, 0] ** 2)), 2)
 
     def __call__(self, positions: Array) -> Array:
         phases = self._wave_vectors @ positions.T

@@ -1,49 +1,70 @@
 """The random field that drives the equation, on the vertices of the mesh."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
+from parinv.base import cache
 from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.base.parallel import blocks_of, summed
 from parinv.pde.domain import Domain
-from parinv.pde.expansions import Expansion, Kernel, Nugget, aliased_variance, expand
-from parinv.pde.geometry import Source
+from parinv.pde.expansions import Expansion, FourierWaves, Kernel, Nugget, aliased_variance, expand
+from parinv.pde.geometry import show
+from parinv.pde.profiles import named_unknown, profile
+from parinv.pde.settings import FieldForcing
 
-_KEPT_BYTES = 2**30
 _PIECE_BYTES = 2**25
+_MAX_EXCESS = 0.1
+"""Of the variance of the forcing's effect, which is 5% of its deviation."""
+_DIFFERENCE = 1e-5
 
 
-def excess_variance(domain: Domain, lengths: Array, kernel: Kernel, smoothness: float) -> float:
-    """The share by which a mesh too coarse for these lengths exaggerates the variance of the forcing's effect."""
-    corners = domain.corners
-    volumes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1]))
-    excess = aliased_variance(kernel, lengths / np.ptp(corners, axis=1), smoothness)
-    return domain.comm.allreduce(float(volumes @ excess)) / domain.comm.allreduce(float(volumes.sum()))
+class RandomField:
+    """mean + Φᵀ(a z), with z standard normal. The modes Φ are fixed; fitted `statistics` set the amplitudes a."""
 
-
-class Forcing:
-    """mean + Φᵀz, with z standard normal: a Gaussian process of standard deviation `std`, plus a `nugget` variance."""
-
-    def __init__(
-        self,
-        domain: Domain,
-        std: float,
-        length: float | Sequence[float],
-        kernel: Kernel = "squared-exponential",
-        smoothness: float = 1.5,
-        nugget: float = 0.0,
-        mean: Source | None = None,
-    ) -> None:
-        self.mean, self._comm = mean, domain.comm
-        self._positions = (domain.points - domain.lower) / domain.size
+    def __init__(self, domain: Domain, given: FieldForcing, starts: Mapping[str, float]) -> None:
+        """`starts` are those of the problem's scalars."""
+        self._given, self._comm, self._positions = given, domain.comm, (domain.points - domain.lower) / domain.size
+        self.statistics = [each for each in (given.std, given.length) if isinstance(each, str)]
+        self.mean = named_unknown(given.mean) or (
+            profile(given.mean, domain.axes, "forcing.mean") if given.mean else None
+        )
+        length = starts[given.length] if isinstance(given.length, str) else given.length
+        self._lengths = domain.per_axis(length or domain.size.max() / 5, "forcing.length")
         self._terms: list[tuple[float, Expansion]] = []
-        if std:
-            self._terms.append((std, expand(kernel, np.asarray(length) / domain.size, smoothness)))
-        if nugget:
-            self._terms.append((nugget**0.5, Nugget(domain.dimension)))
+        if given.std:
+            _require_resolved(domain, self._lengths, given.kernel, given.smoothness)
+            lengths = self._lengths / domain.size
+            # The exponential kernel's waves reach so far that they serve any kernel, over a wide range of lengths.
+            modes = expand("exponential" if isinstance(given.length, str) else given.kernel, lengths, given.smoothness)
+            self._terms.append((1.0 if isinstance(given.std, str) else given.std, modes))
+        if given.nugget:
+            self._terms.append((given.nugget**0.5, Nugget(domain.dimension)))
         self.modes = sum(expansion.modes for _, expansion in self._terms)
-        self._kept: dict[range, Array] = {}
+        self._kept = cache.Cache[Array](2 * cache.BUDGET)
+
+    def split(self, parameters: Array) -> list[Array]:
+        """A path's parameters, as those of its forms and the statistics."""
+        return np.split(parameters, [len(parameters) - len(self.statistics)])
+
+    def amplitudes(self, statistics: Array) -> Array:
+        given, amplitudes = self._given, np.ones(self.modes)
+        if self.statistics and given.std:
+            _, waves = self._terms[0]
+            if isinstance(given.length, str) and isinstance(waves, FourierWaves):
+                stretch = statistics[-1] / self._lengths[0]
+                amplitudes[: waves.modes] = waves.reweighted(given.kernel, stretch, given.smoothness)
+            if isinstance(given.std, str):
+                amplitudes[: waves.modes] *= statistics[0]
+        return amplitudes
+
+    def pull_back(self, statistics: Array, of_amplitudes: Array) -> Array:
+        """The amplitudes are smooth and cost nothing, so central differences serve."""
+        steps = np.diag(_DIFFERENCE * statistics)
+        changes = [(self.amplitudes(statistics + step) - self.amplitudes(statistics - step)) for step in steps]
+        return np.array([change @ of_amplitudes for change in changes]) / (2 * steps.diagonal())
 
     def fields(self, coefficients: Array) -> Array:
         """A block of random parts, from a row of coefficients each."""
@@ -64,10 +85,28 @@ class Forcing:
         vertex_bytes = 8 * max(self.modes, 1)
         for vertices in blocks_of(range(len(self._positions)), _PIECE_BYTES // vertex_bytes):
             piece = slice(vertices.start, vertices.stop)
-            basis = self._kept.get(vertices)
-            if basis is None:
-                terms = [scale * expansion(self._positions[piece]) for scale, expansion in self._terms]
-                basis = np.vstack([np.empty((0, len(vertices))), *terms])
-                if vertices.stop * vertex_bytes <= _KEPT_BYTES:
-                    self._kept[vertices] = basis
-            yield piece, basis
+            yield piece, self._kept.fetch(vertices, partial(self._modes_at, piece), len(vertices) * vertex_bytes)
+
+    def _modes_at(self, vertices: slice) -> Array:
+        positions = self._positions[vertices]
+        return np.vstack([np.empty((0, len(positions))), *(scale * modes(positions) for scale, modes in self._terms)])
+
+
+def excess_variance(domain: Domain, lengths: Array, kernel: Kernel, smoothness: float) -> float:
+    """The share by which a mesh too coarse for these lengths exaggerates the variance of the forcing's effect."""
+    corners = domain.corners
+    volumes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1]))
+    excess = aliased_variance(kernel, lengths / np.ptp(corners, axis=1), smoothness)
+    return domain.comm.allreduce(float(volumes @ excess)) / domain.comm.allreduce(float(volumes.sum()))
+
+
+def _require_resolved(domain: Domain, lengths: Array, kernel: Kernel, smoothness: float) -> None:
+    stretch = 1.0
+    while excess_variance(domain, stretch * lengths, kernel, smoothness) > _MAX_EXCESS:
+        stretch *= 1.25
+    if stretch > 1:
+        raise InputError(
+            f"forcing.length: {show(lengths)} is too short for the mesh, which would exaggerate the forcing's effect; "
+            f"make the elements {stretch:.3g} times smaller. Or make the length {stretch:.3g} times longer and std "
+            f"{stretch ** (len(lengths) / 2):.3g} times smaller, which keeps the effect over longer distances"
+        )

@@ -13,58 +13,60 @@ from parinv.base.randomness import Stream
 from parinv.base.timing import Timings
 from parinv.pde.algebra import BlockSolver, Method, multiply
 from parinv.pde.contraction import Contraction
-from parinv.pde.equation import Forms, derivative
+from parinv.pde.equation import Forms
 
 
 class LinearSystem:
-    """The operator at the field last given to `set_field`, and the gradient collected since.
+    """The operator, factored at the parameters last given to `assemble`.
 
     A scenario's state is the mean state, for the mean forcing, plus a response to the random part.
     """
 
     def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
         self.forms, self.timings = forms, timings or Timings()
-        self._field: Array | None = None
+        self._parameters: Array | None = None
         self._boundary_values = forms.boundary_values()
         self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
         self._assemble_residual = forms.assembler(forms.residual)
         # A field with a pattern, such as a constant, could make the matrix symmetric by accident.
-        forms.field.dat.data_wo[:] = 1 + 0.1 * Stream(0).normal_at(forms.domain.keys)
+        for number, function in enumerate(forms.unknowns.values()):
+            function.dat.data_wo[:] = 1 + 0.1 * Stream(number).normal_at(forms.domain.keys)
         self._matrix, self._method = self._assemble_matrix().petscmat, method
         self._may_be_definite = _looks_definite(self._matrix)
         self._load_matrix = forms.assembler(forms.load, mat_type="aij")().petscmat
-        self._contraction = Contraction(forms)
-        lagrangian = ufl.action(forms.residual, forms.adjoint) + self._contraction.form
-        self._assemble_gradient = forms.assembler(-derivative(lagrangian, forms.field))
+        self.contraction = Contraction(forms)
+        self._gradient = forms.gradient_of(ufl.action(forms.residual, forms.adjoint) + self.contraction.form)
 
     @cached_property
     def _solver(self) -> BlockSolver:
         """It waits for a real field: beside the e¹ of the trial one, a flow in m/s is lost in rounding."""
         return BlockSolver(self._matrix, "pde_", self._method, self._may_be_definite and _looks_definite(self._matrix))
 
-    def set_field(self, field: Array) -> Array:
+    def assemble(self, parameters: Array) -> Array:
         """Assemble and factor. Returns the mean state, as a block of one."""
-        forms, self._field = self.forms, None
+        forms, self._parameters = self.forms, None
         with self.timings.phase("assembly"):
-            forms.field.dat.data_wo[:] = field
+            forms.assign(parameters)
             state = forms.state.dat.data_wo.reshape(-1)
             state[:] = 0.0
-            state[forms.fixed] = self._boundary_values
+            state[forms.fixed] = forms.boundary_values() if forms.moves_boundaries else self._boundary_values
             if not np.isfinite(self._assemble_matrix().petscmat.norm()):
                 raise SolveError("the field makes the PDE's matrix overflow")
             residual = self._assemble_residual().dat.data_ro.reshape(1, -1)
-            self._contraction.clear()
         with self.timings.phase("factorisation"):
             self._solver.factor()
         state = forms.state.dat.data.reshape(1, -1)
         state += self.solve(-residual)
-        self._field = field.copy()
+        self._parameters = parameters
         return state.copy()
 
-    def holds(self, field: Array) -> bool:
-        """Whether the factors and the mean state are those of this field already."""
-        same = self._field is not None and np.array_equal(self._field, field)
-        return self.forms.domain.comm.allreduce(same, op=MPI.LAND)
+    def hold(self, parameters: Array) -> None:
+        """Assemble again, if it has been given other parameters since these."""
+        if parameters is self._parameters:
+            return
+        same = self._parameters is not None and np.array_equal(self._parameters, parameters)
+        if not self.forms.domain.comm.allreduce(same, op=MPI.LAND):
+            self.assemble(parameters)
 
     def loads(self, coefficients: Array) -> Array:
         """The block L Φᵀz, for a row z of the forcing's coefficients each."""
@@ -82,16 +84,17 @@ class LinearSystem:
             loads[:, self.forms.fixed] = 0.0
             return self._solver.solve_transposed(loads) if transposed else self._solver.solve(loads)
 
-    def collect(self, responses: Array, adjoints: Array) -> None:
+    def collect(self, sums: Array, responses: Array, adjoints: Array) -> None:
         with self.timings.phase("contraction"):
-            self._contraction.add(responses, adjoints)
+            self.contraction.add(sums, responses, adjoints)
 
-    def gradient(self, mean_adjoint: Array) -> Array:
-        """−Σ pᵀ ∂F/∂m over the pairs collected, and over the mean state with its adjoint."""
+    def gradient(self, sums: Array, mean_load: Array) -> Array:
+        """−Σ pᵀ ∂F/∂m over the pairs in the `sums`, and over the mean state with its adjoint."""
+        [adjoint] = self.solve(mean_load[None].copy(), transposed=True)
         with self.timings.phase("contraction"):
-            self.forms.adjoint.dat.data_wo.reshape(-1)[:] = mean_adjoint
-            self._contraction.publish()
-            return self._assemble_gradient().dat.data_ro.copy()
+            self.forms.adjoint.dat.data_wo.reshape(-1)[:] = adjoint
+            self.contraction.publish(sums)
+            return self._gradient(mean_load)
 
 
 def _looks_definite(matrix: PETSc.Mat) -> bool:

@@ -1,13 +1,15 @@
 """Any equation, by a Newton solve and an adjoint solve for each scenario."""
 
 from collections.abc import Callable, Iterator
-from typing import Self
+from functools import cached_property
+from typing import Any
 
 import firedrake as fd
 import numpy as np
 import ufl
 from petsc4py import PETSc
 
+from parinv.base.cache import Cache
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.parallel import Layout, together
@@ -16,7 +18,7 @@ from parinv.base.timing import Timings
 from parinv.inference.optimiser import petsc_options
 from parinv.pde import paths
 from parinv.pde.algebra import BlockSolver, Method
-from parinv.pde.equation import Forms, derivative
+from parinv.pde.equation import Forms
 from parinv.pde.sensors import Sensors
 
 _TOLERANCE = 1e-12
@@ -31,7 +33,7 @@ class NewtonSystem:
         self.forms, self.timings = forms, timings or Timings()
         self._assemble_residual = forms.assembler(forms.residual)
         self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
-        self._assemble_gradient = forms.assembler(-derivative(ufl.action(forms.residual, forms.adjoint), forms.field))
+        self._gradient = forms.gradient_of(ufl.action(forms.residual, forms.adjoint))
         if forms.equation.guess is not None:
             forms.state.interpolate(fd.as_ufl(forms.equation.guess))
         self.guess = forms.state.dat.data_ro.ravel().copy()
@@ -67,13 +69,19 @@ class NewtonSystem:
             self._set_state(state)
             self._assemble_matrix()
             self._solver.factor()
+            loads = loads.copy()
             loads[:, self.forms.fixed] = 0.0
             return self._solver.solve_transposed(loads)
 
     def gradient(self, state: Array, load: Array) -> Array:
         self.forms.adjoint.dat.data_wo.reshape(-1)[:] = self.adjoints(state, load[None])[0]
         with self.timings.phase("contraction"):
-            return self._assemble_gradient().dat.data_ro
+            return self._gradient(load)
+
+    @cached_property
+    def forcing_gradient(self) -> Callable[[], Any]:
+        """It assembles the gradient in the random field, after `gradient`."""
+        return self.forms.assembler(ufl.action(ufl.adjoint(self.forms.load), self.forms.adjoint))
 
     def _set_state(self, values: Array) -> None:
         self.forms.state.dat.data_wo.reshape(-1)[:] = values
@@ -91,7 +99,7 @@ class NewtonSystem:
 
 
 class NewtonPath:
-    """A model, and also its simulation at the field last given to `at`. A scenario starts from its last solution."""
+    """A scenario starts from its last solution, which leaves no trace in the next."""
 
     name = "newton"
     block_size = 64
@@ -99,48 +107,54 @@ class NewtonPath:
     def __init__(self, system: NewtonSystem, sensors: Sensors, stream: Stream, layout: Layout) -> None:
         self.system, self.sensors, self.stream, self.layout = system, sensors, stream, layout
         self.modes = system.forms.forcing.modes
-        self._room = paths.KEPT_BYTES // (8 * system.forms.space.dim() // layout.within.size)
-        self._states: dict[int, Array] = {}
-        self._draws = paths.Store(8 * system.forms.domain.space.dim() // layout.within.size)
+        self.states = Cache[tuple[object, Array]]()
+        """Each scenario's last, with the parameters that it solves."""
 
-    def at(self, parameters: Array) -> Self:
-        self.system.forms.field.dat.data_wo[:] = parameters
-        self._gradient = np.zeros(len(parameters))
-        return self
-
-    def forward(self, scenarios: range) -> Array:
-        return self.sensors.read(np.array([self._solve(scenario) for scenario in self._each(scenarios)]))
-
-    def pull_back(self, scenarios: range, cotangent: Array) -> None:
-        for scenario, load in zip(self._each(scenarios), self.sensors.spread(cotangent), strict=True):
-            state = self._states[scenario] if scenario in self._states else self._solve(scenario)
-            self._gradient += self.system.gradient(state, load)
-
-    def gradient(self) -> Array:
-        return self._gradient
+    def at(self, parameters: Array) -> "_ByNewton":
+        return _ByNewton(self, parameters.copy())
 
     def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
-        system = self.at(parameters).system
-        system.forms.random.dat.data_wo[:] = 0.0
+        system, forms = self.system, self.system.forms
+        forms.assign(forms.forcing.split(parameters)[0])
+        forms.random.dat.data_wo[:] = 0.0
         with together(self.layout.across):
             state = system.solve(system.guess)
-        return paths.sensor_gradients(
-            self, lambda loads: transform(system.forms.sensitivities(system.adjoints(state, loads)))
-        )
+        return paths.sensor_gradients(self, lambda b: transform(forms.sensitivities(b, system.adjoints(state, b))))
 
-    def _each(self, scenarios: range) -> Iterator[int]:
-        """Each scenario in turn, with its forcing put into the forms."""
-        forms = self.system.forms
-        fields = self._draws.get(scenarios, lambda rows: forms.forcing.fields(self.stream.normal(rows, self.modes)))
-        for scenario, field in zip(scenarios, fields, strict=True):
+
+class _ByNewton:
+    def __init__(self, path: NewtonPath, parameters: Array) -> None:
+        self._path, self._system, self._forcing = path, path.system, path.system.forms.forcing
+        self._parameters, self._statistics = self._forcing.split(parameters)
+        self._gradient, self._of_amplitudes = np.zeros(len(self._parameters)), np.zeros(path.modes)
+
+    def forward(self, scenarios: range) -> Array:
+        return self._path.sensors.read(np.array([state for _, state in self._solved(scenarios)]))
+
+    def pull_back(self, scenarios: range, cotangent: Array) -> None:
+        for (draws, state), load in zip(self._solved(scenarios), self._path.sensors.spread(cotangent), strict=True):
+            self._gradient += self._system.gradient(state, load)
+            if len(self._statistics):
+                self._of_amplitudes += (
+                    draws * self._forcing.project(self._system.forcing_gradient().dat.data_ro[None])[0]
+                )
+
+    def gradient(self) -> Array:
+        return np.append(self._gradient, self._forcing.pull_back(self._statistics, self._of_amplitudes))
+
+    def _solved(self, scenarios: range) -> Iterator[tuple[Array, Array]]:
+        """Each scenario's draws and state in turn, with its forcing and these parameters in the forms."""
+        path, system, forms = self._path, self._system, self._system.forms
+        forms.assign(self._parameters)
+        draws = path.stream.normal(scenarios, path.modes)
+        fields = self._forcing.fields(draws * self._forcing.amplitudes(self._statistics))
+        for scenario, own, field in zip(scenarios, draws, fields, strict=True):
             forms.random.dat.data_wo[:] = field
-            yield scenario
-
-    def _solve(self, scenario: int) -> Array:
-        try:
-            state = self.system.solve(self._states.get(scenario, self.system.guess), near=scenario in self._states)
-        except SolveError as error:
-            raise SolveError(f"scenario {scenario + 1}: {error}") from None
-        if scenario in self._states or len(self._states) < self._room:
-            self._states[scenario] = state
-        return state
+            solves, state = path.states.get(scenario) or (None, system.guess)
+            if solves is not self._parameters:
+                try:
+                    state = system.solve(state, near=solves is not None)
+                except SolveError as error:
+                    raise SolveError(f"scenario {scenario + 1}: {error}") from None
+                path.states.offer(scenario, (self._parameters, state), 8 * forms.space.dim() / forms.domain.comm.size)
+            yield own, state

@@ -52,9 +52,11 @@ class FieldPrior:
         smoothing: Smoothing,
         anchors: Sequence[tuple[Array, Array]] = (),
         method: Method = "direct",
+        scaled_by: str | None = None,
     ) -> None:
         """`anchors` make the paper's informed prior: near each point, the field is drawn to the field given with it."""
         self.domain, self._root_volumes = domain, np.sqrt(domain.volumes)
+        self.keys, self.scaled_by = domain.keys, scaled_by
         pulls = [_PENALTY * smoothing.delta * _mollifier(domain, smoothing, point) for point, _ in anchors]
         matrix = _stiffness(domain, smoothing)
         diagonal = matrix.createVecLeft()
@@ -77,9 +79,6 @@ class FieldPrior:
 
     def parameters(self, whitened: Array) -> Array:
         return self.mean + self.colour(whitened[None])[0]
-
-    def pull_back(self, gradient: Array) -> Array:
-        return self.whiten_gradients(gradient[None])[0]
 
     def colour(self, block: Array) -> Array:
         """S applied to each row."""

@@ -142,9 +142,9 @@ class Estimate:
         values = result.summary["parameters"] = {name: self.values[name] for name in names}
         for name in self.values if posterior else ():
             errors[name] = self.posterior.std(name)  # now, so that one rank alone may ask for it later
+        errors = result.summary["standard_errors"] = {name: errors.get(name, np.nan) for name in names}
         if not names:
             return
-        errors = result.summary["standard_errors"] = {name: errors.get(name, np.nan) for name in names}
         if truth := {name: value for name, value in (problem.truth or {}).items() if isinstance(value, int | float)}:
             result.summary["truth"] = truth
         result.note("fit.values", values=values, errors=errors, truth=truth)

@@ -19,21 +19,35 @@ _MOST_SAMPLES = 3
 def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     if "mesh/points" not in stored:
         return
-    maps, name = _Maps(stored), "ln k" if stored.job["model"]["kind"] == "darcy" else "m"
-    fields = {title: stored[f"field/{key}"] for key, title in _TITLES.items() if f"field/{key}" in stored}
-    yield "field", maps.draw("The field and the wells", fields, name)
-    spreads = {"Standard deviation": stored["field/std"]} if "field/std" in stored else {}
+    if "field/titles" in stored:
+        titles = dict(zip(stored["field/prefixes"], stored["field/titles"], strict=True))
+    else:  # format 1 need not name its one field
+        titles = {"": "ln k" if stored.job["model"]["kind"] == "darcy" else "m"}
+    for prefix, title in titles.items():
+        yield from _field_figures(stored, prefix, title)
+    if "tables/predictions" in stored:
+        yield "wells", _wells(stored)
+
+
+def _field_figures(stored: Stored, prefix: str, name: str) -> Iterator[tuple[str, Figure]]:
+    maps = _Maps(stored)
+    fields = {
+        title: stored[f"field/{prefix}{key}"] for key, title in _TITLES.items() if f"field/{prefix}{key}" in stored
+    }
+    yield prefix + "field", maps.draw("The field and the wells", fields, name)
+    spreads = {"Standard deviation": stored[f"field/{prefix}std"]} if f"field/{prefix}std" in stored else {}
     if {"Truth", "Estimate"} <= fields.keys():
         spreads["Error of the estimate"] = np.abs(fields["Estimate"] - fields["Truth"])
         spreads["Error of the prior mean"] = np.abs(fields["Prior mean"] - fields["Truth"])
     if spreads:
-        yield "uncertainty", maps.draw("How far off the estimate may be", spreads, name, cmap="magma_r", vmin=0)
-    numbers = [number for number in range(1, _MOST_SAMPLES + 1) if f"field/sample_{number}" in stored]
+        yield (
+            prefix + "uncertainty",
+            maps.draw("How far off the estimate may be", spreads, name, cmap="magma_r", vmin=0),
+        )
+    numbers = [number for number in range(1, _MOST_SAMPLES + 1) if f"field/{prefix}sample_{number}" in stored]
     if numbers:
-        samples = {f"Sample {number}": stored[f"field/sample_{number}"] for number in numbers}
-        yield "samples", maps.draw("Fields drawn from the posterior", samples, name)
-    if "tables/predictions" in stored:
-        yield "wells", _wells(stored)
+        samples = {f"Sample {number}": stored[f"field/{prefix}sample_{number}"] for number in numbers}
+        yield prefix + "samples", maps.draw("Fields drawn from the posterior", samples, name)
 
 
 class _Maps:

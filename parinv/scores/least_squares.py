@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.scores.base import Evaluation, Score
+from parinv.scores.base import Evaluation
+from parinv.scores.base import Score
 
 
 class LeastSquares(Score):

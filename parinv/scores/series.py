@@ -6,7 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from parinv.base.settings import Positive, Section
+from parinv.base.settings import Positive
+from parinv.base.settings import Section
 
 
 class Series(Section):

@@ -10,7 +10,10 @@ from typing import Self
 
 from parinv.base.atomic import numbered
 from parinv.base.errors import InputError
-from parinv.stored import CHECKPOINT, NEXT_CHECKPOINT, RESULT, SUMMARY
+from parinv.stored import CHECKPOINT
+from parinv.stored import NEXT_CHECKPOINT
+from parinv.stored import RESULT
+from parinv.stored import SUMMARY
 
 _LOCK = ".parinv.lock"
 

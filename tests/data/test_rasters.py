@@ -8,13 +8,13 @@ import rasterio
 from aquifers import study_of as aquifer
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
+from support import ROOT, simulator
 
 from parinv.base.errors import InputError
 from parinv.job.execute import study_of
-from parinv.job.field.interpolation import Lattice, interpolant
-from parinv.job.field.profiles import profile
-from parinv.job.field.schema import FieldFile
+from parinv.pde.interpolation import Lattice, interpolant
+from parinv.pde.profiles import profile
+from parinv.pde.settings import FieldFile
 
 FAULTS = ROOT / "tests" / "faults"
 GRID = "ncols 3\nnrows 2\nxllcorner 0\nyllcorner 0\ncellsize 1\n3.1 4.1 5.1\n1.1 2.1 3.1\n"
@@ -169,7 +169,7 @@ def test_an_empty_cell_in_a_plane_is_filled_exactly(column, row):
 
 
 def test_a_stage_is_interpolated_along_its_river():
-    forms = study_of(FAULTS / "river-stage" / "job.toml").problem.forms
+    forms = simulator(study_of(FAULTS / "river-stage" / "job.toml")).forms
     x, y = forms.domain.nodes(forms.space)[forms.fixed].T
     assert forms.boundary_values()[x == 0] == pytest.approx(np.interp(y[x == 0], [0, 400, 1000], [2, 2.3, 2.4]))
 

@@ -4,10 +4,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support import ROOT
+from support import ROOT, simulator
 
 from parinv.base.errors import InputError
-from parinv.data.well_columns import WellColumns
+from parinv.data.well_settings import WellColumns
 from parinv.data.wells import read_wells
 from parinv.job.execute import study_of
 
@@ -23,12 +23,12 @@ def read(folder, text, like=None, **columns):
 
 def placed(folder, table, *settings):
     table.to_csv(folder / "wells.csv", index=False)
-    return study_of(JOB, f"observations.file='{folder / 'wells.csv'}'", *settings).problem.wells
+    return simulator(study_of(JOB, f"observations.file='{folder / 'wells.csv'}'", *settings)).wells
 
 
 def test_surveys_in_feet_are_put_in_the_unit_of_the_jobs_heads(tmp_path):
     heads = CLEAN[["head_1", "head_2"]].to_numpy().T
-    wells = study_of(JOB, "observations.file=feet.csv").problem.wells
+    wells = simulator(study_of(JOB, "observations.file=feet.csv")).wells
     assert wells.readings == pytest.approx(heads, abs=0.002)
     assert wells.findings == ["In feet.csv, 'head 2 (ft)' was converted to m."]
     titles = {"head_1": "head_1_ft", "head_2": "head 2 [m asl]"}
@@ -93,7 +93,7 @@ def test_wells_around_a_pump_may_huddle(tmp_path):
 @pytest.mark.parametrize(("fault", "surveys"), [("long-well-table", 2), ("nwis-rdb-wells", 1)])
 def test_agencies_tables_give_the_true_level(fault, surveys):
     """A recharge of 0.1 raises the head by 0.1 x (100 - x) / 2k."""
-    wells = study_of(FAULTS / fault / "job.toml").problem.wells
+    wells = simulator(study_of(FAULTS / fault / "job.toml")).wells
     assert wells.readings.shape == (surveys, 12)
     x = wells.points[:, 0]
     k = 0.1 * x * (100 - x) / 2 / (wells.readings - (20 - x / 10))

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from aquifers import TWIN, run, study_of
-from support import shared, taylor_order
+from support import comparison, shared, simulator, taylor_order
 
 from parinv.inference.ensembles import all_members
 from parinv.pde import paths
 
 
 def random_point(study, number=0):
-    return 0.3 * study.prior.white_noise(study.run.stream("test"), number)
+    return 0.3 * study.prior.white_noise(study.run.stream.child("test"), number)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_heads_converge_to_a_manufactured_solution(tmp_path, dimension, degree, 
     errors = []
     for size in sizes:
         study = study_of(tmp_path, f"model.mesh.cells={[size] * dimension}", *settings)
-        points, heads = study.wells.points, study.wells.readings[0]
+        points, heads = comparison(study).wells.points, comparison(study).wells.readings[0]
         errors.append(np.sqrt(np.mean((heads - np.sin(2 * points[:, 0]) * np.cos(points[:, -1])) ** 2)))
     assert -np.polyfit(np.log(sizes), np.log(errors), 1)[0] == pytest.approx(degree + 1, abs=0.25)
 
@@ -66,7 +66,7 @@ def test_every_path_and_solver_gives_the_same(tmp_path, monkeypatch, score):
     assert evaluate("solver.path=modes") == expected
     assert evaluate("solver.path=reciprocity") == expected
     assert evaluate("solver.method=multigrid") == expected
-    monkeypatch.setattr(paths, "KEPT_BYTES", 0)
+    monkeypatch.setattr("parinv.base.cache.BUDGET", 0)
     for path in paths.PATHS:
         assert evaluate(f"solver.path={path}") == expected
 
@@ -79,9 +79,13 @@ def test_the_cheapest_path_is_chosen():
 
 def test_the_jacobian_is_that_of_the_mean_heads(tmp_path):
     study = study_of(tmp_path, *TWIN, "forcing.std=0")
-    field, step = study.truth, 1e-5 * random_point(study)
-    above, below = (all_members(study.model, field + sign * step, 1, study.layout)[0] for sign in (1, -1))
-    assert study.model.jacobian(field, lambda rows: rows) @ step == pytest.approx((above - below) / 2, rel=1e-6)
+    field, step = simulator(study).truth["m"], 1e-5 * random_point(study)
+    above, below = (
+        all_members(simulator(study).model, field + sign * step, 1, study.run.layout)[0] for sign in (1, -1)
+    )
+    assert simulator(study).model.jacobian(field, lambda rows: rows) @ step == pytest.approx(
+        (above - below) / 2, rel=1e-6
+    )
 
 
 @pytest.mark.parametrize("prior", ["prior.informed=[]", "prior.informed=[[{half_x}, {half_y}]]"])
@@ -119,7 +123,9 @@ def test_results_do_not_depend_on_the_units(tmp_path, prior):
 def test_real_gmsh_files_carry_a_linear_head(tmp_path, name, heads, axis, offset):
     model = f'model={{ kind = "darcy", mesh = "{shared(f"data/meshes/{name}.msh")}", head = {{ {heads} }} }}'
     study = study_of(tmp_path, model, "forcing={}", "observations={ sensors = 9 }")
-    assert study.wells.readings[0] == pytest.approx(study.wells.points[:, axis] + offset, abs=1e-9)
+    assert comparison(study).wells.readings[0] == pytest.approx(
+        comparison(study).wells.points[:, axis] + offset, abs=1e-9
+    )
 
 
 def test_a_curve_inside_the_mesh_can_hold_a_head_or_a_source(tmp_path):
@@ -127,6 +133,6 @@ def test_a_curve_inside_the_mesh_can_hold_a_head_or_a_source(tmp_path):
     model = f'model={{ kind = "darcy", mesh = "{shared("data/meshes/internal.msh")}", head = {{ top = 0 }} }}'
     common = (model, "forcing={}", 'observations={ file = "wells.csv" }')
     study = study_of(tmp_path, *common, "model.head.internal=3")
-    assert study.wells.readings[0, 0] == pytest.approx(3)
+    assert comparison(study).wells.readings[0, 0] == pytest.approx(3)
     study = study_of(tmp_path, *common, "model.inflow.internal=1")
-    assert 0.1 < study.wells.readings[0, 0] < 0.3
+    assert 0.1 < comparison(study).wells.readings[0, 0] < 0.3

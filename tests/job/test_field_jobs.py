@@ -5,14 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from aquifers import JOB, TWIN, job_in, run, study_of, write_gmsh
-from support import summary
+from support import comparison, summary
 
 from parinv.base.errors import InputError, SolveError
-from parinv.data.well_columns import WellColumns
+from parinv.data.well_settings import WellColumns
 from parinv.data.wells import read_wells
-from parinv.job.field.profiles import profile, read_samples
-from parinv.job.field.schema import FieldFile
 from parinv.job.load import load_job
+from parinv.pde.profiles import profile, read_samples
+from parinv.pde.settings import FieldFile
 from parinv.stored import Stored
 
 WELLS = "name,x,y,spring,autumn\n=A1,0.7,0.2,0.31,0.25\nB,0,0.5,0.5,\nC,1,1,1.02,0.97\nD,0.3,0.8,0.8,0.85\n"
@@ -220,7 +220,7 @@ def test_columns_can_be_mapped(tmp_path):
     (tmp_path / "wells.csv").write_text("Bore,Depth,North,East,Level\nK7,30,0.2,0.7,0.4\n")
     columns = 'observations.columns={ x = "east", y = "north", head = "level" }'
     study = study_of(tmp_path, "observations.file=wells.csv", columns)
-    wells = study.wells
+    wells = comparison(study).wells
     assert (wells.names, wells.points.tolist(), wells.readings.tolist()) == (["K7"], [[0.7, 0.2]], [[0.4]])
 
 

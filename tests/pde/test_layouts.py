@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from aquifers import TWIN, as_options, job_in, study_of, write_gmsh
 from mpi4py import MPI
-from support import parinv, python, summary
+from support import parinv, python, simulator, summary
 
 from parinv.stored import Stored
 
@@ -25,8 +25,11 @@ def evaluations(folder, world, groups):
     """For each case, the objective and then its gradient in the order of the vertices' keys."""
     for case in CASES:
         study = study_of(folder, *TWIN, *GMSH, *case, world=world, groups=groups)
-        value, gradient = study.objective()(0.3 * study.prior.white_noise(study.run.stream("test")))
-        keys, gradient = (np.concatenate(study.domain.comm.allgather(own)) for own in (study.domain.keys, gradient))
+        value, gradient = study.objective()(0.3 * study.prior.white_noise(study.run.stream.child("test")))
+        keys, gradient = (
+            np.concatenate(simulator(study).domain.comm.allgather(own))
+            for own in (simulator(study).domain.keys, gradient)
+        )
         yield [value, *gradient[np.argsort(keys)]]
 
 

@@ -7,7 +7,7 @@ from aquifers import TWIN, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import Delaunay
-from support import ROOT
+from support import ROOT, simulator
 
 from parinv.base.errors import InputError
 from parinv.job.execute import study_of
@@ -52,8 +52,8 @@ def test_a_vertical_section_is_read(tmp_path):
     assert wells.readings[0] == pytest.approx(20 - x / 10 + 0.01 * x * (100 - x))
     (tmp_path / "m.csv").write_text("x,z,m\n0,0,0\n100,0,0\n0,60,6\n100,60,6\n")
     study = study_of(SECTION / "job.toml", "truth.field=z/10", f"prior.mean={tmp_path / 'm.csv'}")
-    assert study.truth == pytest.approx(study.domain.points[:, 1] / 10)
-    assert study.prior.mean == pytest.approx(study.truth)
+    assert simulator(study).truth["m"] == pytest.approx(simulator(study).domain.points[:, 1] / 10)
+    assert study.prior.mean == pytest.approx(simulator(study).truth["m"])
 
 
 @pytest.mark.parametrize("name", ["param_4.1.msh", "samename_dom_4.1.msh"])

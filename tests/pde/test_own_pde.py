@@ -8,7 +8,7 @@ import firedrake as fd
 import numpy as np
 import pytest
 from mpi4py import MPI
-from support import ROOT, launch, python, summary, taylor_order
+from support import ROOT, comparison, launch, python, simulator, summary, taylor_order
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
@@ -27,7 +27,7 @@ def example(name, *settings, physics=None, **layout):
 
 
 def point_of(study, number=0):
-    return 0.3 * study.prior.white_noise(study.run.stream("test"), number)
+    return 0.3 * study.prior.white_noise(study.run.stream.child("test"), number)
 
 
 def order_of(study):
@@ -38,7 +38,10 @@ def evaluations(**layout):
     for name in NAMES:
         study = example(name, *TINY, **layout)
         value, gradient = study.objective()(point_of(study))
-        keys, gradient = (np.concatenate(study.domain.comm.allgather(own)) for own in (study.domain.keys, gradient))
+        keys, gradient = (
+            np.concatenate(simulator(study).domain.comm.allgather(own))
+            for own in (simulator(study).domain.keys, gradient)
+        )
         yield [value, *gradient[np.argsort(keys)]]
 
 
@@ -46,7 +49,7 @@ def evaluations(**layout):
 def test_an_example_is_short_and_has_the_right_gradient(name):
     assert sum(len((EXAMPLES / f"{name}.{suffix}").read_text().splitlines()) for suffix in ("py", "toml")) < 40
     study = example(name, *TINY)
-    assert study.model.name == "newton"
+    assert simulator(study).model.name == "newton"
     assert order_of(study) == pytest.approx(2, abs=0.05)
 
 
@@ -66,7 +69,9 @@ def test_the_examples_on_two_ranks(groups):
 
 def test_unconfined_flow_without_recharge_has_a_parabolic_water_table():
     study = example("unconfined", "forcing={}", "truth.field=0", "observations={ sensors = 20 }")
-    assert study.wells.readings[0] == pytest.approx(np.sqrt(4 - 3 * study.wells.points[:, 0]), abs=1e-4)
+    assert comparison(study).wells.readings[0] == pytest.approx(
+        np.sqrt(4 - 3 * comparison(study).wells.points[:, 0]), abs=1e-4
+    )
 
 
 def test_a_fresh_scenario_that_runs_dry_does_not_cost_the_fit():
@@ -82,7 +87,7 @@ def test_warm_starts_leave_no_trace(monkeypatch):
     objective = study.objective()
     objective(3 * point_of(study, 1))
     warm = np.append(*objective(point_of(study)))
-    monkeypatch.setattr(paths, "KEPT_BYTES", 0)
+    monkeypatch.setattr("parinv.base.cache.BUDGET", 0)
     assert np.append(*example("unconfined", *TINY).objective()(point_of(study))) == pytest.approx(warm, rel=1e-8)
 
 
@@ -109,7 +114,7 @@ def random_boundary(domain):
 def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton(monkeypatch):
     def evaluate(path):
         study = example("unconfined", *TINY, f"solver.path={path}", physics=coupled)
-        return study.model.name, np.append(*study.objective()(point_of(study)))
+        return simulator(study).model.name, np.append(*study.objective()(point_of(study)))
 
     found = dict(map(evaluate, paths.PATHS))
     assert order_of(example("unconfined", *TINY, physics=coupled)) == pytest.approx(2, abs=0.05)
@@ -130,7 +135,7 @@ def test_a_flow_is_not_lost_in_small_units():
             return Equation(fd.FunctionSpace(domain.mesh, "CG", 1), residual, {"left": 0, "right": 1})
 
         settings = ("forcing={}", f"prior.mean={ln_unit}", f"truth.field={ln_unit}")
-        return example("plume", *TINY, *settings, physics=physics).wells.readings
+        return comparison(example("plume", *TINY, *settings, physics=physics)).wells.readings
 
     assert readings(-32) == pytest.approx(readings(0), abs=1e-9)
 
@@ -138,7 +143,7 @@ def test_a_flow_is_not_lost_in_small_units():
 def test_a_random_boundary_value():
     study = example("unconfined", *TINY, physics=random_boundary)
     assert order_of(study) == pytest.approx(2, abs=0.05)
-    assert study.model.at(study.truth).forward(range(5)).std(axis=0).min() > 0.005
+    assert simulator(study).model.at(simulator(study).truth["m"]).forward(range(5)).std(axis=0).min() > 0.005
 
 
 @pytest.mark.parametrize(
@@ -185,7 +190,7 @@ def test_a_step_in_the_forcing_is_not_taken_for_linear():
         return Equation(domain.space, residual, {"left": 0})
 
     study = example("unconfined", *TINY, physics=physics)
-    assert study.model.name == "newton"
+    assert simulator(study).model.name == "newton"
     assert order_of(study) == pytest.approx(2, abs=0.05)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 from scipy import special, stats
 from scipy.spatial.distance import cdist
+from support import simulator
 
 from parinv.base.randomness import Stream
 from parinv.pde import forcing, geometry
@@ -15,6 +16,7 @@ from parinv.pde.domain import Domain
 from parinv.pde.expansions import KarhunenLoeve, Nugget, expand
 from parinv.pde.prior import FieldPrior, Smoothing
 from parinv.pde.sensors import Sensors
+from parinv.pde.settings import FieldForcing
 
 
 def matern(r, nu):
@@ -57,12 +59,12 @@ def test_the_nugget_averages_like_its_patches():
 
 def test_a_forcing_past_its_memory_budget_is_the_same(monkeypatch):
     domain = Domain(lambda: geometry.box([5, 5]), MPI.COMM_SELF)
-    whole = forcing.Forcing(domain, 1.0, 0.5, nugget=0.1)
+    whole = forcing.RandomField(domain, FieldForcing(std=1.0, length=0.5, nugget=0.1), {})
     draws = Stream(0).normal(range(3), whole.modes)
     expected = whole.fields(draws)
-    monkeypatch.setattr(forcing, "_KEPT_BYTES", 0)
+    monkeypatch.setattr("parinv.base.cache.BUDGET", 0)
     monkeypatch.setattr(forcing, "_PIECE_BYTES", 80 * whole.modes)
-    pieces = forcing.Forcing(domain, 1.0, 0.5, nugget=0.1)
+    pieces = forcing.RandomField(domain, FieldForcing(std=1.0, length=0.5, nugget=0.1), {})
     assert pieces.fields(draws) == pytest.approx(expected)
     assert np.vdot(pieces.project(expected), draws) == pytest.approx(np.vdot(expected, expected))
 
@@ -108,6 +110,6 @@ def test_conditioning_is_kriging():
 def test_the_informed_prior_is_nearer_the_truth_at_its_points(tmp_path):
     prior = "prior={ gamma = 0.1, delta = 0.5, informed = [[0.5, 0.5]] }"
     study = study_of(tmp_path, *TWIN, "truth.field=3", prior)
-    centre = np.linalg.norm(study.domain.points - 0.5, axis=1).argmin()
+    centre = np.linalg.norm(simulator(study).domain.points - 0.5, axis=1).argmin()
     assert 2 < study.prior.mean[centre] < 3
     assert covariance(study.prior)[centre, centre] < 0.5

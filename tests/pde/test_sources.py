@@ -9,18 +9,19 @@ from aquifers import study_of as aquifer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
-from support import ROOT, parinv, shared
+from support import ROOT, comparison, parinv, shared
 
 from parinv.base.errors import InputError
 from parinv.base.formulas import NUMPY_FUNCTIONS, Formula
 from parinv.job.execute import study_of
-from parinv.job.field.interpolation import Lattice, interpolant
-from parinv.job.field.profiles import profile
 from parinv.pde import geometry, intervals
 from parinv.pde.domain import Domain
-from parinv.pde.forcing import Forcing, excess_variance
+from parinv.pde.forcing import RandomField, excess_variance
 from parinv.pde.gmsh import read_gmsh
+from parinv.pde.interpolation import Lattice, interpolant
+from parinv.pde.profiles import profile
 from parinv.pde.projection import project
+from parinv.pde.settings import FieldForcing
 
 NARROW = ROOT / "tests" / "faults" / "narrow-source"
 
@@ -108,7 +109,7 @@ def test_a_divided_mesh_integrates_alike(tmp_path):
     done = parinv("simulate", job_in(tmp_path), *options, "--groups", 1, "--out", tmp_path / "out", ranks=2)
     assert done.returncode == 0, done.stderr
     divided = pd.read_csv(tmp_path / "out" / "observations.csv")["head"].tolist()
-    assert divided == pytest.approx(aquifer(tmp_path, *options[1::2]).wells.readings[0], rel=1e-9)
+    assert divided == pytest.approx(comparison(aquifer(tmp_path, *options[1::2])).wells.readings[0], rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,9 @@ def test_the_excess_variance_is_what_a_coarse_mesh_adds(length):
 
     def variance(domain):
         window = np.sin(np.pi * domain.points).prod(axis=1)
-        return np.sum(Forcing(domain, 1.0, length).project((domain.volumes * window)[None]) ** 2)
+        return np.sum(
+            RandomField(domain, FieldForcing(std=1.0, length=length), {}).project((domain.volumes * window)[None]) ** 2
+        )
 
     estimate = excess_variance(coarse, np.full(2, length), "squared-exponential", 1.5)
     assert estimate == pytest.approx(variance(coarse) / variance(fine) - 1, rel=0.15)

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from aquifers import TWIN, run, study_of
 from mpi4py import MPI
-from support import taylor_order
+from support import comparison, simulator, taylor_order
 
 from parinv.base.chain import Moments
 from parinv.inference.ensembles import all_members
 from parinv.inference.weight import matching_weight
-from parinv.job.field import posterior
-from parinv.job.field.posterior import FieldPosterior
+from parinv.problem.whitened import whitened
 from parinv.scores import DawidSebastiani
+from parinv.uncertainty import posterior
 from parinv.uncertainty.forecast import Forecast
 from parinv.uncertainty.laplace import laplace_at
 
@@ -19,54 +19,54 @@ SMALL = ('truth.field="prior"', "observations={ sensors = 30, noise = 0.02, surv
 
 
 def posterior_of(study):
-    objective = study.objective()
-    return FieldPosterior(study, objective, study.minimise(objective, "fit"))
+    solution = whitened(study.formulation)
+    return solution.values["m"], solution.posterior
 
 
 def test_laplace_variances_match_a_dense_calculation(tmp_path, monkeypatch):
     study = study_of(tmp_path, *SMALL, "model.mesh.cells=[10,10]", "uncertainty.average_level=false")
-    found = posterior_of(study)
+    estimate, found = posterior_of(study)
     root, size = study.prior.colour(np.eye(121)), 1e-5
 
     def moments(field):
-        members = all_members(study.model, field, 40, study.layout)
-        return members.mean(axis=0), np.cov(members.T) + study.assumed_noise**2 * np.eye(30)
+        members = all_members(simulator(study).model, field, 40, study.run.layout)
+        return members.mean(axis=0), np.cov(members.T) + comparison(study).assumed_noise ** 2 * np.eye(30)
 
     # A Gaussian's Fisher information, from differences of its mean and covariance along every variable
-    mean, covariance = moments(found.mean)
-    moved, precision = [moments(found.mean + size * row) for row in root], np.linalg.inv(covariance)
+    mean, covariance = moments(estimate)
+    moved, precision = [moments(estimate + size * row) for row in root], np.linalg.inv(covariance)
     means = np.array([other - mean for other, _ in moved]) / size
     spreads = np.array([precision @ (other - covariance) for _, other in moved]) / size
     information = 3 * (means @ precision @ means.T + np.einsum("aij,bji->ab", spreads, spreads) / 2)
     dense = np.diag(root.T @ np.linalg.solve(np.eye(121) + information, root))
-    error = np.abs(found.deviation() ** 2 / dense - 1).max()
+    error = np.abs(found.std("m") ** 2 / dense - 1).max()
     print(f"largest difference in variance {error:.2%}")
     assert error < 0.01
     assert dense.mean() < 0.5 * np.mean(np.sum(root**2, axis=0))
-    monkeypatch.setattr(posterior, "_EXACT_VERTICES", 0)
-    assert found.deviation() ** 2 == pytest.approx(dense, rel=0.2)
+    monkeypatch.setattr(posterior, "_EXACT_VARIABLES", 0)
+    assert found._variance("m") == pytest.approx(dense, rel=0.2)
 
 
 def test_samples_have_the_posteriors_mean_and_deviation(tmp_path):
-    found = posterior_of(study_of(tmp_path, *TWIN))
-    samples = np.array([found.sample(number) for number in range(1000)])
-    assert samples.std(axis=0) == pytest.approx(found.deviation(), rel=0.1)
-    assert samples.mean(axis=0) == pytest.approx(found.mean, abs=0.15)
+    estimate, found = posterior_of(study_of(tmp_path, *TWIN))
+    samples = np.array([found.sample(number)["m"] for number in range(1000)])
+    assert samples.std(axis=0) == pytest.approx(found.std("m"), rel=0.1)
+    assert samples.mean(axis=0) == pytest.approx(estimate, abs=0.15)
 
 
 def test_averaging_over_the_level_is_the_exact_posterior_of_a_uniform_field(tmp_path):
     """Under a very long range the field is its level alone, whose posterior is a one-dimensional integral."""
     prior = "prior={ mean = 0, gamma = 1e4, delta = 0.5 }"
     study = study_of(tmp_path, *TWIN, prior, "model.inflow={}", "truth.field=0.3", "scenarios=30")
-    found, objective = posterior_of(study), study.objective()
-    unit = np.sqrt(study.domain.volumes)
+    (estimate, found), objective = posterior_of(study), study.objective()
+    unit = np.sqrt(simulator(study).domain.volumes)
     steps = np.linspace(-4, 4, 161)
     costs = np.array([objective.value(step * unit) for step in steps])
     levels, weights = 2 * steps, np.exp(costs.min() - costs)
     mean = np.average(levels, weights=weights)
     assert abs(levels[np.argmin(costs)] - mean) > 0.2
-    assert found.mean == pytest.approx(mean, abs=0.05)
-    assert found.deviation() == pytest.approx(np.average((levels - mean) ** 2, weights=weights) ** 0.5, rel=0.05)
+    assert estimate == pytest.approx(mean, abs=0.05)
+    assert found.std("m") == pytest.approx(np.average((levels - mean) ** 2, weights=weights) ** 0.5, rel=0.05)
 
 
 def test_a_rank_that_is_too_small_is_reported():
@@ -74,7 +74,7 @@ def test_a_rank_that_is_too_small_is_reported():
     start = np.random.default_rng(0).normal(size=60)
     for most, expected in ((20, False), (60, True)):
         found, enough = laplace_at(
-            lambda x: (0, (1 + curvatures) * x), 0 * start, start, MPI.COMM_SELF, range(10, most)
+            lambda x: (0, (1 + curvatures) * x), 0 * start, start, MPI.COMM_SELF, range(10, most), np.empty((0, 60))
         )
         assert enough == expected
     assert np.sort(found.curvatures) == pytest.approx(curvatures)
@@ -110,7 +110,7 @@ def test_the_weight_turns_a_squared_error_into_a_log_likelihood():
     rng, scales = np.random.default_rng(0), np.array([3.0, 2.0, 0.1])
 
     def objective_for(batches):
-        return lambda x: (None, 2 * scales * (scales * x - batches.mean(axis=0)) + x)
+        return lambda x: (None, 2 * scales * (scales * x - batches.mean(axis=0)))
 
     weight = matching_weight(objective_for, 0.2 * rng.normal(size=(500, 3)), np.zeros(3), MPI.COMM_SELF)
     assert weight == pytest.approx(1 / (2 * 0.2**2), rel=0.1)

@@ -1,4 +1,4 @@
-"""Functions of position from a job: numbers, formulas, tables and rasters."""
+"""Functions of position, as a user states them: numbers, formulas, tables and rasters."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,11 +11,11 @@ from parinv.base.errors import InputError
 from parinv.base.formulas import Formula
 from parinv.data.rasters import raster_driver, read_raster
 from parinv.data.tables import NoHeader, read_table
-from parinv.data.well_columns import AXES, LABELS
-from parinv.job.field.interpolation import Lattice, interpolant
-from parinv.job.field.schema import FieldFile
+from parinv.data.well_settings import AXES, LABELS
 from parinv.pde import intervals
 from parinv.pde.geometry import Source, show
+from parinv.pde.interpolation import Lattice, interpolant
+from parinv.pde.settings import FieldFile
 
 _PERMEABILITY = re.compile(r"^(k ?([fhsx]|sat)?|perm) *($|[(\[])|permeability|conductivity|transmissivity")
 _NATURAL_LOGARITHM = re.compile(r"\bln|^m$")
@@ -29,6 +29,11 @@ def profile(source: float | str | FieldFile, axes: Sequence[str], where: str, cu
     if driver := raster_driver(source.file):
         return Lattice(*_raster(source, driver, axes), str(source.file))
     return interpolant(*_table(source, axes), str(source.file), curve)
+
+
+def named_unknown(source: object) -> str | None:
+    """A bare name that is no coordinate stands for an unknown."""
+    return source if isinstance(source, str) and source.isidentifier() and source not in (*AXES, "pi") else None
 
 
 class FormulaProfile:

@@ -1,16 +1,19 @@
 """The memory that a field problem needs, and the layout and solver that follow from it. No Firedrake is needed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 
 from mpi4py import MPI
 
 from parinv.base.errors import InputError
 from parinv.base.memory import bytes_per_rank
 from parinv.base.parallel import divisors, on_root
-from parinv.job.field.schema import Box, DarcyModel, FieldJob
 from parinv.pde.geometry import Geometry
 from parinv.pde.gmsh import read_gmsh
+from parinv.pde.settings import BoxMesh
 
 _PROGRAM_BYTES = 0.5 * 2**30
 _USABLE = 0.8
@@ -26,12 +29,11 @@ class Size:
     """Of the arrays over the wells, which every rank holds whole."""
 
     @classmethod
-    def of(cls, job: FieldJob, geometry: Geometry | None = None) -> "Size":
-        """Of the mesh alone. Its file is read, unless its `geometry` is given."""
-        mesh, degree = job.model.mesh, job.model.degree if isinstance(job.model, DarcyModel) else 2
-        if isinstance(mesh, Box):
+    def of(cls, mesh: BoxMesh | Geometry | str | PathLike[str], degree: int) -> "Size":
+        """Of the mesh alone."""
+        if isinstance(mesh, BoxMesh):
             return cls(len(mesh.cells), math.prod(degree * count + 1 for count in mesh.cells))
-        vertices, dimension = (geometry or read_gmsh(mesh)).vertices.shape
+        vertices, dimension = (mesh if isinstance(mesh, Geometry) else read_gmsh(Path(mesh))).vertices.shape
         return cls(dimension, vertices * degree**dimension)
 
     def bytes_per_rank(self, mesh_ranks: int, direct: bool) -> float:
@@ -67,18 +69,20 @@ def simulation_bytes(wells: int, modes: int, surveys: int) -> float:
     return 8.0 * wells * 4 * (modes + surveys)
 
 
-def fit_bytes(job: FieldJob, wells: int, members: int) -> float:
+def fit_bytes(by_default_score: bool, wells: int, members: int) -> float:
     """What a fit adds: covariances between the wells, and the `members` that a rank holds at once."""
-    return 8.0 * wells * (_SQUARES[job.score.kind == "dawid-sebastiani"] * wells + 2 * members)
+    return 8.0 * wells * (_SQUARES[by_default_score] * wells + 2 * members)
 
 
-def default_groups(job: FieldJob, world: MPI.Intracomm) -> int:
+def default_groups(
+    size_of: Callable[[], Size], scenarios: int, method: str, world: MPI.Intracomm, memory: float | None
+) -> int:
     """As many groups as have room for a factor each: they hardly communicate, and a factor serves many solves."""
     if world.size == 1:
         return 1
-    size, available = on_root(world, lambda: Size.of(job)), bytes_per_rank(world, job.resources.bytes_per_rank)
-    choices = [groups for groups in divisors(world.size) if groups <= job.scenarios]
-    for direct in {"auto": (True, False), "direct": (True,), "multigrid": (False,)}[job.solver.method]:
+    size, available = on_root(world, size_of), bytes_per_rank(world, memory)
+    choices = [groups for groups in divisors(world.size) if groups <= scenarios]
+    for direct in {"auto": (True, False), "direct": (True,), "multigrid": (False,)}[method]:
         if fitting := [groups for groups in choices if size.fits(world.size // groups, direct, available)]:
             return max(fitting)
     return 1

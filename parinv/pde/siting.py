@@ -1,17 +1,23 @@
-"""A job's wells, placed on its mesh."""
+"""A term's wells, placed on its mesh."""
 
 import re
+from functools import partial
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from parinv.base.errors import InputError
+from parinv.base.randomness import Stream
 from parinv.data.tables.units import stated_unit
+from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells, read_wells
 from parinv.inference.run import Run
-from parinv.job.field.schema import DarcyModel, FieldJob
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
+from parinv.pde.model import Flow
 from parinv.pde.sensors import inside
 
 _DEFAULT_SENSORS = 300
@@ -25,16 +31,35 @@ _MISTAKES = {
 """The factor on the wells' coordinates that would mend each."""
 
 
-def observed_wells(job: FieldJob, domain: Domain, run: Run) -> Wells:
-    given = job.observations
-    if given.file:
-        wells = _placed(given.file, job, domain)
-        if wells.surveys and given.columns.head is None:
-            shown = wells.surveys if len(wells.surveys) < 9 else [*wells.surveys[:4], "…", *wells.surveys[-3:]]
-            run.progress.say(f"The surveys in {given.file.name} are: {', '.join(shown)}.")
-        return wells
-    count = given.sensors or _DEFAULT_SENSORS
-    generator, points = run.stream("sensors").generator(), np.empty((0, domain.dimension))
+def wells_on(
+    domain: Domain, data: Any, flow: Flow | None, run: Run, stream: Stream, like: Wells | None = None
+) -> Wells:
+    """From a term's data, or from further wells whose surveys may be those that they are `like`."""
+    given = data if isinstance(data, Surveys) else Surveys()
+    source = given.file if data is None or given is data else data
+    if source is None:
+        return _scattered(domain, given.sensors or _DEFAULT_SENSORS, stream)
+    source = Path(source) if isinstance(source, str | PathLike) else pd.DataFrame(source)
+    read = partial(
+        read_wells,
+        source,
+        given.columns,
+        domain.dimension,
+        is_section=domain.axes == ("x", "z"),
+        are_heads=bool(flow),
+        near=flow.typical_head if flow else None,
+    )
+    wells = read(like)
+    if like and not wells.surveys and given is not data:
+        wells = read(None)
+    _check_units(wells, domain)
+    if wells.surveys and not like and given.columns.head is None:
+        run.say("field.surveys", source=wells.source.name, surveys=wells.surveys)
+    return require_inside(domain, wells)
+
+
+def _scattered(domain: Domain, count: int, stream: Stream) -> Wells:
+    generator, points = stream.generator(), np.empty((0, domain.dimension))
     for _ in range(20):
         trials = domain.lower + domain.size * generator.uniform(0.1, 0.9, (2 * count + 100, domain.dimension))
         points = np.vstack([points, trials[inside(domain, trials)]])
@@ -43,27 +68,7 @@ def observed_wells(job: FieldJob, domain: Domain, run: Run) -> Wells:
     raise InputError("observations.sensors: the mesh fills too little of its bounding box; give wells in a file")
 
 
-def further_wells(job: FieldJob, domain: Domain, observed: Wells) -> Wells | None:
-    return _placed(job.predictions.file, job, domain, like=observed) if job.predictions.file else None
-
-
-def _placed(path: Path, job: FieldJob, domain: Domain, like: Wells | None = None) -> Wells:
-    heads = job.model.head.values() if isinstance(job.model, DarcyModel) else ()
-    fixed = [abs(head) for head in heads if isinstance(head, float)]
-    wells = read_wells(
-        path,
-        job.observations.columns,
-        domain.dimension,
-        like,
-        is_section=domain.axes == ("x", "z"),
-        are_heads=bool(heads),
-        near=max(fixed, default=0.0) or None,
-    )
-    _check_units(path, wells, domain)
-    return require_inside(domain, wells)
-
-
-def _check_units(path: Path, wells: Wells, domain: Domain) -> None:
+def _check_units(wells: Wells, domain: Domain) -> None:
     """Coordinates in a larger unit than the mesh's may well lie inside it, but they huddle in a thousandth of it."""
     points, lower, upper = wells.points[:, :2], domain.lower[:2], domain.upper[:2]
     title, unit = wells.axes[0], stated_unit(wells.axes[0])
@@ -89,7 +94,7 @@ def _check_units(path: Path, wells: Wells, domain: Domain) -> None:
     if huddled and not (in_degrees or unit):
         cause += f". If they are right, state their unit, as in '{title} (m)'"
     raise InputError(
-        f"{path}: the wells span {show(points.min(axis=0))} to {show(points.max(axis=0))}, but the mesh "
+        f"{wells.source}: the wells span {show(points.min(axis=0))} to {show(points.max(axis=0))}, but the mesh "
         f"{show(lower)} to {show(upper)}. Their coordinates seem to be {cause}"
     )
 

@@ -1,0 +1,108 @@
+"""The jobs of kind "darcy" and "pde", which recover a field."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import model_validator
+
+from parinv.base.errors import InputError
+from parinv.base.settings import Count, File, LowerCase, NonNegative, Section
+from parinv.data.well_settings import Surveys
+from parinv.groundwater.darcy import Darcy
+from parinv.inference.settings import Uncertainty
+from parinv.job.schema import Job
+from parinv.pde.model import Pde
+from parinv.pde.settings import BoxMesh, Field, FieldForcing, Solver, Spatial
+from parinv.problem.definition import Problem, Term
+
+
+class ScriptModel(Section):
+    kind: Annotated[Literal["pde"], LowerCase]
+    """The equation comes from the Python script that calls `parinv.cli.main(physics)`."""
+    mesh: BoxMesh | File = BoxMesh(cells=[64, 64])
+    """A Gmsh file, or a box."""
+
+
+class DarcyModel(Darcy):
+    kind: Annotated[Literal["darcy"], LowerCase]
+    """Steady flow in a confined aquifer."""
+    mesh: BoxMesh | File = BoxMesh(cells=[64, 64])
+    """A Gmsh file, or a box."""
+
+
+class WellsSection(Surveys):
+    noise: NonNegative = 0.0
+    """The standard deviation of a reading's error."""
+    noise_floor: NonNegative | None = None
+    """The least noise that the default score assumes: 2% of the readings' span, or the forcing's effect if less."""
+
+
+class TrueField(Section):
+    field: Spatial
+    """The true ln k, or "prior" for a draw from the prior."""
+
+
+class PredictionsSection(Section):
+    file: File | None = None
+    """A table of further wells, laid out like the observed ones. Any readings in it are held out, to verify."""
+    scenarios: Annotated[Count, pydantic.Field(ge=2, le=1_000_000)] | None = None
+    """Fresh scenarios for predictions; by default 2,000 for a linear equation, and 128 for another."""
+
+
+class FieldJob(Job):
+    model: DarcyModel | ScriptModel
+    forcing: FieldForcing = FieldForcing()
+    prior: Field = Field()
+    observations: WellsSection = WellsSection()
+    truth: TrueField | None = None
+    predictions: PredictionsSection = PredictionsSection()
+    solver: Solver = Solver()
+    uncertainty: Uncertainty = Uncertainty()
+
+    @model_validator(mode="after")
+    def _uses_every_key(self) -> Self:
+        # A std that is given as 0 switches the forcing off for one run, or for one case of a sweep.
+        if "std" not in self.forcing.model_fields_set:
+            self.refuse_idle("without forcing.std", "forcing.length", "forcing.kernel")
+        if self.forcing.kernel != "matern":
+            self.refuse_idle('unless forcing.kernel is "matern"', "forcing.smoothness")
+        if not self.prior.measured:
+            self.refuse_idle("without prior.measured", "prior.measured_error")
+        if self.prior.informed and not self.truth:
+            raise ValueError("prior.informed looks at [truth]; for real measurements, give prior.measured")
+        if not (self.observations.file or self.predictions.file):
+            self.refuse_idle("without observations.file or predictions.file", "observations.columns")
+        if self.score.kind != "dawid-sebastiani":
+            self.refuse_idle(f"under the {self.score.kind} score", "observations.noise_floor")
+        if not self.uncertainty.enabled:
+            self.refuse_idle("unless uncertainty.enabled is true", "uncertainty.max_rank")
+            if self.uncertainty.samples:
+                self.refuse_idle("unless uncertainty.enabled is true", "uncertainty.samples")
+        return self
+
+
+class DarcyJob(FieldJob):
+    model: DarcyModel
+
+
+class ScriptJob(FieldJob):
+    model: ScriptModel
+
+
+def field_problem(job: FieldJob, physics: Callable[..., Any] | None) -> Problem:
+    model, wells, further = job.model, job.observations, job.predictions
+    equation = model if isinstance(model, Darcy) else physics
+    if not equation or (physics and equation is model):
+        raise InputError('model.kind = "pde" goes with a script that gives the equation: python SCRIPT invert JOB')
+    term = Term(
+        Pde(equation, model.mesh, job.forcing, job.solver, fresh_scenarios=further.scenarios),
+        wells,
+        wells.noise,
+        score=job.score,
+        scenarios=job.scenarios,
+        held_out=Surveys(file=further.file, columns=wells.columns) if further.file else None,
+        noise_floor=wells.noise_floor,
+    )
+    truth = {"m": job.truth.field} if job.truth else None
+    return Problem({"m": job.prior}, [term], truth=truth, optimiser=job.optimiser, uncertainty=job.uncertainty)

@@ -1,1 +1,0 @@
-"""Jobs that recover a field from wells."""

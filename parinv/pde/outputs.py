@@ -1,0 +1,126 @@
+"""What a field problem leaves behind: maps for ParaView, and tables of wells."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from parinv.base.chain import Array
+from parinv.data.well_settings import AXES
+from parinv.data.wells import Wells
+from parinv.inference.unknowns import Values
+from parinv.storage.results import Result
+from parinv.stored import RESULT
+from parinv.uncertainty.diagnostics import similarity
+from parinv.uncertainty.forecast import Forecast
+from parinv.uncertainty.posterior import NINETY_PERCENT, Posterior
+
+if TYPE_CHECKING:
+    from parinv.pde.simulator import FieldSimulator
+
+
+def add_fields(
+    result: Result, simulator: "FieldSimulator", wells: Wells, values: Values, best: Values, posterior: Posterior | None
+) -> None:
+    """The estimate of each field, how far off it may be, and how far off it is if the truth is known."""
+    domain, count, maps = simulator.domain, simulator.problem.uncertainty.samples, {}
+    samples = [posterior.local_sample(number) for number in range(count)] if posterior and simulator.fields else []
+    for name, field in simulator.fields.items():
+        estimate, truth, std = values[name], field.truth, posterior.local_std(name) if posterior else None
+        maps[name] = {
+            "estimate": estimate,
+            "best_fit": best[name],
+            "prior_mean": field.prior.mean,
+            "truth": truth,
+            "std": std,
+        }
+        maps[name] |= {f"sample_{number + 1}": sample[name] for number, sample in enumerate(samples)}
+        figures = {"field_mean": domain.average(estimate)}
+        if std is not None:
+            figures["field_std"] = domain.distance(std, 0.0)
+        if truth is not None:
+            figures |= {
+                "rmse": domain.distance(estimate, truth),
+                "prior_rmse": domain.distance(field.prior.mean, truth),
+            }
+            figures |= similarity(estimate, truth, float(np.ptp(domain.extremes(truth))), domain.average).summary()
+            if std is not None:
+                figures["field_coverage_90"] = domain.average(
+                    (np.abs(estimate - truth) <= NINETY_PERCENT * std).astype(float)
+                )
+        is_m = name == simulator.pde.unknown
+        result.summary |= figures if is_m else {name: figures}
+        title = "ln k" if is_m and simulator.pde.flow else name
+        result.note("field.estimate", title=title, extremes=domain.extremes(estimate), figures=figures)
+        result.note("field.errors", figures=figures)
+    add_maps(result, simulator, wells, maps)
+
+
+def add_maps(
+    result: Result, simulator: "FieldSimulator", wells: Wells, fields: Mapping[str, Mapping[str, Array | None]]
+) -> None:
+    """Store the mesh, the wells and those maps that exist, and describe them in XDMF. Those of m have no prefix."""
+    domain, pde = simulator.domain, simulator.pde
+    prefixes = {name: "" if name == pde.unknown else f"{name}_" for name in fields}
+    maps = {prefixes[name] + key: each for name in fields for key, each in fields[name].items() if each is not None}
+    titles = ["ln k" if pde.flow and not prefix else name for name, prefix in prefixes.items()]
+    result.arrays |= {"field/prefixes": list(prefixes.values()), "field/titles": titles}
+    result.divided |= {"mesh/points": domain.points, "mesh/cells": domain.cells}
+    result.divided |= {f"field/{name}": values for name, values in maps.items()}
+    result.arrays |= {"wells/points": wells.points, "wells/names": wells.names, "wells/readings": wells.readings}
+    points, cells = (domain.comm.allreduce(len(rows)) for rows in (domain.points, domain.cells))
+    dimension = domain.dimension
+
+    def data(name: str, *shape: int, kind: str = "Float") -> str:
+        sizes = " ".join(map(str, shape))
+        return (
+            f'<DataItem Format="HDF" DataType="{kind}" Precision="8" Dimensions="{sizes}">{RESULT}:/{name}</DataItem>'
+        )
+
+    topology = "Triangle" if dimension == 2 else "Tetrahedron"
+    lines = [
+        '<?xml version="1.0"?>',
+        '<Xdmf Version="3.0"><Domain><Grid Name="field">',
+        f'<Geometry GeometryType="{"XYZ"[:dimension]}">{data("mesh/points", points, dimension)}</Geometry>',
+        f'<Topology TopologyType="{topology}" NumberOfElements="{cells}">',
+        f"{data('mesh/cells', cells, dimension + 1, kind='Int')}</Topology>",
+        *(
+            f'<Attribute Name="{name}" AttributeType="Scalar" Center="Node">{data(f"field/{name}", points)}</Attribute>'
+            for name in maps
+        ),
+        "</Grid></Domain></Xdmf>",
+    ]
+    result.texts["field.xdmf"] = "\n".join(lines) + "\n"
+
+
+def observations_table(wells: Wells) -> pd.DataFrame:
+    return pd.DataFrame(np.hstack([wells.points, wells.readings.T]), columns=[*_axes(wells), *wells.surveys])
+
+
+def places_table(wells: Wells) -> pd.DataFrame:
+    return pd.DataFrame({"name": wells.names, **dict(zip(_axes(wells), wells.points.T, strict=True))})
+
+
+def predictions_table(wells: Wells, forecast: Forecast, fitted: int) -> pd.DataFrame:
+    """For each survey and well: the head given the survey's readings at the first `fitted` wells, and given none."""
+    tables = []
+    for survey, readings in zip(wells.surveys, wells.readings, strict=True):
+        predicted = forecast.given(np.where(np.arange(len(readings)) < fitted, readings, np.nan))
+        deviation = np.sqrt(np.diag(predicted.covariance).clip(0))
+        columns = {
+            "survey": survey,
+            "observed": readings,
+            "predicted": predicted.mean,
+            "predicted_std": deviation,
+            "predicted_5%": predicted.mean - NINETY_PERCENT * deviation,
+            "predicted_95%": predicted.mean + NINETY_PERCENT * deviation,
+            "ensemble_mean": forecast.ensemble.mean,
+            "ensemble_std": np.sqrt(np.diag(forecast.ensemble.covariance + forecast.field_covariance).clip(0)),
+        }
+        tables.append(places_table(wells).assign(**columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _axes(wells: Wells) -> tuple[str, ...]:
+    return AXES[: wells.points.shape[1]]

@@ -1,0 +1,125 @@
+"""What a user states of a PDE's mesh, forcing and unknown fields. It needs no Firedrake."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pydantic
+from pydantic import BeforeValidator, ConfigDict, model_validator
+
+from parinv.base.settings import Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
+
+FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc", ".tif", ".tiff")
+
+Point = Annotated[list[Number], pydantic.Field(min_length=2, max_length=3)]
+Lengths = Positive | Annotated[list[Positive], pydantic.Field(min_length=2, max_length=3)]
+
+
+class FieldFile(Section):
+    """Values by position, from a file."""
+
+    file: File
+    """A table with the columns x, y[, z] and a value, an ESRI ASCII grid, or a GeoTIFF."""
+    column: str | None = None
+    """The column of values, if the table has several."""
+    log: bool | None = None
+    """Take the logarithm of the values; by default, if their column is called k, permeability or the like."""
+
+
+def _recognise_file(value: Any) -> Any:
+    return {"file": value} if isinstance(value, str) and value.lower().endswith(FIELD_SUFFIXES) else value
+
+
+Spatial = Annotated[Number | str | FieldFile, BeforeValidator(_recognise_file)]
+"""A number, a formula in x, y and z, or a file."""
+
+
+class BoxMesh(Section):
+    """A rectangle or a brick, whose boundaries are left, right, bottom, top and in three dimensions front and back."""
+
+    model_config = ConfigDict(populate_by_name=True)
+
+    cells: Annotated[list[Count], pydantic.Field(min_length=2, max_length=3)]
+    """Along each axis."""
+    lower: Point | None = pydantic.Field(None, alias="from")
+    """The lowest corner; by default the origin."""
+    upper: Point | None = pydantic.Field(None, alias="to")
+    """The opposite corner; by default 1 on each axis."""
+
+    @model_validator(mode="after")
+    def _has_volume(self) -> Self:
+        lower, upper = self.lower or [0.0] * len(self.cells), self.upper or [1.0] * len(self.cells)
+        if not len(lower) == len(upper) == len(self.cells):
+            raise ValueError("cells, from and to must have the same length")
+        if any(low >= high for low, high in zip(lower, upper, strict=True)):
+            raise ValueError("to must be greater than from on each axis")
+        return self
+
+
+class FieldForcing(Section):
+    """The random field ξ that drives a PDE, such as a recharge: Gaussian, and drawn anew for each scenario and survey.
+
+    In Python, `mean`, `std` and `length` may each name a `Scalar`, as in `FieldForcing(std="size", length=200)`.
+    """
+
+    mean: Spatial = 0.0
+    """The mean recharge."""
+    std: NonNegative | Name = 0.0
+    """Its standard deviation at a point."""
+    length: Lengths | Name | None = None
+    """The correlation length, or one for each axis; by default a fifth of the mesh's longest side."""
+    kernel: Annotated[Literal["squared-exponential", "exponential", "matern"], LowerCase] = "squared-exponential"
+    """How correlation falls with distance."""
+    smoothness: Annotated[Number, pydantic.Field(ge=0.1, le=100)] = 1.5
+    """ν of the Matérn kernel."""
+    nugget: NonNegative = 0.0
+    """The variance of independent patches, each 1/64 of the mesh's extent along every axis."""
+
+
+class Field(Section):
+    """An unknown function of position, such as ln k, with a Gaussian prior: `Field(mean=-9, std=1.5, range=800)`.
+
+    It is linear on each element of the mesh of the model that uses it. In Python, `std` may name a `Scalar`.
+    """
+
+    mean: Spatial | None = None
+    """Of ln k. By default the mean of `measured`, 0 in a dimensionless problem, and else derived from the wells."""
+    std: Positive | Name | None = None
+    """Of ln k; by default 1."""
+    range: Lengths | None = None
+    """Where correlation has fallen to 0.14, or one for each axis; by default half the mesh's extent."""
+    gamma: Positive | None = None
+    """With `delta`, in place of `std` and `range`: the covariance is (−γ ∇·Θ∇ + δ)⁻²."""
+    delta: Positive | None = None
+    """See `gamma`."""
+    theta: list[Point] | None = None
+    """The anisotropy Θ, a symmetric positive definite matrix; by default the identity."""
+    measured: Annotated[FieldFile | None, BeforeValidator(_recognise_file)] = None
+    """A table of permeabilities measured at points, on which the prior is conditioned."""
+    measured_error: Positive = 0.1
+    """The standard deviation of their error, in ln k."""
+    informed: Annotated[list[Point], pydantic.Field(max_length=1000)] = []
+    """Points near which the paper's informed prior is shown the true field."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.gamma is None) != (self.delta is None):
+            raise ValueError("gamma and delta go together")
+        if self.gamma and (self.std or self.range):
+            raise ValueError("give either std and range, or gamma and delta")
+        if isinstance(self.std, str) and (self.measured or self.informed):
+            raise ValueError("a prior that is measured or informed needs a number as its std")
+        if self.theta is not None:
+            square = self.theta and all(len(row) == len(self.theta) for row in self.theta)
+            theta = np.array(self.theta if square else [[0.0]])
+            if (theta != theta.T).any() or np.linalg.eigvalsh(theta).min() <= 0:
+                raise ValueError("theta must be a symmetric positive definite matrix")
+        return self
+
+
+class Solver(Section):
+    """How the PDE is solved. Every choice gives the same answer."""
+
+    path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity"], LowerCase] = "auto"
+    """What the solves are for. All paths are exact, and "auto" takes the cheapest."""
+    method: Annotated[Literal["auto", "direct", "multigrid"], LowerCase] = "auto"
+    """The linear solver; "auto" takes the direct one if its factor fits in memory."""

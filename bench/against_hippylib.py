@@ -15,25 +15,27 @@ from pathlib import Path
 import numpy as np
 from harness import AQUIFER, ROOT
 
+from parinv.inference.optimiser import Variables, minimise
 from parinv.job.execute import study_of
 
 study = study_of(AQUIFER)
-objective, forcing, prior = study.objective(), study.problem.forms.forcing, study.prior
+[simulator], [comparison] = study.formulation.simulators, study.formulation.comparisons
+objective, forcing, prior = study.objective(), simulator.forms.forcing, study.prior
 objective(0 * prior.mean)
 started = time.perf_counter()
-fit = study.minimise(objective, "fit")
+fit = minimise(objective, Variables(0 * prior.mean))
 seconds = time.perf_counter() - started
 print(f"parinv: {seconds:.2f} s, {fit.iterations} iterations, objective {fit.objectives[-1]:.6f}", flush=True)
 
 with tempfile.TemporaryDirectory() as scratch:
     np.savez(
         Path(scratch, "problem.npz"),
-        points=study.domain.points,
-        cells=study.domain.cells,
-        forcings=forcing.fields(study.model.stream.normal(range(objective.scenarios), forcing.modes)),
-        wells=study.wells.points,
-        readings=study.wells.readings[0],
-        noise=study.assumed_noise,
+        points=simulator.domain.points,
+        cells=simulator.domain.cells,
+        forcings=forcing.fields(simulator.model.stream.normal(range(simulator.scenarios), forcing.modes)),
+        wells=comparison.wells.points,
+        readings=comparison.wells.readings[0],
+        noise=comparison.assumed_noise,
         mean=prior.mean,
         root=prior.colour(np.eye(len(prior.mean))),
     )

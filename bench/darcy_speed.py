@@ -29,14 +29,14 @@ def main(counts):
     studies, objectives = {}, {}
     for count in dict.fromkeys([64, *counts]):
         studies[count] = study = study_of(AQUIFER, f"scenarios={count}")
+        [simulator] = study.formulation.simulators
         objectives[count] = objective = study.objective()
-        point = 0.3 * study.prior.white_noise(study.run.stream("benchmark"))
+        point = 0.3 * study.prior.white_noise(study.run.stream.child("benchmark"))
         objective(point)
         objective.timings.seconds.clear()
-        print(f"after {count} scenarios by {study.model.name}, the peak memory is {peak_bytes() / 1e6:.0f} MB")
-    peer = partial(
-        taped(studies[64], objectives[64], partial(reused_solver, studies[64].problem.forms.conditions)), point
-    )
+        print(f"after {count} scenarios by {simulator.model.name}, the peak memory is {peak_bytes() / 1e6:.0f} MB")
+    conditions = studies[64].formulation.simulators[0].forms.conditions
+    peer = partial(taped(studies[64], partial(reused_solver, conditions)), point)
     ours = [partial(objective, point) for objective in objectives.values()]
     peer_seconds, *seconds = median_seconds(peer, *ours, repeats=REPEATS)
     print(f"pyadjoint, 64 scenarios: {peer_seconds:.2f} s; for other counts its time is scaled")

@@ -14,7 +14,7 @@ from harness import AQUIFER
 
 from parinv.base.errors import SolveError
 from parinv.job.execute import study_of
-from parinv.job.field.posterior import FieldPosterior
+from parinv.problem.whitened import whitened
 
 SMALL = ("model.mesh.cells=[10,10]", "forcing.nugget=0")
 EXACT = ("scenarios=20000", "observations.noise_floor=0")
@@ -46,19 +46,21 @@ def chain(cost, point, root, rng):
 
 def compare(seed, settings):
     study = study_of(AQUIFER, *SMALL, *settings, f"seed={seed}")
-    objective = study.objective()
-    posterior = FieldPosterior(study, objective, study.minimise(objective, "fit"))
-    colouring = study.prior.colour(np.eye(len(study.truth)))
-    samples = np.linalg.solve(colouring.T, np.array([posterior.sample(n) - study.prior.mean for n in range(2000)]).T)
+    solution, distance = whitened(study.formulation), study.prior.domain.distance
+    posterior, truth = solution.posterior, study.formulation.simulators[0].truth["m"]
+    colouring = study.prior.colour(np.eye(len(truth)))
+    samples = np.linalg.solve(
+        colouring.T, np.array([posterior.sample(n)["m"] - study.prior.mean for n in range(2000)]).T
+    )
     exact = study_of(AQUIFER, *SMALL, *settings, *EXACT, f"seed={seed}").objective()
     points = chain(exact, samples[:, 0], np.linalg.cholesky(np.cov(samples)), np.random.default_rng(seed))
     fields = np.array([study.prior.parameters(point) for point in points])
     first, second = (half.mean(axis=0) for half in np.split(fields, 2))
-    means = {"prior": study.prior.mean, "default": posterior.mean, "exact": fields.mean(axis=0)}
-    return {name: study.distance(mean, study.truth) for name, mean in means.items()} | {
-        "default to exact": study.distance(means["default"], means["exact"]),
-        "sampling error": study.distance(first, second) / 2,
-        "exact spread": study.distance(fields.std(axis=0), 0.0),
+    means = {"prior": study.prior.mean, "default": solution.values["m"], "exact": fields.mean(axis=0)}
+    return {name: distance(mean, truth) for name, mean in means.items()} | {
+        "default to exact": distance(means["default"], means["exact"]),
+        "sampling error": distance(first, second) / 2,
+        "exact spread": distance(fields.std(axis=0), 0.0),
     }
 
 

@@ -6,9 +6,13 @@ from pathlib import Path
 
 from mpi4py import MPI
 
+from parinv.base.memory import reuse_freed_blocks
+
 ROOT = Path(__file__).parent.parent
 JOBS = ROOT / "jobs"
 AQUIFER = JOBS / "subsurface.toml"
+
+reuse_freed_blocks()  # as the command does
 
 
 def median_seconds(*works, repeats=5, world=MPI.COMM_SELF):

@@ -11,8 +11,7 @@ import numpy as np
 from harness import ROOT, median_seconds
 from taping import taped
 
-from parinv.inference.optimiser import Variables
-from parinv.inference.optimiser import minimise
+from parinv.inference.optimiser import Variables, minimise
 from parinv.job.execute import study_of
 
 STEPS = 12
@@ -20,20 +19,22 @@ LU = {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "umfp
 
 physics = runpy.run_path(ROOT / "examples" / "unconfined.py")["physics"]
 study = study_of(ROOT / "examples" / "unconfined.toml", *sys.argv[1:], physics=physics)
-objective, forms, points = study.objective(), study.problem.forms, []
+objective, forms, points = study.objective(), study.formulation.simulators[0].forms, []
 minimise(lambda point: points.append(point) or objective(point), Variables(0 * study.prior.mean), max_iterations=STEPS)
 
 
 def solver_for(u, m, xi):
     u.assign(forms.equation.guess)
-    residual = forms.equation.residual(u, m, study.job.forcing.mean + xi, fd.TestFunction(forms.space))
+    residual = forms.equation.residual(
+        u, m, study.problem.terms[0].model.forcing.mean + xi, fd.TestFunction(forms.space)
+    )
     problem = fd.NonlinearVariationalProblem(
         residual, u, forms.conditions, form_compiler_parameters={"quadrature_degree": 4}
     )
     return fd.NonlinearVariationalSolver(problem, solver_parameters=LU)
 
 
-peer, ours, theirs = taped(study, objective, solver_for), iter(points), iter(points)
+peer, ours, theirs = taped(study, solver_for), iter(points), iter(points)
 own, other = median_seconds(lambda: objective(next(ours)), lambda: peer(next(theirs)), repeats=STEPS - 1)
 gradient, peer_gradient = objective(points[-1])[1], peer(points[-1])[1]
 print(f"{forms.space.dim()} unknowns, {objective.scenarios} scenarios: {own:.3f} s against {other:.3f} s")

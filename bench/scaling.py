@@ -19,8 +19,8 @@ from scipy.optimize import nnls
 from parinv.base.parallel import Layout
 from parinv.inference.run import Run
 from parinv.job.load import load_job
-from parinv.report.style import STYLE
-from parinv.report.style import new_figure
+from parinv.job.study import Study
+from parinv.report.style import STYLE, new_figure
 
 PROJECTED = 2 ** np.arange(13)
 REPEATS, TIMED = 7, 2
@@ -49,14 +49,15 @@ def evaluation(problem, scenarios, comm):
     """A function that evaluates the objective and its gradient on `comm`, and the meter on it."""
     kind, job = load_job(problem.job, [f"scenarios={scenarios}"])
     across = Metered(comm)
-    run = Run(job, problem.job, Layout(comm, across, MPI.COMM_SELF))
-    across.timings, across.bytes, across.calls = run.timings, Counter(), 0
-    study = kind.study()(job, run)
-    if hasattr(study, "prior"):
-        objective, point = study.objective(), 0.3 * study.prior.white_noise(run.stream("benchmark"))
-        across.shares = min(study.model.modes, len(study.model.sensors), scenarios)
-    else:
-        objective, point, across.shares = study.chain().total, study.setup.box.start, scenarios
+    run = Run(job.seed, Layout(comm, across, MPI.COMM_SELF))
+    across.timings, across.bytes, across.calls, across.shares = run.timings, Counter(), 0, scenarios
+    study = Study(kind.problem(job, comm), run)
+    objective = study.objective()
+    point = objective.space.box.start
+    if kind.has_mesh:
+        model = study.formulation.simulators[0].model
+        point = 0.3 * study.prior.white_noise(run.stream.child("benchmark"))
+        across.shares = min(model.modes, len(model.sensors), scenarios)
     objective(point)
     run.timings.seconds.clear()
     across.bytes, across.calls = Counter(), 0

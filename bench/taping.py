@@ -5,15 +5,16 @@ import firedrake.adjoint as adjoint
 import numpy as np
 
 
-def taped(study, objective, solver_for):
+def taped(study, solver_for):
     """`solver_for(u, m, xi)` gives the one solver that every scenario reuses."""
-    forms, prior, forcing = study.problem.forms, study.prior, study.problem.forms.forcing
-    draws = forcing.fields(study.model.stream.normal(range(objective.scenarios), forcing.modes))
-    forcings = [fd.Function(study.domain.space, val=row) for row in draws]
-    wells = fd.VertexOnlyMesh(study.domain.mesh, study.wells.points)
+    [simulator], [comparison] = study.formulation.simulators, study.formulation.comparisons
+    forms, prior, forcing, objective = simulator.forms, study.prior, simulator.forms.forcing, comparison.objective
+    draws = forcing.fields(simulator.model.stream.normal(range(objective.scenarios), forcing.modes))
+    forcings = [fd.Function(simulator.domain.space, val=row) for row in draws]
+    wells = fd.VertexOnlyMesh(simulator.domain.mesh, simulator.wells.points)
     readings = fd.FunctionSpace(wells, "DG", 0)
-    order = np.linalg.norm(wells.coordinates.dat.data_ro[:, None] - study.wells.points, axis=2).argmin(axis=1)
-    m, xi, u = fd.Function(study.domain.space), fd.Function(study.domain.space), fd.Function(forms.space)
+    order = np.linalg.norm(wells.coordinates.dat.data_ro[:, None] - simulator.wells.points, axis=2).argmin(axis=1)
+    m, xi, u = fd.Function(simulator.domain.space), fd.Function(simulator.domain.space), fd.Function(forms.space)
     solver = solver_for(u, m, xi)
 
     def evaluate(point):
@@ -32,6 +33,8 @@ def taped(study, objective, solver_for):
             linearised = sum(fd.assemble(weight * head * fd.dx) for weight, head in zip(weights, heads, strict=True))
             adjoint.pause_annotation()
             gradient = adjoint.compute_derivative(linearised, control)
-        return objective.weight * value + 0.5 * point @ point, prior.pull_back(gradient.dat.data_ro.copy()) + point
+        return objective.weight * value + 0.5 * point @ point, prior.whiten_gradients(gradient.dat.data_ro[None])[
+            0
+        ] + point
 
     return evaluate

@@ -58,5 +58,10 @@ def simulator(study):
     return study.formulation.simulators[0]
 
 
+def data_of(study):
+    """Given or made."""
+    return study.formulation.data[0]
+
+
 def comparison(study):
     return study.formulation.comparisons[0]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from aquifers import TWIN, run, study_of
-from support import comparison, shared, simulator, taylor_order
+from support import data_of, shared, simulator, taylor_order
 
 from parinv.inference.ensembles import all_members
 from parinv.pde import paths
@@ -51,7 +51,7 @@ def test_heads_converge_to_a_manufactured_solution(tmp_path, dimension, degree, 
     errors = []
     for size in sizes:
         study = study_of(tmp_path, f"model.mesh.cells={[size] * dimension}", *settings)
-        points, heads = comparison(study).wells.points, comparison(study).wells.readings[0]
+        points, heads = data_of(study).points, data_of(study).readings[0]
         errors.append(np.sqrt(np.mean((heads - np.sin(2 * points[:, 0]) * np.cos(points[:, -1])) ** 2)))
     assert -np.polyfit(np.log(sizes), np.log(errors), 1)[0] == pytest.approx(degree + 1, abs=0.25)
 
@@ -123,9 +123,7 @@ def test_results_do_not_depend_on_the_units(tmp_path, prior):
 def test_real_gmsh_files_carry_a_linear_head(tmp_path, name, heads, axis, offset):
     model = f'model={{ kind = "darcy", mesh = "{shared(f"data/meshes/{name}.msh")}", head = {{ {heads} }} }}'
     study = study_of(tmp_path, model, "forcing={}", "observations={ sensors = 9 }")
-    assert comparison(study).wells.readings[0] == pytest.approx(
-        comparison(study).wells.points[:, axis] + offset, abs=1e-9
-    )
+    assert data_of(study).readings[0] == pytest.approx(data_of(study).points[:, axis] + offset, abs=1e-9)
 
 
 def test_a_curve_inside_the_mesh_can_hold_a_head_or_a_source(tmp_path):
@@ -133,6 +131,6 @@ def test_a_curve_inside_the_mesh_can_hold_a_head_or_a_source(tmp_path):
     model = f'model={{ kind = "darcy", mesh = "{shared("data/meshes/internal.msh")}", head = {{ top = 0 }} }}'
     common = (model, "forcing={}", 'observations={ file = "wells.csv" }')
     study = study_of(tmp_path, *common, "model.head.internal=3")
-    assert comparison(study).wells.readings[0, 0] == pytest.approx(3)
+    assert data_of(study).readings[0, 0] == pytest.approx(3)
     study = study_of(tmp_path, *common, "model.inflow.internal=1")
-    assert 0.1 < comparison(study).wells.readings[0, 0] < 0.3
+    assert 0.1 < data_of(study).readings[0, 0] < 0.3

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from aquifers import JOB, TWIN, job_in, run, study_of, write_gmsh
-from support import comparison, summary
+from support import data_of, summary
 
 from parinv.base.errors import InputError, SolveError
 from parinv.data.well_settings import WellColumns
@@ -220,7 +220,7 @@ def test_columns_can_be_mapped(tmp_path):
     (tmp_path / "wells.csv").write_text("Bore,Depth,North,East,Level\nK7,30,0.2,0.7,0.4\n")
     columns = 'observations.columns={ x = "east", y = "north", head = "level" }'
     study = study_of(tmp_path, "observations.file=wells.csv", columns)
-    wells = comparison(study).wells
+    wells = data_of(study)
     assert (wells.names, wells.points.tolist(), wells.readings.tolist()) == (["K7"], [[0.7, 0.2]], [[0.4]])
 
 

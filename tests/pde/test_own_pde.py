@@ -8,7 +8,7 @@ import firedrake as fd
 import numpy as np
 import pytest
 from mpi4py import MPI
-from support import ROOT, comparison, launch, python, simulator, summary, taylor_order
+from support import ROOT, data_of, launch, python, simulator, summary, taylor_order
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
@@ -69,9 +69,7 @@ def test_the_examples_on_two_ranks(groups):
 
 def test_unconfined_flow_without_recharge_has_a_parabolic_water_table():
     study = example("unconfined", "forcing={}", "truth.field=0", "observations={ sensors = 20 }")
-    assert comparison(study).wells.readings[0] == pytest.approx(
-        np.sqrt(4 - 3 * comparison(study).wells.points[:, 0]), abs=1e-4
-    )
+    assert data_of(study).readings[0] == pytest.approx(np.sqrt(4 - 3 * data_of(study).points[:, 0]), abs=1e-4)
 
 
 def test_a_fresh_scenario_that_runs_dry_does_not_cost_the_fit():
@@ -135,7 +133,7 @@ def test_a_flow_is_not_lost_in_small_units():
             return Equation(fd.FunctionSpace(domain.mesh, "CG", 1), residual, {"left": 0, "right": 1})
 
         settings = ("forcing={}", f"prior.mean={ln_unit}", f"truth.field={ln_unit}")
-        return comparison(example("plume", *TINY, *settings, physics=physics)).wells.readings
+        return data_of(example("plume", *TINY, *settings, physics=physics)).readings
 
     assert readings(-32) == pytest.approx(readings(0), abs=1e-9)
 

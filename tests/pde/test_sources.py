@@ -9,7 +9,7 @@ from aquifers import study_of as aquifer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
-from support import ROOT, comparison, parinv, shared
+from support import ROOT, data_of, parinv, shared
 
 from parinv.base.errors import InputError
 from parinv.base.formulas import NUMPY_FUNCTIONS, Formula
@@ -109,7 +109,7 @@ def test_a_divided_mesh_integrates_alike(tmp_path):
     done = parinv("simulate", job_in(tmp_path), *options, "--groups", 1, "--out", tmp_path / "out", ranks=2)
     assert done.returncode == 0, done.stderr
     divided = pd.read_csv(tmp_path / "out" / "observations.csv")["head"].tolist()
-    assert divided == pytest.approx(comparison(aquifer(tmp_path, *options[1::2])).wells.readings[0], rel=1e-9)
+    assert divided == pytest.approx(data_of(aquifer(tmp_path, *options[1::2])).readings[0], rel=1e-9)
 
 
 @pytest.mark.parametrize(

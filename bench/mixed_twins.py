@@ -49,6 +49,5 @@ if __name__ == "__main__":
     for name in twins[0]:
         errors = np.array([each[name] for each in twins])
         inside = np.mean(np.abs(errors) <= NINETY_PERCENT)
-        print(
-            f"{name}: {inside:.0%} inside; error over standard error {errors.mean():+.2f}, RMS {np.sqrt(np.mean(errors**2)):.2f}"
-        )
+        mean, rms = errors.mean(), np.sqrt(np.mean(errors**2))
+        print(f"{name}: {inside:.0%} inside; error over standard error {mean:+.2f}, RMS {rms:.2f}")

@@ -43,6 +43,9 @@ class Run:
     def stream(self) -> Stream:
         return Stream(self.seed)
 
+    def summary(self) -> dict[str, Any]:
+        return {"layout": str(self.layout), "timings": self.timings.seconds}
+
     def say(self, name: str, /, **facts: Any) -> None:
         """A note that cannot wait for the result."""
         for sentence in worded([Note(name, facts)]):

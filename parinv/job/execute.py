@@ -82,7 +82,7 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
             if earlier and not (earlier == "stopped" and has_new_point):
                 progress.say(f"{result.findings[0]}\nThe earlier results in {out} are as they were")
                 return result
-        result.summary["timings"] = run.timings.seconds
+        result.summary |= run.summary()
         store(result, request.command, job.model_dump(mode="json", by_alias=True), out, run.layout, request.job_file)
         if request.command == "invert":
             checkpoint.promote()

@@ -76,10 +76,10 @@ class FieldComparison(Comparison):
         is_predicted = data is self._outlook.further
         return (self._outlook if is_predicted else Outlook(self, values, posterior, data)).at_further_wells()
 
-    def forecaster(self, data: Wells, values: Values) -> tuple[pd.DataFrame, Model]:
+    def forecaster(self, data: Wells, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
         model = self.simulator.path("forecast", 1, self.simulator.sensors_at(data))
-        silence = [SensorNoise(0.0, self.simulator.stream)]
-        return places_table(data), WithDrawnNoise(model, silence) if isinstance(self.simulator.noise, str) else model
+        own = len(parameters_of(self.simulator.parameters, values))
+        return places_table(data), lambda parameters, n: model.at(parameters[:own]).forward(range(n, n + 1))
 
     def weighed(self, space: Space, point: Array, stage: str) -> Self:
         def objective_for(readings: Array) -> Function:

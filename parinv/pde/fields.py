@@ -47,7 +47,7 @@ class UnknownField:
         self._smoothing = self._smoothed(starts[given.std] if isinstance(given.std, str) else given.std or 1.0)
         self._measured = self._measurements()
         self._informed = [domain.per_axis(point, "prior.informed") for point in given.informed]
-        self._mean = None if given.mean is None else self._values(given.mean, "prior.mean")
+        self._stated_mean = None if given.mean is None else self._values(given.mean, "prior.mean")
         self._is_drawn = isinstance(truth, str) and truth.lower() == "prior"
         self._stated_truth = None if truth is None or self._is_drawn else self._values(truth, "truth.field")
         if self._informed and truth is None:
@@ -65,13 +65,15 @@ class UnknownField:
 
     @cached_property
     def _uninformed(self) -> FieldPrior:
-        if self._mean is None:
-            level = self._measured[1].mean() if self._measured else self._usual_mean()
-            self._mean = np.full(len(self.domain.points), level)
         return self._built([])
 
+    @cached_property
+    def _mean(self) -> Array:
+        if self._stated_mean is not None:
+            return self._stated_mean
+        return np.full(len(self.domain.points), self._measured[1].mean() if self._measured else self._usual_mean())
+
     def _built(self, anchors: list[tuple[Array, Array]]) -> FieldPrior:
-        assert self._mean is not None
         prior = FieldPrior(self.domain, self._mean, self._smoothing, anchors, self._method, self.scaled_by)
         if self._measured:
             points, values = self._measured

@@ -32,11 +32,10 @@ class RandomField:
             profile(given.mean, domain.axes, "forcing.mean") if given.mean else None
         )
         length = starts[given.length] if isinstance(given.length, str) else given.length
-        self._lengths = domain.per_axis(length or domain.size.max() / 5, "forcing.length")
+        self.lengths = domain.per_axis(length or domain.size.max() / 5, "forcing.length")
         self._terms: list[tuple[float, Expansion]] = []
         if given.std:
-            _require_resolved(domain, self._lengths, given.kernel, given.smoothness)
-            lengths = self._lengths / domain.size
+            lengths = self.lengths / domain.size
             # The exponential kernel's waves reach so far that they serve any kernel, over a wide range of lengths.
             modes = expand("exponential" if isinstance(given.length, str) else given.kernel, lengths, given.smoothness)
             self._terms.append((1.0 if isinstance(given.std, str) else given.std, modes))
@@ -54,7 +53,7 @@ class RandomField:
         if self.statistics and given.std:
             _, waves = self._terms[0]
             if isinstance(given.length, str) and isinstance(waves, FourierWaves):
-                stretch = statistics[-1] / self._lengths[0]
+                stretch = statistics[-1] / self.lengths[0]
                 amplitudes[: waves.modes] = waves.reweighted(given.kernel, stretch, given.smoothness)
             if isinstance(given.std, str):
                 amplitudes[: waves.modes] *= statistics[0]
@@ -100,7 +99,7 @@ def excess_variance(domain: Domain, lengths: Array, kernel: Kernel, smoothness: 
     return domain.comm.allreduce(float(volumes @ excess)) / domain.comm.allreduce(float(volumes.sum()))
 
 
-def _require_resolved(domain: Domain, lengths: Array, kernel: Kernel, smoothness: float) -> None:
+def require_resolved(domain: Domain, lengths: Array, kernel: Kernel, smoothness: float) -> None:
     stretch = 1.0
     while excess_variance(domain, stretch * lengths, kernel, smoothness) > _MAX_EXCESS:
         stretch *= 1.25

@@ -28,7 +28,7 @@ from parinv.pde.comparison import FieldComparison, level_of_readings
 from parinv.pde.domain import Domain
 from parinv.pde.equation import Forms
 from parinv.pde.fields import UnknownField
-from parinv.pde.forcing import RandomField
+from parinv.pde.forcing import RandomField, require_resolved
 from parinv.pde.gmsh import read_gmsh
 from parinv.pde.kernel_cache import key_by_processor
 from parinv.pde.linear import LinearSystem
@@ -78,6 +78,8 @@ class FieldSimulator:
         self.forms = Forms(
             self.domain, equation, RandomField(self.domain, given, self._starts), pde.unknown, self._starts
         )
+        if given.std:
+            require_resolved(self.domain, self.forms.forcing.lengths, given.kernel, given.smoothness)
         self.parameters = [*self.forms.names, *self.forms.forcing.statistics]
         """The names of its paths' parameters."""
         self.sensors = self.sensors_at(self.wells)

@@ -60,7 +60,9 @@ def estimated(formulation: Formulation) -> Estimate:
         untold = [name for name in simulator.names if name in problem.scalars and name not in (problem.truth or {})]
         if is_made and (problem.truth is None or (untold and set(simulator.names) <= set(problem.scalars))):
             truth = f"truth.{untold[0]}" if untold else "a [truth]"
-            raise InputError(f"there are no observed values: give observations.file, or {truth} to make them")
+            raise InputError(
+                f"there are no observed values, so there is nothing to fit: give observations.file, or {truth} to make them"
+            )
     return Estimate(formulation, (formulation.method or whitened)(formulation))
 
 
@@ -80,13 +82,15 @@ def simulated(formulation: Formulation) -> Result:
 def checked(formulation: Formulation) -> Result:
     result, problem = Result({"status": "done"}), formulation.problem
     result.note("run.valid")
-    for number, simulator in enumerate(formulation.simulators):
-        simulator.examine(found := Result())
-        if problem.unknowns:
-            formulation.comparisons[number].describe(found)
-        result.absorb(found, number)
+    terms = [Result() for _ in problem.terms]
+    for simulator, found in zip(formulation.simulators, terms, strict=True):
+        simulator.examine(found)
     if problem.unknowns:
         _test_gradient(formulation, result)
+        for comparison, found in zip(formulation.comparisons, terms, strict=True):
+            comparison.describe(found)
+    for number, found in enumerate(terms):
+        result.absorb(found, number)
     return _with_outputs(result, problem, {name: each.first for name, each in problem.scalars.items()})
 
 

@@ -81,11 +81,11 @@ class Estimate:
         comparison, layout, outputs = self._solution.comparisons[term], self._run.layout, []
         with all_or_none(layout.world):
             data = self._formulation.data[term] if data is None else self._formulation.simulators[term].accepted(data)
-            table, model = comparison.forecaster(data, self._solution.values)
+            table, outputs_of = comparison.forecaster(data, self._solution.values)
             for number in range(samples):
                 parameters = parameters_of(comparison.names, self.posterior.local_sample(number))
                 with together(layout.world):
-                    outputs.append(model.at(parameters).forward(range(number, number + 1)).ravel())
+                    outputs.append(outputs_of(parameters, number).ravel())
         low, high = np.quantile(outputs, [0.05, 0.95], axis=0)
         return table.assign(
             **{"mean": np.mean(outputs, axis=0), "std": np.std(outputs, axis=0), "5%": low, "95%": high}
@@ -116,7 +116,7 @@ class Estimate:
             except Stopped:
                 return
             except SolveError as error:
-                self._terms[term].note("fit.ended_early", cause=str(error))
+                self._verdicts[term].note("fit.ended_early", cause=str(error))
 
     def _verify(self, term: int, data: Any, against: Against) -> None:
         trial = self._solution.comparisons[term].trial(self._solution.values, self._posterior, data, against)
@@ -126,12 +126,13 @@ class Estimate:
     def _whole_result(self) -> Result:
         solution, result = self._solution, Result()
         self._add_scalars(result)
-        for number, (term, verdict) in enumerate(zip(self._terms, self._verdicts, strict=True)):
+        for number, term in enumerate(self._terms):
             result.absorb(term, number)
-            result.absorb(verdict, number)
         add_fit(result, solution.fit)
         result.absorb(solution.remarks)
-        result.summary["timings"] = self._run.timings.seconds
+        for number, verdict in enumerate(self._verdicts):
+            result.absorb(verdict, number)
+        result.summary |= self._run.summary()
         for output in self._formulation.problem.outputs:
             output(result, self.values, self._posterior)
         return result

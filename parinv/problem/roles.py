@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 import pandas as pd
 from mpi4py import MPI
 
-from parinv.base.chain import Array, Model
+from parinv.base.chain import Array
 from parinv.base.randomness import Stream
 from parinv.inference.optimiser import Fit, Function
 from parinv.inference.run import Run
@@ -97,8 +97,8 @@ class Comparison(ABC):
         """Fresh members beside the readings in `data`, if they can be judged. Only the first rank's counts."""
 
     @abstractmethod
-    def forecaster(self, data: Any, values: Values) -> tuple[pd.DataFrame, Model]:
-        """A row that names each place or time of `data`, and a model of the `names` with an output for each row."""
+    def forecaster(self, data: Any, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
+        """A row for each place or time of `data`, and the outputs there for some parameters and a scenario's number."""
 
     def weighed(self, space: Space, point: Array, stage: str) -> Self:
         """If it `needs_weight`: with the one that puts its score on the scale of a log-likelihood near `point`."""

@@ -70,7 +70,7 @@ def store(
     aside = free_name(SUMMARY, taken)
     if aside != SUMMARY:
         result.note("run.moved_aside", name=SUMMARY, other=aside)
-    summary = _plain(result.summary | {"layout": str(layout), "findings": result.findings})
+    summary = _plain(result.summary | {"findings": result.findings})
     # What this command wrote last time, and not now, would pass for part of this result. But the job may read it.
     inputs = json.dumps([job, job_file and str(job_file.resolve())])
     kept = {

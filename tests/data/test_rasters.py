@@ -35,7 +35,7 @@ def geotiff(path, rows, transform=NORTH_UP, count=1, **options):
 
 @pytest.mark.parametrize("fault", ["raster-float32-nodata", "raster-as-txt"])
 def test_empty_cells_leave_a_uniform_recharge_uniform(fault):
-    wells = study_of(FAULTS / fault / "job.toml").made_wells()
+    wells = simulator(study_of(FAULTS / fault / "job.toml")).made()
     x = wells.points[:, 0]
     assert wells.readings[0] == pytest.approx(20 - x / 10 + 0.01 * x * (100 - x))
 

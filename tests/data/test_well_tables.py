@@ -10,6 +10,7 @@ from parinv.base.errors import InputError
 from parinv.data.well_settings import WellColumns
 from parinv.data.wells import read_wells
 from parinv.job.execute import study_of
+from parinv.report.findings import worded
 
 FAULTS = ROOT / "tests/faults"
 JOB = FAULTS / "wells/job.toml"
@@ -30,7 +31,7 @@ def test_surveys_in_feet_are_put_in_the_unit_of_the_jobs_heads(tmp_path):
     heads = CLEAN[["head_1", "head_2"]].to_numpy().T
     wells = simulator(study_of(JOB, "observations.file=feet.csv")).wells
     assert wells.readings == pytest.approx(heads, abs=0.002)
-    assert wells.findings == ["In feet.csv, 'head 2 (ft)' was converted to m."]
+    assert worded(wells.notes) == ["In feet.csv, 'head 2 (ft)' was converted to m."]
     titles = {"head_1": "head_1_ft", "head_2": "head 2 [m asl]"}
     feet_first = CLEAN.assign(head_1=CLEAN["head_1"] / 0.3048).rename(columns=titles)
     assert placed(tmp_path, feet_first).readings == pytest.approx(heads)
@@ -129,7 +130,7 @@ def test_a_well_that_is_read_twice_in_a_survey_is_two_sensors(tmp_path):
 def test_a_blank_survey_is_reported(tmp_path):
     findings = study_of(FAULTS / "blank-survey-unreported/job.toml").invert().findings
     assert "In wells.csv, these surveys have no reading and were left out: s1." in findings
-    [finding] = read(tmp_path, "well,x,y,season,head\nA,0,0,wet,1.5\nA,0,0,dry,").findings
+    [finding] = worded(read(tmp_path, "well,x,y,season,head\nA,0,0,wet,1.5\nA,0,0,dry,").notes)
     assert finding.endswith("left out: dry.")
 
 

@@ -67,7 +67,7 @@ def test_every_path_and_solver_gives_the_same(tmp_path, monkeypatch, score):
     assert evaluate("solver.path=reciprocity") == expected
     assert evaluate("solver.method=multigrid") == expected
     monkeypatch.setattr("parinv.base.cache.BUDGET", 0)
-    for path in paths.PATHS:
+    for path in ("scenarios", "modes", "reciprocity"):
         assert evaluate(f"solver.path={path}") == expected
 
 

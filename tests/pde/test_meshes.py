@@ -47,7 +47,7 @@ def test_a_sound_mesh_has_no_flaw_however_thin_and_far_away(seed, dimension, thi
 
 
 def test_a_vertical_section_is_read(tmp_path):
-    wells = study_of(SECTION / "job.toml").made_wells()
+    wells = simulator(study_of(SECTION / "job.toml")).made()
     x = wells.points[:, 0]
     assert wells.readings[0] == pytest.approx(20 - x / 10 + 0.01 * x * (100 - x))
     (tmp_path / "m.csv").write_text("x,z,m\n0,0,0\n100,0,0\n0,60,6\n100,60,6\n")

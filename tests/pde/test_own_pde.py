@@ -14,7 +14,7 @@ from parinv.base.errors import InputError
 from parinv.base.progress import Progress
 from parinv.job.execute import Request, study_of
 from parinv.job.sweep import sweep
-from parinv.pde import Equation, paths
+from parinv.pde import Equation
 
 EXAMPLES = ROOT / "examples"
 NAMES = ["unconfined", "plume"]
@@ -114,11 +114,11 @@ def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton(monke
         study = example("unconfined", *TINY, f"solver.path={path}", physics=coupled)
         return simulator(study).model.name, np.append(*study.objective()(point_of(study)))
 
-    found = dict(map(evaluate, paths.PATHS))
+    found = dict(map(evaluate, ("scenarios", "modes", "reciprocity")))
     assert order_of(example("unconfined", *TINY, physics=coupled)) == pytest.approx(2, abs=0.05)
     monkeypatch.setattr("parinv.pde.equation.Forms.shares_operator", False)
     name, expected = evaluate("auto")
-    assert (name, list(found)) == ("newton", list(paths.PATHS))
+    assert (name, list(found)) == ("newton", list(("scenarios", "modes", "reciprocity")))
     for values in found.values():
         assert values == pytest.approx(expected, rel=1e-9, abs=1e-10)
 

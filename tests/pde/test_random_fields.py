@@ -104,7 +104,7 @@ def test_conditioning_is_kriging():
     assert prior.mean == pytest.approx(1 + gain @ (values - 1))
     assert covariance(prior) == pytest.approx(before - gain @ reader @ before, abs=1e-10)
     a, b = np.random.default_rng(0).normal(size=(2, 81))
-    assert a @ (prior.parameters(b) - prior.mean) == pytest.approx(prior.pull_back(a) @ b)
+    assert a @ (prior.parameters(b) - prior.mean) == pytest.approx(prior.whiten_gradients(a[None])[0] @ b)
 
 
 def test_the_informed_prior_is_nearer_the_truth_at_its_points(tmp_path):

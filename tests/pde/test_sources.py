@@ -9,7 +9,7 @@ from aquifers import study_of as aquifer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
-from support import ROOT, data_of, parinv, shared
+from support import ROOT, data_of, parinv, shared, simulator
 
 from parinv.base.errors import InputError
 from parinv.base.formulas import NUMPY_FUNCTIONS, Formula
@@ -42,7 +42,7 @@ def total_and_centre(domain, source, degree=2, on=None):
 
 @pytest.mark.parametrize(("job", "head"), [("job.toml", -0.682), ("on-node.toml", -0.608)])
 def test_a_narrow_well_pumps_its_rate(job, head):
-    assert study_of(NARROW / job).made_wells().readings[0] == pytest.approx(head, abs=0.001)
+    assert simulator(study_of(NARROW / job)).made().readings[0] == pytest.approx(head, abs=0.001)
 
 
 @pytest.mark.parametrize(

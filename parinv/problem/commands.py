@@ -61,7 +61,7 @@ def estimated(formulation: Formulation) -> Estimate:
         if is_made and (problem.truth is None or (untold and set(simulator.names) <= set(problem.scalars))):
             truth = f"truth.{untold[0]}" if untold else "a [truth]"
             raise InputError(
-                f"there are no observed values, so there is nothing to fit: give observations.file, or {truth} to make them"
+                f"nothing to fit: there are no observed values; give observations.file, or {truth} to make them"
             )
     return Estimate(formulation, (formulation.method or whitened)(formulation))
 

@@ -53,7 +53,7 @@ def test_a_vertical_section_is_read(tmp_path):
     (tmp_path / "m.csv").write_text("x,z,m\n0,0,0\n100,0,0\n0,60,6\n100,60,6\n")
     study = study_of(SECTION / "job.toml", "truth.field=z/10", f"prior.mean={tmp_path / 'm.csv'}")
     assert simulator(study).truth["m"] == pytest.approx(simulator(study).domain.points[:, 1] / 10)
-    assert study.prior.mean == pytest.approx(simulator(study).truth["m"])
+    assert simulator(study).fields["m"].prior.mean == pytest.approx(simulator(study).truth["m"])
 
 
 @pytest.mark.parametrize("name", ["param_4.1.msh", "samename_dom_4.1.msh"])

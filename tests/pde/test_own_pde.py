@@ -118,7 +118,7 @@ def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton(monke
     assert order_of(example("unconfined", *TINY, physics=coupled)) == pytest.approx(2, abs=0.05)
     monkeypatch.setattr("parinv.pde.equation.Forms.shares_operator", False)
     name, expected = evaluate("auto")
-    assert (name, list(found)) == ("newton", list(("scenarios", "modes", "reciprocity")))
+    assert (name, list(found)) == ("newton", ["scenarios", "modes", "reciprocity"])
     for values in found.values():
         assert values == pytest.approx(expected, rel=1e-9, abs=1e-10)
 

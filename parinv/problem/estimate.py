@@ -148,7 +148,7 @@ class Estimate:
             return
         if truth := {name: value for name, value in (problem.truth or {}).items() if isinstance(value, int | float)}:
             result.summary["truth"] = truth
-        result.note("fit.values", values=values, errors=errors, truth=truth)
+        result.lead("fit.values", values=values, errors=errors, truth=truth)
         correlations = posterior.correlations() if posterior else np.full((len(names),) * 2, np.nan)
         undetermined = result.summary["undetermined_parameters"] = posterior.undetermined() if posterior else []
         result.summary["correlations"] = pd.DataFrame(correlations, names, names).to_dict()

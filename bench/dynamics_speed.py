@@ -25,12 +25,7 @@ import three_bus_system
 from parinv.base.memory import reuse_freed_blocks
 from parinv.base.parallel import blocks_of
 from parinv.base.randomness import Stream
-from parinv.dynamics import Draws
-from parinv.dynamics import Ensemble
-from parinv.dynamics import Paths
-from parinv.dynamics import Process
-from parinv.dynamics import Start
-from parinv.dynamics import Timeline
+from parinv.dynamics import Draws, Ensemble, Paths, Process, Start, Timeline
 
 PATHS, STEPS, DT, INERTIA = 800, 1000, 0.01, 10.0
 OBSERVED = [10, 13]

@@ -19,8 +19,7 @@ from mpi4py import MPI
 
 from parinv.base.progress import Progress
 from parinv.job import sweep
-from parinv.job.execute import Request
-from parinv.job.execute import study_of
+from parinv.job.execute import Request, study_of
 
 SETTINGS = ("model.mesh.cells=[16,16]", "prior.informed=[]", "observations.noise=0.01", "uncertainty.enabled=false")
 LAYOUTS = [(1, 1), (2, 2), (2, 1)]

@@ -9,8 +9,7 @@ import numpy as np
 from harness import median_seconds
 
 from parinv.base.memory import peak_bytes
-from parinv.scores import Energy
-from parinv.scores import Variogram
+from parinv.scores import Energy, Variogram
 
 rng = np.random.default_rng(0)
 

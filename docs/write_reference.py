@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from parinv.job.kinds import CORRECTION
-from parinv.job.kinds import KINDS
+from parinv.job.kinds import CORRECTION, KINDS
 from parinv.job.schema import Job
 
 HEAD = """# Job reference

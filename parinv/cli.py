@@ -10,8 +10,7 @@ import typer
 
 from parinv import starters
 from parinv.base import stack
-from parinv.base.errors import InputError
-from parinv.base.errors import ParinvError
+from parinv.base.errors import InputError, ParinvError
 from parinv.base.stopping import Stop
 from parinv.job import launch
 

@@ -6,19 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parinv.base.cache import Cache
-from parinv.base.chain import Array
-from parinv.base.chain import Feature
-from parinv.base.chain import Model
-from parinv.base.chain import MomentModel
-from parinv.base.chain import MomentScore
-from parinv.base.chain import MomentSimulation
-from parinv.base.chain import Pullback
-from parinv.base.chain import Simulation
+from parinv.base.chain import Array, Feature, Model, MomentModel, MomentScore, MomentSimulation, Pullback, Simulation
 from parinv.base.errors import SolveError
-from parinv.base.parallel import Layout
-from parinv.base.parallel import blocks_of
-from parinv.base.parallel import summed
-from parinv.base.parallel import together
+from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.base.timing import Timings
 from parinv.scores import Score
 from parinv.scores.noise import SensorNoise

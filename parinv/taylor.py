@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from mpi4py import MPI
 
-from parinv.base.chain import Array
-from parinv.base.chain import Function
+from parinv.base.chain import Array, Function
 
 _HALVINGS = 10
 _ASIDE = 0.382

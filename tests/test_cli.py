@@ -7,10 +7,8 @@ from aquifers import TWIN, as_options, job_in, run
 from support import launch, parinv, summary
 
 from parinv.base.atomic import replacing
-from parinv.base.errors import InputError
-from parinv.base.errors import ParinvError
-from parinv.storage.folder import Folder
-from parinv.storage.folder import default_folder
+from parinv.base.errors import InputError, ParinvError
+from parinv.storage.folder import Folder, default_folder
 
 SET_TWIN = as_options(*TWIN)
 

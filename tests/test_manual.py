@@ -11,11 +11,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, launch, parinv
 
-from parinv import cli
-from parinv import starters
+from parinv import cli, starters
 from parinv.base import stack
-from parinv.base.errors import InputError
-from parinv.base.errors import ParinvError
+from parinv.base.errors import InputError, ParinvError
 from parinv.job import execute
 from parinv.job.kinds import kind_of
 from parinv.job.schema import SweepJob

@@ -7,9 +7,7 @@ import numpy as np
 import sympy
 import three_bus
 
-from parinv.dynamics import Integrator
-from parinv.dynamics import Kernels
-from parinv.dynamics import System
+from parinv.dynamics import Integrator, Kernels, System
 
 NAMES = [f"x{number}" for number in range(1, 16)]
 

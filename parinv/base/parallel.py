@@ -12,9 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from parinv.base.chain import Array
-from parinv.base.errors import Failure
-from parinv.base.errors import InputError
-from parinv.base.errors import ParinvError
+from parinv.base.errors import Failure, InputError, ParinvError
 
 T = TypeVar("T")
 

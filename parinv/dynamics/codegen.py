@@ -10,13 +10,8 @@ import numpy as np
 import sympy
 
 from parinv.base.errors import InputError
-from parinv.dynamics.graph import Graph
-from parinv.dynamics.graph import Node
-from parinv.dynamics.graph import statements
-from parinv.dynamics.system import Binding
-from parinv.dynamics.system import Expression
-from parinv.dynamics.system import Part
-from parinv.dynamics.system import System
+from parinv.dynamics.graph import Graph, Node, statements
+from parinv.dynamics.system import Binding, Expression, Part, System
 
 _Additions = list[tuple[str, Node]]
 

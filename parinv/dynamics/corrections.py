@@ -11,8 +11,7 @@ import numpy as np
 import sympy
 
 from parinv.base.chain import Array
-from parinv.dynamics.system import Part
-from parinv.dynamics.system import System
+from parinv.dynamics.system import Part, System
 
 _INNER_SIZE = 3.0
 

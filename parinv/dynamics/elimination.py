@@ -10,9 +10,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.sparse.linalg import splu
 
 from parinv.base.chain import Array
-from parinv.dynamics.kernels import compiled
-from parinv.dynamics.kernels import packaged
-from parinv.dynamics.kernels import record
+from parinv.dynamics.kernels import compiled, packaged, record
 
 WRITTEN_OUT = 8000
 """Up to this many operations the elimination is written out as straight code, and past it driven by tables."""

@@ -10,9 +10,7 @@ from parinv.base.chain import Array
 from parinv.base.randomness import Stream
 from parinv.dynamics.forcing import Process
 from parinv.dynamics.initial import Start
-from parinv.dynamics.integrator import Integrator
-from parinv.dynamics.integrator import Paths
-from parinv.dynamics.integrator import Tape
+from parinv.dynamics.integrator import Integrator, Paths, Tape
 from parinv.dynamics.timeline import Timeline
 
 MEMORY = 2**29

@@ -9,8 +9,7 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.randomness import Stream
-from parinv.dynamics.ensemble import Draws
-from parinv.dynamics.ensemble import Ensemble
+from parinv.dynamics.ensemble import Draws, Ensemble
 from parinv.dynamics.forcing import Process
 from parinv.dynamics.timeline import halved
 

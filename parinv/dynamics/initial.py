@@ -12,11 +12,8 @@ from scipy.optimize import least_squares
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
-from parinv.dynamics.kernels import Kernels
-from parinv.dynamics.kernels import Linearised
-from parinv.dynamics.system import Expression
-from parinv.dynamics.system import Part
-from parinv.dynamics.system import System
+from parinv.dynamics.kernels import Kernels, Linearised
+from parinv.dynamics.system import Expression, Part, System
 
 _AT_REST, _SINGULAR = 1e-13, 1e-12
 _NEWTON_STEPS, _PATIENT_STEPS = 12, 200

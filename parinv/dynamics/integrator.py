@@ -12,15 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import splu
 
 from parinv.base.chain import Array
-from parinv.base.errors import InputError
-from parinv.base.errors import ParinvError
-from parinv.base.errors import SolveError
+from parinv.base.errors import InputError, ParinvError, SolveError
 from parinv.dynamics.elimination import Elimination
-from parinv.dynamics.kernels import Kernels
-from parinv.dynamics.kernels import aligned
-from parinv.dynamics.kernels import compiled
-from parinv.dynamics.kernels import packaged
-from parinv.dynamics.kernels import record
+from parinv.dynamics.kernels import Kernels, aligned, compiled, packaged, record
 from parinv.dynamics.switches import switched
 from parinv.dynamics.timeline import Timeline
 

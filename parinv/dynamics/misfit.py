@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.parallel import together
-from parinv.dynamics.integrator import Integrator
-from parinv.dynamics.integrator import Paths
+from parinv.dynamics.integrator import Integrator, Paths
 from parinv.dynamics.timeline import Timeline
 from parinv.inference.least_squares import Linearisation
 

@@ -15,17 +15,13 @@ import sympy
 from scipy import linalg
 from scipy.sparse.linalg import splu
 
-from parinv.base.chain import Array
-from parinv.base.chain import Moments
+from parinv.base.chain import Array, Moments
 from parinv.base.errors import SolveError
-from parinv.base.parallel import Layout
-from parinv.base.parallel import together
+from parinv.base.parallel import Layout, together
 from parinv.dynamics.forcing import Process
 from parinv.dynamics.initial import Start
 from parinv.dynamics.kernels import Kernels
-from parinv.dynamics.system import Binding
-from parinv.dynamics.system import Part
-from parinv.dynamics.system import System
+from parinv.dynamics.system import Binding, Part, System
 
 _DIFFERENCE = 1e-4
 """The relative step of the central differences that give the matrices' derivatives."""

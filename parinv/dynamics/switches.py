@@ -6,11 +6,7 @@ from itertools import product
 
 import sympy
 
-from parinv.dynamics.system import TIME
-from parinv.dynamics.system import Binding
-from parinv.dynamics.system import Expression
-from parinv.dynamics.system import Part
-from parinv.dynamics.system import System
+from parinv.dynamics.system import TIME, Binding, Expression, Part, System
 
 # The spaces keep these apart from the user's names.
 _CLOCK, _PACE = "the clock", "the pace"

@@ -1,15 +1,10 @@
 """Power systems from PSS/E files, as equations."""
 
-from parinv.grid.assembly import LOAD_NOISE
-from parinv.grid.assembly import Assembly
-from parinv.grid.assembly import Meters
+from parinv.grid.assembly import LOAD_NOISE, Assembly, Meters
 from parinv.grid.case import Case
-from parinv.grid.dyr import Dynamics
-from parinv.grid.dyr import read_dyr
-from parinv.grid.machines import Machine
-from parinv.grid.machines import machines_of
-from parinv.grid.power_flow import PowerFlow
-from parinv.grid.power_flow import solve_power_flow
+from parinv.grid.dyr import Dynamics, read_dyr
+from parinv.grid.machines import Machine, machines_of
+from parinv.grid.power_flow import PowerFlow, solve_power_flow
 from parinv.grid.raw import read_raw
 
 __all__ = [

@@ -13,19 +13,13 @@ from functools import cache
 import sympy
 from sympy import Symbol
 
-from parinv.dynamics import Part
-from parinv.dynamics import Start
-from parinv.dynamics import System
-from parinv.dynamics.system import Binding
-from parinv.dynamics.system import Expression
-from parinv.grid.case import Branch
-from parinv.grid.case import Case
+from parinv.dynamics import Part, Start, System
+from parinv.dynamics.system import Binding, Expression
+from parinv.grid.case import Branch, Case
 from parinv.grid.devices import MODELS
 from parinv.grid.machines import Machine
 from parinv.grid.power_flow import PowerFlow
-from parinv.grid.unit import Phasor
-from parinv.grid.unit import Unit
-from parinv.grid.unit import larger
+from parinv.grid.unit import Phasor, Unit, larger
 
 LOAD_NOISE = "load_noise"
 _LOW_VOLTAGE = 0.7

@@ -12,8 +12,7 @@ from typing import Literal
 import sympy
 
 from parinv.dynamics.system import Expression
-from parinv.grid.unit import Phasor
-from parinv.grid.unit import Unit
+from parinv.grid.unit import Phasor, Unit
 
 
 def _rotor(u: Unit, rest: Expression, emf: Phasor, reactance: Expression) -> Phasor:

@@ -5,13 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parinv.grid.case import Unsupported
-from parinv.grid.devices import MODELS
-from parinv.grid.devices import Model
-from parinv.grid.fields import Field
-from parinv.grid.fields import Record
-from parinv.grid.fields import read_lines
-from parinv.grid.fields import split
-from parinv.grid.fields import uncommented
+from parinv.grid.devices import MODELS, Model
+from parinv.grid.fields import Field, Record, read_lines, split, uncommented
 
 _HEAD = 3
 """The bus, the model and the machine's identifier come before the parameters."""

@@ -6,12 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from parinv.base.errors import InputError
-from parinv.grid.case import Case
-from parinv.grid.case import Generator
-from parinv.grid.case import Unsupported
+from parinv.grid.case import Case, Generator, Unsupported
 from parinv.grid.devices import MODELS
-from parinv.grid.dyr import Device
-from parinv.grid.dyr import Dynamics
+from parinv.grid.dyr import Device, Dynamics
 
 _LISTED_LINES = 8
 

@@ -10,11 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from parinv.base.errors import InputError
-from parinv.grid.case import GENERATOR_BUS
-from parinv.grid.case import SWING_BUS
-from parinv.grid.case import Case
-from parinv.grid.case import Generator
-from parinv.grid.case import Phasors
+from parinv.grid.case import GENERATOR_BUS, SWING_BUS, Case, Generator, Phasors
 
 _MOST_ITERATIONS = 30
 _NEAR = 1e-7

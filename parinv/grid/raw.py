@@ -9,18 +9,8 @@ from pathlib import Path
 
 from parinv.base.errors import InputError
 from parinv.grid import transformers
-from parinv.grid.case import ISOLATED_BUS
-from parinv.grid.case import LOAD_BUS
-from parinv.grid.case import Branch
-from parinv.grid.case import Bus
-from parinv.grid.case import Case
-from parinv.grid.case import Generator
-from parinv.grid.case import Load
-from parinv.grid.case import Unsupported
-from parinv.grid.fields import Record
-from parinv.grid.fields import read_lines
-from parinv.grid.fields import split
-from parinv.grid.fields import uncommented
+from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case, Generator, Load, Unsupported
+from parinv.grid.fields import Record, read_lines, split, uncommented
 
 MAX_BUSES = 10_000
 _VERSIONS = range(29, 36)

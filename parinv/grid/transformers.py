@@ -4,11 +4,7 @@ import cmath
 import math
 from collections.abc import Sequence
 
-from parinv.grid.case import ISOLATED_BUS
-from parinv.grid.case import LOAD_BUS
-from parinv.grid.case import Branch
-from parinv.grid.case import Bus
-from parinv.grid.case import Case
+from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case
 from parinv.grid.fields import Record
 
 _WINDINGS_IN_SERVICE = {1: (0, 1, 2), 2: (0, 2), 3: (0, 1), 4: (1, 2)}

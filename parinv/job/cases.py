@@ -9,18 +9,12 @@ from typing import Any
 
 from parinv.base.errors import InputError
 from parinv.job.execute import Request
-from parinv.job.fingerprint import fingerprint
-from parinv.job.fingerprint import leaves
-from parinv.job.load import as_setting
-from parinv.job.load import load_job
-from parinv.job.load import load_sweep
+from parinv.job.fingerprint import fingerprint, leaves
+from parinv.job.load import as_setting, load_job, load_sweep
 from parinv.job.schema import SweepJob
 from parinv.storage.fingerprint import digest
-from parinv.storage.folder import default_folder
-from parinv.storage.folder import require_room
-from parinv.stored import RESULT
-from parinv.stored import SUMMARY
-from parinv.stored import Stored
+from parinv.storage.folder import default_folder, require_room
+from parinv.stored import RESULT, SUMMARY, Stored
 
 MAX_CASES = 100_000
 FAILURE = "failure.txt"

@@ -8,13 +8,9 @@ from typing import Any, Literal
 
 from mpi4py import MPI
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
-from parinv.base.errors import Stopped
+from parinv.base.errors import InputError, SolveError, Stopped
 from parinv.base.notes import Note
-from parinv.base.parallel import Layout
-from parinv.base.parallel import on_root
-from parinv.base.parallel import together
+from parinv.base.parallel import Layout, on_root, together
 from parinv.base.progress import Progress
 from parinv.base.stopping import Stop
 from parinv.inference.run import Run
@@ -26,17 +22,12 @@ from parinv.job.study import Study
 from parinv.problem.definition import Problem
 from parinv.problem.estimate import add_fit
 from parinv.problem.formulation import layout_for
-from parinv.storage.checkpoint import FORMER
-from parinv.storage.checkpoint import CheckpointFile
+from parinv.storage.checkpoint import FORMER, CheckpointFile
 from parinv.storage.fingerprint import Fingerprint
-from parinv.storage.folder import Folder
-from parinv.storage.folder import default_folder
-from parinv.storage.folder import require_room
+from parinv.storage.folder import Folder, default_folder, require_room
 from parinv.storage.results import Result
-from parinv.storage.saving import report_of
-from parinv.storage.saving import store
-from parinv.stored import CHECKPOINT
-from parinv.stored import Stored
+from parinv.storage.saving import report_of, store
+from parinv.stored import CHECKPOINT, Stored
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from mpi4py import MPI
 
-from parinv.base.errors import Failure
-from parinv.base.errors import InputError
+from parinv.base.errors import Failure, InputError
 from parinv.base.parallel import all_or_none
 from parinv.job.launch import launched_as
 

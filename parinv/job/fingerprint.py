@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from parinv.job.schema import Job
-from parinv.storage.fingerprint import Fingerprint
-from parinv.storage.fingerprint import code_digest
-from parinv.storage.fingerprint import digest
+from parinv.storage.fingerprint import Fingerprint, code_digest, digest
 
 _INDIFFERENT: dict[str, Any] = {"resources": True, "sweep": True, "solver": True, "optimiser": {"max_iterations"}}
 

@@ -13,11 +13,8 @@ from pydantic_core import ErrorDetails
 
 from parinv.base.errors import InputError
 from parinv.data.tables import read_text
-from parinv.job.kinds import KINDS
-from parinv.job.kinds import Kind
-from parinv.job.kinds import kind_of
-from parinv.job.schema import Job
-from parinv.job.schema import SweepJob
+from parinv.job.kinds import KINDS, Kind, kind_of
+from parinv.job.schema import Job, SweepJob
 
 MAX_BYTES = 2**24
 

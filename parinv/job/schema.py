@@ -5,11 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from parinv.base.settings import MAX_SCENARIOS
-from parinv.base.settings import Count
-from parinv.base.settings import File
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import MAX_SCENARIOS, Count, File, Positive, Section
 from parinv.inference.settings import Optimiser
 from parinv.scores.rule import Rule
 

@@ -8,18 +8,12 @@ import sys
 from pathlib import Path
 
 from parinv.base.atomic import replacing
-from parinv.base.errors import InputError
-from parinv.base.errors import ParinvError
-from parinv.job.cases import plan
-from parinv.job.cases import sweep_folder
+from parinv.base.errors import InputError, ParinvError
+from parinv.job.cases import plan, sweep_folder
 from parinv.job.execute import Request
-from parinv.job.load import load_job
-from parinv.job.load import read_settings
+from parinv.job.load import load_job, read_settings
 from parinv.job.schema import ResourcesSection
-from parinv.storage.folder import Folder
-from parinv.storage.folder import default_folder
-from parinv.storage.folder import free_name
-from parinv.storage.folder import require_room
+from parinv.storage.folder import Folder, default_folder, free_name, require_room
 
 SCRIPT = "job.sbatch"
 _DEFAULT_SECONDS = 3600

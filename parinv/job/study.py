@@ -3,9 +3,7 @@
 from parinv.inference.run import Run
 from parinv.inference.total import Total
 from parinv.inference.unknowns import Block
-from parinv.problem.commands import checked
-from parinv.problem.commands import estimated
-from parinv.problem.commands import simulated
+from parinv.problem.commands import checked, estimated, simulated
 from parinv.problem.definition import Problem
 from parinv.problem.formulation import Formulation
 from parinv.storage.results import Result

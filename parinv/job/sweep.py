@@ -14,28 +14,17 @@ import pandas as pd
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from parinv.base.atomic import replacing
-from parinv.base.atomic import writing
-from parinv.base.errors import Failure
-from parinv.base.errors import InputError
+from parinv.base.atomic import replacing, writing
+from parinv.base.errors import Failure, InputError
 from parinv.base.memory import bytes_per_rank
-from parinv.base.parallel import Layout
-from parinv.base.parallel import on_root
+from parinv.base.parallel import Layout, on_root
 from parinv.base.progress import Progress
-from parinv.job.cases import FAILURE
-from parinv.job.cases import STARTS
-from parinv.job.cases import Case
-from parinv.job.cases import plan
-from parinv.job.cases import sweep_folder
-from parinv.job.execute import Request
-from parinv.job.execute import conclude
-from parinv.job.execute import earlier_status
-from parinv.job.execute import execute
+from parinv.job.cases import FAILURE, STARTS, Case, plan, sweep_folder
+from parinv.job.execute import Request, conclude, earlier_status, execute
 from parinv.job.failure import attempt
 from parinv.job.fingerprint import leaves
 from parinv.job.schema import SweepPlot
-from parinv.storage.folder import Busy
-from parinv.storage.folder import Folder
+from parinv.storage.folder import Busy, Folder
 from parinv.storage.results import Result
 from parinv.storage.saving import store
 

@@ -8,8 +8,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.base.chain import Array
-from parinv.base.chain import Moments
+from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
 from parinv.base.parallel import summed
 

@@ -9,17 +9,10 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
-from parinv.base.chain import Array
-from parinv.base.chain import Moments
+from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
-from parinv.scores.base import Evaluation
-from parinv.scores.base import Pattern
-from parinv.scores.base import Score
-from parinv.scores.base import member_cotangents
-from parinv.scores.base import moments_of
-from parinv.scores.base import patterns_of
-from parinv.scores.marginals import Marginals
-from parinv.scores.marginals import inverse
+from parinv.scores.base import Evaluation, Pattern, Score, member_cotangents, moments_of, patterns_of
+from parinv.scores.marginals import Marginals, inverse
 
 MAX_OUTPUTS = 20_000
 

@@ -10,9 +10,7 @@ from scipy.spatial.distance import cdist
 
 from parinv.base.chain import Array
 from parinv.base.parallel import summed
-from parinv.scores.base import Evaluation
-from parinv.scores.base import Score
-from parinv.scores.base import patterns_of
+from parinv.scores.base import Evaluation, Score, patterns_of
 
 TILE = 512
 _NEAR = 1e-5

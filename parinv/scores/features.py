@@ -9,9 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parinv.base.chain import Array
-from parinv.base.chain import Feature
-from parinv.base.chain import Pullback
+from parinv.base.chain import Array, Feature, Pullback
 
 Mapped = tuple[Array, Pullback]
 

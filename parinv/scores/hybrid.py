@@ -7,8 +7,7 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from parinv.base.chain import Array
-from parinv.scores.base import Evaluation
-from parinv.scores.base import Score
+from parinv.scores.base import Evaluation, Score
 from parinv.scores.energy import Energy
 from parinv.scores.variogram import Variogram
 

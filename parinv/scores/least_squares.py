@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.scores.base import Evaluation
-from parinv.scores.base import Score
+from parinv.scores.base import Evaluation, Score
 
 
 class LeastSquares(Score):

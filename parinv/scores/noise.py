@@ -6,18 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from parinv.base.cache import Cache
-from parinv.base.chain import Array
-from parinv.base.chain import Model
-from parinv.base.chain import MomentModel
-from parinv.base.chain import Moments
-from parinv.base.chain import MomentSimulation
-from parinv.base.chain import Simulation
-from parinv.base.parallel import Layout
-from parinv.base.parallel import blocks_of
-from parinv.base.parallel import together
+from parinv.base.chain import Array, Model, MomentModel, Moments, MomentSimulation, Simulation
+from parinv.base.parallel import Layout, blocks_of, together
 from parinv.base.randomness import Stream
-from parinv.scores.base import member_cotangents
-from parinv.scores.base import moments_of
+from parinv.scores.base import member_cotangents, moments_of
 
 
 class SensorNoise:

@@ -7,10 +7,7 @@ from pydantic import Field, model_validator
 
 from parinv import scores
 from parinv.base.chain import Array
-from parinv.base.settings import LowerCase
-from parinv.base.settings import NonNegative
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import LowerCase, NonNegative, Positive, Section
 
 
 class Rule(Section):

@@ -6,8 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import Positive, Section
 
 
 class Series(Section):

@@ -13,8 +13,7 @@ from scipy.spatial.distance import cdist
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.parallel import summed
-from parinv.scores.base import Evaluation
-from parinv.scores.base import Score
+from parinv.scores.base import Evaluation, Score
 from parinv.scores.unit_variogram import squared_gaps
 
 MAX_OUTPUTS = 10_000

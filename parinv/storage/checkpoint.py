@@ -18,18 +18,12 @@ from numpy.typing import NDArray
 from parinv.base.atomic import writing
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.base.parallel import Layout
-from parinv.base.parallel import on_root
-from parinv.base.parallel import together
+from parinv.base.parallel import Layout, on_root, together
 from parinv.storage import checksum
 from parinv.storage.fingerprint import Fingerprint
-from parinv.storage.hdf5 import put
-from parinv.storage.hdf5 import write_hdf5
+from parinv.storage.hdf5 import put, write_hdf5
 from parinv.storage.migration import migrated
-from parinv.stored import CHECKPOINT
-from parinv.stored import NEXT_CHECKPOINT
-from parinv.stored import open_versioned
-from parinv.stored import values_of
+from parinv.stored import CHECKPOINT, NEXT_CHECKPOINT, open_versioned, values_of
 
 Arrays = dict[str, NDArray[Any]]
 Keys = NDArray[np.uint64]

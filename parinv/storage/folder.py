@@ -10,10 +10,7 @@ from typing import Self
 
 from parinv.base.atomic import numbered
 from parinv.base.errors import InputError
-from parinv.stored import CHECKPOINT
-from parinv.stored import NEXT_CHECKPOINT
-from parinv.stored import RESULT
-from parinv.stored import SUMMARY
+from parinv.stored import CHECKPOINT, NEXT_CHECKPOINT, RESULT, SUMMARY
 
 _LOCK = ".parinv.lock"
 

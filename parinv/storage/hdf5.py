@@ -11,8 +11,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from parinv.base.atomic import replacing
-from parinv.base.parallel import Layout
-from parinv.base.parallel import together
+from parinv.base.parallel import Layout, together
 from parinv.storage import checksum
 
 

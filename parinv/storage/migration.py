@@ -17,11 +17,8 @@ import h5py
 import numpy as np
 
 from parinv.base.errors import InputError
-from parinv.storage.fingerprint import Fingerprint
-from parinv.storage.fingerprint import digest
-from parinv.stored import Stored
-from parinv.stored import open_versioned
-from parinv.stored import values_of
+from parinv.storage.fingerprint import Fingerprint, digest
+from parinv.stored import Stored, open_versioned, values_of
 
 _DEFAULTS = json.loads("""[
     null, false, true, [], {}, 0, 1, 2, 6, 8, 64, 200, 300, 800, 1000, [64, 64], [0.0, 0.0001],

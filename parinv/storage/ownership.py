@@ -10,10 +10,7 @@ import pandas as pd
 from parinv.base.errors import InputError
 from parinv.data.tables import write_table
 from parinv.report.files import Ledger
-from parinv.stored import RESULT
-from parinv.stored import SUMMARY
-from parinv.stored import Stored
-from parinv.stored import open_versioned
+from parinv.stored import RESULT, SUMMARY, Stored, open_versioned
 
 Contents: TypeAlias = pd.DataFrame | str
 

@@ -10,27 +10,16 @@ from typing import Any
 import h5py
 import numpy as np
 
-from parinv.base.atomic import replacing
-from parinv.base.atomic import writing
+from parinv.base.atomic import replacing, writing
 from parinv.base.errors import InputError
-from parinv.base.parallel import Layout
-from parinv.base.parallel import on_root
-from parinv.base.parallel import together
+from parinv.base.parallel import Layout, on_root, together
 from parinv.base.stack import versions
-from parinv.report.files import Ledger
-from parinv.report.files import remove_report
-from parinv.storage.folder import Folder
-from parinv.storage.folder import free_name
-from parinv.storage.hdf5 import put
-from parinv.storage.hdf5 import write_hdf5
-from parinv.storage.ownership import Contents
-from parinv.storage.ownership import sort_files
-from parinv.storage.ownership import summary_text
-from parinv.storage.ownership import write_contents
+from parinv.report.files import Ledger, remove_report
+from parinv.storage.folder import Folder, free_name
+from parinv.storage.hdf5 import put, write_hdf5
+from parinv.storage.ownership import Contents, sort_files, summary_text, write_contents
 from parinv.storage.results import Result
-from parinv.stored import FORMAT_VERSION
-from parinv.stored import RESULT
-from parinv.stored import SUMMARY
+from parinv.stored import FORMAT_VERSION, RESULT, SUMMARY
 
 
 def save_result(result: Result, stated: dict[str, Any], out: Path, layout: Layout, overwrite: bool) -> Path:

@@ -5,8 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg import pinvh
 
-from parinv.base.chain import Array
-from parinv.base.chain import Moments
+from parinv.base.chain import Array, Moments
 
 
 class Forecast:

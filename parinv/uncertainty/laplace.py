@@ -8,10 +8,8 @@ from mpi4py import MPI
 from petsc4py import PETSc
 from slepc4py import SLEPc
 
-from parinv.base.chain import Array
-from parinv.base.chain import Function
-from parinv.base.errors import SolveError
-from parinv.base.errors import Stopped
+from parinv.base.chain import Array, Function
+from parinv.base.errors import SolveError, Stopped
 from parinv.base.parallel import summed
 
 WEAKEST_CURVATURE = 0.01

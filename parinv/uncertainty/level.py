@@ -14,18 +14,15 @@ import numpy as np
 from mpi4py import MPI
 from scipy.interpolate import PchipInterpolator
 
-from parinv.base.chain import Array
-from parinv.base.chain import Function
+from parinv.base.chain import Array, Function
 from parinv.base.errors import SolveError
 from parinv.base.parallel import summed
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.optimiser import Fit
-from parinv.inference.total import Summand
-from parinv.inference.total import Total
+from parinv.inference.total import Summand, Total
 from parinv.objective import Objective
 from parinv.scores import DawidSebastiani
-from parinv.uncertainty.laplace import WEAKEST_CURVATURE
-from parinv.uncertainty.laplace import Laplace
+from parinv.uncertainty.laplace import WEAKEST_CURVATURE, Laplace
 
 MAX_LEVELS = 16
 _NEGLIGIBLE = 4.5

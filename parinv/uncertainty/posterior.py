@@ -7,15 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from parinv.base.chain import Array
-from parinv.base.chain import Mask
+from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
-from parinv.base.parallel import Layout
-from parinv.base.parallel import blocks_of
-from parinv.base.parallel import summed
+from parinv.base.parallel import Layout, blocks_of, summed
 from parinv.base.randomness import Stream
-from parinv.inference.unknowns import Space
-from parinv.inference.unknowns import box_of
+from parinv.inference.unknowns import Space, box_of
 from parinv.uncertainty.laplace import Laplace
 
 NINETY_PERCENT = 1.6448536269514722

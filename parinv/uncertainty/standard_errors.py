@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parinv.base.chain import Array
-from parinv.base.chain import Mask
+from parinv.base.chain import Array, Mask
 
 LEVEL = 1.645
 """Standard errors from the estimate to the ends of a 90% interval."""

@@ -11,12 +11,9 @@ from parinv import scores
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.randomness import Stream
-from parinv.scores.rule import Rule
-from parinv.scores.rule import build_score
+from parinv.scores.rule import Rule, build_score
 from parinv.storage.results import Result
-from parinv.uncertainty.diagnostics import coverage
-from parinv.uncertainty.diagnostics import member_errors
-from parinv.uncertainty.diagnostics import rank_histogram
+from parinv.uncertainty.diagnostics import coverage, member_errors, rank_histogram
 
 MEMBERS = 400
 _MOST_PAIRED_OUTPUTS = 3000

@@ -12,23 +12,24 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from support import taylor_order
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
+from parinv.base.errors import InputError, SolveError
 from parinv.base.randomness import Stream
-from parinv.dynamics import SCHEMES
-from parinv.dynamics import Draws
-from parinv.dynamics import Ensemble
-from parinv.dynamics import Integrator
-from parinv.dynamics import Kernels
-from parinv.dynamics import Part
-from parinv.dynamics import Paths
-from parinv.dynamics import Process
-from parinv.dynamics import Start
-from parinv.dynamics import System
-from parinv.dynamics import Timeline
-from parinv.dynamics import elimination
-from parinv.dynamics import modes
-from parinv.dynamics import non_windup
+from parinv.dynamics import (
+    SCHEMES,
+    Draws,
+    Ensemble,
+    Integrator,
+    Kernels,
+    Part,
+    Paths,
+    Process,
+    Start,
+    System,
+    Timeline,
+    elimination,
+    modes,
+    non_windup,
+)
 
 x, v, y, z, a, b, u, w, t = sympy.symbols("x v y z a b u w t")
 

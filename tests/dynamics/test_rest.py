@@ -9,11 +9,7 @@ from dynamics.test_dynamics import integrator
 from support import ROOT
 
 from parinv.base.errors import SolveError
-from parinv.dynamics import Kernels
-from parinv.dynamics import Paths
-from parinv.dynamics import Start
-from parinv.dynamics import System
-from parinv.dynamics import Timeline
+from parinv.dynamics import Kernels, Paths, Start, System, Timeline
 from parinv.job.execute import study_of
 
 angle, w, e, y, power, damping, inertia = sympy.symbols("angle w e y power damping inertia")

@@ -16,13 +16,8 @@ from support import ROOT, python
 from sympy import Abs, Max, Min, sign, sqrt
 
 from parinv.base.errors import InputError
-from parinv.dynamics import SCHEMES
-from parinv.dynamics import Part
-from parinv.dynamics import Paths
-from parinv.dynamics import System
-from parinv.dynamics import Timeline
-from parinv.dynamics.switches import switched
-from parinv.dynamics.switches import with_signs
+from parinv.dynamics import SCHEMES, Part, Paths, System, Timeline
+from parinv.dynamics.switches import switched, with_signs
 from parinv.job.execute import study_of
 from parinv.taylor import taylor_test
 

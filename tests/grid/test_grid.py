@@ -11,13 +11,10 @@ import pytest
 from mpi4py import MPI
 from support import ROOT, python, shared, taylor_order
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
+from parinv.base.errors import InputError, SolveError
 from parinv.base.progress import Progress
 from parinv.grid import read_dyr
-from parinv.job.execute import Request
-from parinv.job.execute import execute
-from parinv.job.execute import study_of
+from parinv.job.execute import Request, execute, study_of
 from parinv.objective import apply_features
 from parinv.report.page import write_report
 

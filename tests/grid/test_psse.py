@@ -12,11 +12,7 @@ from hypothesis import strategies as st
 from support import ROOT, shared
 
 from parinv.base.errors import InputError
-from parinv.grid import Assembly
-from parinv.grid import machines_of
-from parinv.grid import read_dyr
-from parinv.grid import read_raw
-from parinv.grid import solve_power_flow
+from parinv.grid import Assembly, machines_of, read_dyr, read_raw, solve_power_flow
 from parinv.grid.fields import split
 from parinv.grid.machines import refuse_unsupported
 

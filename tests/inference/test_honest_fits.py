@@ -7,14 +7,11 @@ import pandas as pd
 import pytest
 from support import ROOT
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
+from parinv.base.errors import InputError, SolveError
 from parinv.dynamics.misfit import Misfit
 from parinv.inference.box import Box
-from parinv.inference.least_squares import Linearisation
-from parinv.inference.least_squares import gauss_newton
-from parinv.inference.optimiser import Variables
-from parinv.inference.optimiser import minimise
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Variables, minimise
 from parinv.inference.run import Run
 from parinv.job.equations.search import Search
 from parinv.job.execute import study_of

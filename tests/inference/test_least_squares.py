@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parinv.base.errors import SolveError
-from parinv.inference.least_squares import Linearisation
-from parinv.inference.least_squares import gauss_newton
+from parinv.inference.least_squares import Linearisation, gauss_newton
 from parinv.inference.optimiser import Variables
-from parinv.uncertainty.identifiability import correlation_factor
-from parinv.uncertainty.identifiability import covariance_root
-from parinv.uncertainty.identifiability import settling_unknowns
-from parinv.uncertainty.identifiability import undetermined_directions
+from parinv.uncertainty.identifiability import (
+    correlation_factor,
+    covariance_root,
+    settling_unknowns,
+    undetermined_directions,
+)
 
 
 def rosenbrock(point):

@@ -8,10 +8,8 @@ from petsc4py import PETSc
 from scipy.optimize import rosen, rosen_der
 from support import python
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
-from parinv.inference.optimiser import Variables
-from parinv.inference.optimiser import minimise
+from parinv.base.errors import InputError, SolveError
+from parinv.inference.optimiser import Variables, minimise
 from parinv.taylor import taylor_test
 
 START = Variables(np.array([-1.2, 1.0, 0.5]))

@@ -9,15 +9,8 @@ from mpi4py import MPI
 from scipy.stats import multivariate_normal
 from support import python, shared, taylor_order
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
-from parinv.scores import DawidSebastiani
-from parinv.scores import Energy
-from parinv.scores import Hybrid
-from parinv.scores import LeastSquares
-from parinv.scores import Variogram
-from parinv.scores import distance_weights
-from parinv.scores import energy
+from parinv.base.errors import InputError, SolveError
+from parinv.scores import DawidSebastiani, Energy, Hybrid, LeastSquares, Variogram, distance_weights, energy
 
 SCORES = {
     "energy": Energy,

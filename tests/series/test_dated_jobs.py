@@ -11,11 +11,8 @@ from support import ROOT, shared
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
-from parinv.job.execute import Request
-from parinv.job.execute import execute
-from parinv.job.execute import study_of
-from parinv.report import series
-from parinv.report import states
+from parinv.job.execute import Request, execute, study_of
+from parinv.report import series, states
 from parinv.stored import Stored
 
 FAULTS = ROOT / "tests/faults"

@@ -8,8 +8,7 @@ import pytest
 import three_bus
 from support import ROOT, parinv, python, shared, taylor_order
 
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
+from parinv.base.errors import InputError, SolveError
 from parinv.base.randomness import Stream
 from parinv.dynamics.codegen import Code
 from parinv.job.execute import study_of

@@ -18,10 +18,8 @@ from support import ROOT, python
 
 from parinv.base.errors import InputError
 from parinv.base.memory import peak_bytes
-from parinv.dynamics import SCHEMES
-from parinv.dynamics import Timeline
-from parinv.dynamics.halving import ORDERS
-from parinv.dynamics.halving import forced_as_if_halved
+from parinv.dynamics import SCHEMES, Timeline
+from parinv.dynamics.halving import ORDERS, forced_as_if_halved
 from parinv.job.execute import study_of
 
 OSCILLATOR = ROOT / "tests/faults/damped-oscillator/job.toml"

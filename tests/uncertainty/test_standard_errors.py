@@ -12,10 +12,7 @@ from support import ROOT, python
 
 from parinv.job.equations.uncertainty import with_error
 from parinv.job.execute import study_of
-from parinv.uncertainty.standard_errors import LEVEL
-from parinv.uncertainty.standard_errors import deviations_of
-from parinv.uncertainty.standard_errors import sandwich
-from parinv.uncertainty.standard_errors import widening
+from parinv.uncertainty.standard_errors import LEVEL, deviations_of, sandwich, widening
 
 LINE = """
 [model]

@@ -5,9 +5,7 @@ from aquifers import TWIN, job_in, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parinv.uncertainty.diagnostics import coverage
-from parinv.uncertainty.diagnostics import rank_histogram
-from parinv.uncertainty.diagnostics import similarity
+from parinv.uncertainty.diagnostics import coverage, rank_histogram, similarity
 
 
 def correlated(rng, count):

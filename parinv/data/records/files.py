@@ -10,19 +10,11 @@ import pandas as pd
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.data.records.clock import SECONDS
-from parinv.data.records.clock import Clock
-from parinv.data.records.grid import Rows
-from parinv.data.records.grid import on_grid
-from parinv.data.records.records import MAX_VALUES
-from parinv.data.records.records import Records
-from parinv.data.records.stamps import Reading
-from parinv.data.records.stamps import TimeColumns
-from parinv.data.records.stamps import Times
-from parinv.data.records.stamps import stamps_of_dataset
-from parinv.data.tables import NoHeader
-from parinv.data.tables import Table
-from parinv.data.tables import read_table
+from parinv.data.records.clock import SECONDS, Clock
+from parinv.data.records.grid import Rows, on_grid
+from parinv.data.records.records import MAX_VALUES, Records
+from parinv.data.records.stamps import Reading, TimeColumns, Times, stamps_of_dataset
+from parinv.data.tables import NoHeader, Table, read_table
 
 _TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date time", "date/time", "date", "t")
 _REPLICATE = re.compile(r"rep(licate|eat|etition)?\b|reading|sample", re.IGNORECASE)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.data.records.records import MAX_VALUES
-from parinv.data.records.records import Records
+from parinv.data.records.records import MAX_VALUES, Records
 from parinv.data.records.stamps import Times
 
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.records.clock import Clock
-from parinv.data.tables.units import converted
-from parinv.data.tables.units import is_unit
+from parinv.data.tables.units import converted, is_unit
 
 MAX_VALUES = 200_000_000
 

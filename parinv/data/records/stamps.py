@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.data.records.clock import SECONDS
-from parinv.data.records.clock import Clock
-from parinv.data.records.clock import seconds_in
+from parinv.data.records.clock import SECONDS, Clock, seconds_in
 from parinv.data.tables import Table
-from parinv.data.tables.dates import Place
-from parinv.data.tables.dates import UnsettledDay
-from parinv.data.tables.dates import is_compact
-from parinv.data.tables.dates import is_date
-from parinv.data.tables.dates import is_time_of_day
-from parinv.data.tables.dates import read_dates
-from parinv.data.tables.dates import read_times_of_day
+from parinv.data.tables.dates import (
+    Place,
+    UnsettledDay,
+    is_compact,
+    is_date,
+    is_time_of_day,
+    read_dates,
+    read_times_of_day,
+)
 
 _DAY = SECONDS["days"]
 _SMALL_UNIT = re.compile(r"[(\[]\s*(ms|us|µs|ns|msec|(?:milli|micro|nano)seconds?)\s*[)\]]$", re.IGNORECASE)

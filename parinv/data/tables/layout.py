@@ -11,11 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from parinv.base.errors import InputError
-from parinv.data.tables.files import read_sheets
-from parinv.data.tables.files import read_text
-from parinv.data.tables.table import Table
-from parinv.data.tables.table import are_words
-from parinv.data.tables.table import matches
+from parinv.data.tables.files import read_sheets, read_text
+from parinv.data.tables.table import Table, are_words, matches
 
 HEADER_WITHIN = 1000
 """The header must be among this many first lines."""

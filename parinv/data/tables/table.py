@@ -11,8 +11,7 @@ import pandas as pd
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.data.tables.units import bare
-from parinv.data.tables.units import stated_unit
+from parinv.data.tables.units import bare, stated_unit
 
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _NO_DATA = (-999.0, -9999.0, -99999.0)

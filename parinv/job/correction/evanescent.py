@@ -13,10 +13,8 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.parallel import led_by_root
-from parinv.inference.least_squares import Linearisation
-from parinv.inference.least_squares import gauss_newton
-from parinv.inference.optimiser import Fit
-from parinv.inference.optimiser import Status
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Fit, Status
 from parinv.inference.settings import Optimiser
 from parinv.job.correction.ladder import joined
 from parinv.job.correction.schema import CorrectionSection

@@ -11,21 +11,14 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from parinv.base.chain import Array
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
-from parinv.base.errors import Stopped
+from parinv.base.errors import InputError, SolveError, Stopped
 from parinv.base.parallel import together
 from parinv.dynamics.misfit import Misfit
 from parinv.inference.optimiser import Fit
-from parinv.inference.run import Run
-from parinv.inference.run import fit_of
-from parinv.job.correction.evanescent import Descent
-from parinv.job.correction.evanescent import Evanescent
-from parinv.job.correction.ladder import Effort
-from parinv.job.correction.ladder import Ladder
-from parinv.job.correction.ladder import joined
-from parinv.job.correction.schema import CorrectionJob
-from parinv.job.correction.schema import CorrectionSection
+from parinv.inference.run import Run, fit_of
+from parinv.job.correction.evanescent import Descent, Evanescent
+from parinv.job.correction.ladder import Effort, Ladder, joined
+from parinv.job.correction.schema import CorrectionJob, CorrectionSection
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
 

@@ -13,10 +13,8 @@ import numpy as np
 
 from parinv.base.chain import Array
 from parinv.dynamics.misfit import Misfit
-from parinv.inference.least_squares import Linearisation
-from parinv.inference.least_squares import gauss_newton
-from parinv.inference.optimiser import Fit
-from parinv.inference.optimiser import joined
+from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.optimiser import Fit, joined
 from parinv.inference.settings import Optimiser
 from parinv.job.correction.unknowns import Unknowns
 

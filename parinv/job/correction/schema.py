@@ -4,17 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from parinv.base.settings import Count
-from parinv.base.settings import File
-from parinv.base.settings import LowerCase
-from parinv.base.settings import Name
-from parinv.base.settings import NonNegative
-from parinv.base.settings import Number
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
 from parinv.inference.unknowns import Scalar
-from parinv.job.equations.schema import EquationsJob
-from parinv.job.equations.schema import Formula
+from parinv.job.equations.schema import EquationsJob, Formula
 from parinv.scores.rule import Rule
 
 MAX_UNITS = 128

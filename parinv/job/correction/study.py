@@ -19,36 +19,24 @@ from parinv.dynamics.halving import Shift
 from parinv.dynamics.misfit import Misfit
 from parinv.inference.box import Box
 from parinv.inference.run import Run
-from parinv.job.correction.fitting import Fitted
-from parinv.job.correction.fitting import Fitting
-from parinv.job.correction.saved import JOB
-from parinv.job.correction.saved import add_model
+from parinv.job.correction.fitting import Fitted, Fitting
+from parinv.job.correction.saved import JOB, add_model
 from parinv.job.correction.schema import CorrectionJob
 from parinv.job.correction.trials import Trials
-from parinv.job.correction.truth import made_records
-from parinv.job.correction.truth import trials_to_make
-from parinv.job.correction.truth import true_curves
-from parinv.job.correction.truth import true_paths
+from parinv.job.correction.truth import made_records, trials_to_make, true_curves, true_paths
 from parinv.job.correction.unknowns import Unknowns
 from parinv.job.correction.validation import Validation
 from parinv.job.correction.verdict import Verdict
-from parinv.job.correction.verifying import verify_fit
-from parinv.job.correction.verifying import verify_free_run
+from parinv.job.correction.verifying import verify_fit, verify_free_run
 from parinv.job.equations.gaps import gap_findings
-from parinv.job.equations.made import result_of_made
-from parinv.job.equations.made import steps_for_records
+from parinv.job.equations.made import result_of_made, steps_for_records
 from parinv.job.equations.model import read_problem
-from parinv.job.equations.pictures import time_axis
-from parinv.job.equations.pictures import time_columns
+from parinv.job.equations.pictures import time_axis, time_columns
 from parinv.job.equations.reading import time_findings
 from parinv.job.equations.search import misled_finding
 from parinv.job.equations.setup import Setup
-from parinv.job.equations.steps import FIT_FLOOR
-from parinv.job.equations.steps import Steps
-from parinv.job.equations.steps import add_steps
-from parinv.job.equations.steps import refined
-from parinv.job.equations.study import SeriesStudy
-from parinv.job.equations.study import modes_at_rest
+from parinv.job.equations.steps import FIT_FLOOR, Steps, add_steps, refined
+from parinv.job.equations.study import SeriesStudy, modes_at_rest
 from parinv.storage.results import Result
 from parinv.taylor import taylor_test
 from parinv.uncertainty.identifiability import undetermined_directions

@@ -9,20 +9,14 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.parallel import together
-from parinv.data.records import Clock
-from parinv.data.records import Records
-from parinv.dynamics import Integrator
-from parinv.dynamics import Kernels
-from parinv.dynamics import System
-from parinv.dynamics import Timeline
+from parinv.data.records import Clock, Records
+from parinv.dynamics import Integrator, Kernels, System, Timeline
 from parinv.dynamics.corrections import Scales
-from parinv.dynamics.misfit import Experiment
-from parinv.dynamics.misfit import Misfit
+from parinv.dynamics.misfit import Experiment, Misfit
 from parinv.dynamics.system import TIME
 from parinv.dynamics.timeline import shortest_gap
 from parinv.job.correction.schema import CorrectionSection
-from parinv.job.equations.batches import Piece
-from parinv.job.equations.batches import batches_of_pieces
+from parinv.job.equations.batches import Piece, batches_of_pieces
 from parinv.job.equations.setup import Setup
 
 _ASTRAY = 2.0

@@ -13,11 +13,8 @@ from parinv.data.records import Records
 from parinv.dynamics import System
 from parinv.dynamics.timeline import shortest_gap
 from parinv.inference.unknowns import Scalar
-from parinv.job.correction.schema import CorrectionJob
-from parinv.job.correction.schema import CorrectionSection
-from parinv.job.correction.schema import TruthSection
-from parinv.job.correction.trials import Trials
-from parinv.job.correction.trials import integrator_of
+from parinv.job.correction.schema import CorrectionJob, CorrectionSection, TruthSection
+from parinv.job.correction.trials import Trials, integrator_of
 from parinv.job.equations.model import problem_of
 from parinv.job.equations.setup import Setup
 

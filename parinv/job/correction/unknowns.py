@@ -9,20 +9,14 @@ from numpy.typing import NDArray
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.dynamics.corrections import Correction
-from parinv.dynamics.corrections import Linear
-from parinv.dynamics.corrections import Network
-from parinv.dynamics.corrections import Scales
-from parinv.dynamics.corrections import corrected
-from parinv.dynamics.corrections import variables_read
+from parinv.dynamics.corrections import Correction, Linear, Network, Scales, corrected, variables_read
 from parinv.dynamics.misfit import Misfit
 from parinv.dynamics.system import TIME
 from parinv.inference.box import Box
 from parinv.inference.optimiser import Variables
 from parinv.inference.restart import Naming
 from parinv.job.correction.schema import CorrectionSection
-from parinv.job.correction.trials import Trials
-from parinv.job.correction.trials import integrator_of
+from parinv.job.correction.trials import Trials, integrator_of
 
 MAX_UNKNOWNS = 3000
 

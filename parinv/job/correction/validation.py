@@ -13,11 +13,9 @@ from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.data.records import Records
 from parinv.dynamics.misfit import Misfit
-from parinv.inference.least_squares import Linearisation
-from parinv.inference.least_squares import gauss_newton
+from parinv.inference.least_squares import Linearisation, gauss_newton
 from parinv.inference.optimiser import Variables
-from parinv.job.correction.schema import CorrectionJob
-from parinv.job.correction.schema import ValidationSection
+from parinv.job.correction.schema import CorrectionJob, ValidationSection
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.verdict import Draws
 from parinv.job.equations.setup import Setup

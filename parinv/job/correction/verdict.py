@@ -6,19 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from parinv.base.chain import Array
-from parinv.dynamics.corrections import Network
-from parinv.dynamics.corrections import variables_read
-from parinv.dynamics.halving import Shift
-from parinv.dynamics.halving import followed
+from parinv.dynamics.corrections import Network, variables_read
+from parinv.dynamics.halving import Shift, followed
 from parinv.dynamics.misfit import Misfit
-from parinv.inference.optimiser import BLIND_PROBES
-from parinv.inference.optimiser import value_or_infinity
+from parinv.inference.optimiser import BLIND_PROBES, value_or_infinity
 from parinv.job.correction.trials import Trials
 from parinv.job.correction.unknowns import Unknowns
-from parinv.uncertainty.identifiability import correlation_factor
-from parinv.uncertainty.identifiability import covariance_root
-from parinv.uncertainty.identifiability import settling_unknowns
-from parinv.uncertainty.identifiability import undetermined_directions
+from parinv.uncertainty.identifiability import (
+    correlation_factor,
+    covariance_root,
+    settling_unknowns,
+    undetermined_directions,
+)
 
 _LEAST_NOISE = 1e-10
 """Against the data's spread. With less, the rounding in an undetermined direction would pass for information."""

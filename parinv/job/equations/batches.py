@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.data.records import Clock
-from parinv.data.records import Records
+from parinv.data.records import Clock, Records
 from parinv.dynamics import Timeline
 from parinv.dynamics.timeline import shortest_gap
-from parinv.job.equations.gaps import Bridged
-from parinv.job.equations.gaps import Gaps
+from parinv.job.equations.gaps import Bridged, Gaps
 from parinv.job.equations.problem import Problem
 from parinv.job.equations.records_schema import ObservationsSection
 

@@ -7,16 +7,13 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.parallel import together
 from parinv.data.records import Records
-from parinv.dynamics import Ensemble
-from parinv.dynamics import Timeline
-from parinv.dynamics.halving import Shift
-from parinv.dynamics.halving import forced_as_if_halved
+from parinv.dynamics import Ensemble, Timeline
+from parinv.dynamics.halving import Shift, forced_as_if_halved
 from parinv.job.equations.gaps import gap_findings
 from parinv.job.equations.pictures import time_axis
 from parinv.job.equations.records_schema import ObservationsSection
 from parinv.job.equations.setup import Setup
-from parinv.job.equations.steps import Steps
-from parinv.job.equations.steps import refined
+from parinv.job.equations.steps import Steps, refined
 from parinv.storage.results import Result
 
 _PATH_FLOOR, _RANDOM_FLOOR = 1e-5, 1e-2

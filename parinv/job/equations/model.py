@@ -10,17 +10,11 @@ import numpy as np
 import sympy
 
 from parinv.base.errors import InputError
-from parinv.base.formulas import NUMPY_FUNCTIONS
-from parinv.base.formulas import Formula
-from parinv.base.formulas import names_in
-from parinv.base.parallel import on_root
-from parinv.base.parallel import together
-from parinv.dynamics import Process
-from parinv.dynamics import Start
-from parinv.dynamics import System
+from parinv.base.formulas import NUMPY_FUNCTIONS, Formula, names_in
+from parinv.base.parallel import on_root, together
+from parinv.dynamics import Process, Start, System
 from parinv.dynamics.switches import with_signs
-from parinv.dynamics.system import TIME
-from parinv.dynamics.system import Expression
+from parinv.dynamics.system import TIME, Expression
 from parinv.inference.run import Run
 from parinv.inference.unknowns import Scalar
 from parinv.job.equations.problem import Problem

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from parinv.data.records import Records
-from parinv.dynamics import Process
-from parinv.dynamics import Start
-from parinv.dynamics import System
+from parinv.dynamics import Process, Start, System
 from parinv.inference.unknowns import Scalar
 
 

@@ -7,13 +7,9 @@ import numpy as np
 import pandas as pd
 
 from parinv.base.errors import InputError
-from parinv.data.records import Clock
-from parinv.data.records import Reading
-from parinv.data.records import Records
-from parinv.data.records import read_records
+from parinv.data.records import Clock, Reading, Records, read_records
 from parinv.data.records.stamps import origin_date
-from parinv.job.equations.records_schema import InputSection
-from parinv.job.equations.records_schema import ObservationsSection
+from parinv.job.equations.records_schema import InputSection, ObservationsSection
 from parinv.job.equations.schema import EquationsJob
 
 _JITTER = 0.25

@@ -6,12 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from parinv.base.settings import Count
-from parinv.base.settings import File
-from parinv.base.settings import NonNegative
-from parinv.base.settings import Number
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import Count, File, NonNegative, Number, Positive, Section
 
 
 def _as_text(value: Any) -> Any:

@@ -5,18 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from parinv.base.formulas import names_in
-from parinv.base.settings import MAX_SCENARIOS
-from parinv.base.settings import Count
-from parinv.base.settings import File
-from parinv.base.settings import LowerCase
-from parinv.base.settings import Name
-from parinv.base.settings import NonNegative
-from parinv.base.settings import Number
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import MAX_SCENARIOS, Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
 from parinv.inference.unknowns import Scalar
-from parinv.job.equations.records_schema import InputSection
-from parinv.job.equations.records_schema import ObservationsSection
+from parinv.job.equations.records_schema import InputSection, ObservationsSection
 from parinv.job.schema import Job
 from parinv.scores.series import Features
 

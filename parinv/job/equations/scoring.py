@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from parinv.base.chain import Array
-from parinv.base.chain import Feature
+from parinv.base.chain import Array, Feature
 from parinv.base.errors import InputError
 from parinv.data.records import Records
 from parinv.dynamics import Ensemble
@@ -19,8 +18,7 @@ from parinv.objective import Objective
 from parinv.scores import features
 from parinv.scores.noise import SensorNoise
 from parinv.scores.rule import build_score
-from parinv.scores.series import Features
-from parinv.scores.series import Series
+from parinv.scores.series import Features, Series
 
 NOTHING_TO_SCORE = "observations: nothing is left to score, because every sample or feature in the window is a gap"
 MEMBERS_PER_OUTPUT = 16

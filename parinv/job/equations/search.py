@@ -11,11 +11,7 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.inference.box import Box
-from parinv.inference.optimiser import BLIND_PROBES
-from parinv.inference.optimiser import CLEAR_GAIN
-from parinv.inference.optimiser import Fit
-from parinv.inference.optimiser import Variables
-from parinv.inference.optimiser import value_or_infinity
+from parinv.inference.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, value_or_infinity
 from parinv.inference.restart import Naming
 from parinv.inference.run import Run
 from parinv.job.equations.scoring import Total

@@ -10,27 +10,17 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.memory import bytes_per_rank
-from parinv.base.parallel import blocks_of
-from parinv.base.parallel import on_root
-from parinv.base.parallel import summed
-from parinv.base.parallel import together
+from parinv.base.parallel import blocks_of, on_root, summed, together
 from parinv.base.randomness import Stream
-from parinv.data.records import MAX_VALUES
-from parinv.data.records import Records
-from parinv.dynamics import Draws
-from parinv.dynamics import Ensemble
-from parinv.dynamics import Integrator
-from parinv.dynamics import Kernels
-from parinv.dynamics import Start
+from parinv.data.records import MAX_VALUES, Records
+from parinv.dynamics import Draws, Ensemble, Integrator, Kernels, Start
 from parinv.dynamics.timeline import MAX_STEPS
 from parinv.inference.run import Run
 from parinv.inference.unknowns import box_of
-from parinv.job.equations.batches import Batches
-from parinv.job.equations.batches import batches_of
+from parinv.job.equations.batches import Batches, batches_of
 from parinv.job.equations.gaps import Bridged
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.reading import dated_like
-from parinv.job.equations.reading import read_observations
+from parinv.job.equations.reading import dated_like, read_observations
 from parinv.job.equations.records_schema import ObservationsSection
 from parinv.job.equations.room import Extent
 from parinv.job.equations.schema import SeriesJob

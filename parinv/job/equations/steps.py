@@ -8,9 +8,7 @@ import numpy as np
 
 from parinv.base.errors import SolveError
 from parinv.dynamics import Timeline
-from parinv.dynamics.halving import ORDERS
-from parinv.dynamics.halving import SHARE
-from parinv.dynamics.halving import Shift
+from parinv.dynamics.halving import ORDERS, SHARE, Shift
 from parinv.job.equations.setup import Setup
 from parinv.storage.results import Result
 

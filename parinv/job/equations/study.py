@@ -8,18 +8,11 @@ from typing import Any
 import numpy as np
 
 from parinv.base.chain import Array
-from parinv.base.errors import InputError
-from parinv.base.errors import SolveError
+from parinv.base.errors import InputError, SolveError
 from parinv.base.memory import peak_bytes
-from parinv.base.parallel import on_root
-from parinv.base.parallel import together
-from parinv.dynamics import Ensemble
-from parinv.dynamics import Kernels
-from parinv.dynamics import Start
-from parinv.dynamics import modes
-from parinv.dynamics.halving import Shift
-from parinv.dynamics.halving import followed
-from parinv.dynamics.halving import forced_as_if_halved
+from parinv.base.parallel import on_root, together
+from parinv.dynamics import Ensemble, Kernels, Start, modes
+from parinv.dynamics.halving import Shift, followed, forced_as_if_halved
 from parinv.inference.optimiser import Fit
 from parinv.inference.run import Run
 from parinv.job.equations import pictures
@@ -30,21 +23,11 @@ from parinv.job.equations.problem import Problem
 from parinv.job.equations.reading import record_findings
 from parinv.job.equations.room import members_with_room
 from parinv.job.equations.schema import SeriesJob
-from parinv.job.equations.scoring import Chain
-from parinv.job.equations.scoring import Scored
-from parinv.job.equations.scoring import Total
-from parinv.job.equations.scoring import build_total
-from parinv.job.equations.scoring import chosen_features
-from parinv.job.equations.search import Search
-from parinv.job.equations.search import misled_finding
+from parinv.job.equations.scoring import Chain, Scored, Total, build_total, chosen_features
+from parinv.job.equations.search import Search, misled_finding
 from parinv.job.equations.setup import Setup
-from parinv.job.equations.steps import FIT_FLOOR
-from parinv.job.equations.steps import Steps
-from parinv.job.equations.steps import add_steps
-from parinv.job.equations.steps import refined
-from parinv.job.equations.uncertainty import Uncertainty
-from parinv.job.equations.uncertainty import no_errors
-from parinv.job.equations.uncertainty import uncertainty_of
+from parinv.job.equations.steps import FIT_FLOOR, Steps, add_steps, refined
+from parinv.job.equations.uncertainty import Uncertainty, no_errors, uncertainty_of
 from parinv.job.equations.verifying import Verifier
 from parinv.scores.features import Composed
 from parinv.scores.noise import SensorNoise

@@ -11,19 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import fft, ndimage
 
-from parinv.base.chain import Array
-from parinv.base.chain import Mask
+from parinv.base.chain import Array, Mask
 from parinv.base.errors import SolveError
 from parinv.inference.ensembles import all_members
 from parinv.job.equations.scoring import Chain
 from parinv.job.equations.search import Search
 from parinv.job.equations.setup import Setup
 from parinv.scores.features import Composed
-from parinv.uncertainty.standard_errors import LEVEL
-from parinv.uncertainty.standard_errors import Errors
-from parinv.uncertainty.standard_errors import deviations_of
-from parinv.uncertainty.standard_errors import sandwich
-from parinv.uncertainty.standard_errors import widening
+from parinv.uncertainty.standard_errors import LEVEL, Errors, deviations_of, sandwich, widening
 
 MAX_PARAMETERS = 300
 ENOUGH_BATCHES, ENOUGH_SCENARIOS = 20, 20

@@ -13,9 +13,7 @@ from parinv.job.equations.setup import Setup
 from parinv.scores.features import Composed
 from parinv.scores.noise import SensorNoise
 from parinv.storage.results import Result
-from parinv.uncertainty.verification import MEMBERS
-from parinv.uncertainty.verification import add_verification
-from parinv.uncertainty.verification import every_score
+from parinv.uncertainty.verification import MEMBERS, add_verification, every_score
 
 _MOST_ROWS = 2000
 

@@ -7,13 +7,9 @@ import numpy as np
 from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.dynamics import Ensemble
-from parinv.dynamics.stationary import Filter
-from parinv.dynamics.stationary import Linearisation
-from parinv.dynamics.stationary import Stationary
+from parinv.dynamics.stationary import Filter, Linearisation, Stationary
 from parinv.job.equations.batches import Batches
-from parinv.job.equations.scoring import NOTHING_TO_SCORE
-from parinv.job.equations.scoring import Scored
-from parinv.job.equations.scoring import Total
+from parinv.job.equations.scoring import NOTHING_TO_SCORE, Scored, Total
 from parinv.job.equations.setup import Setup
 from parinv.job.grid.schema import GridJob
 from parinv.objective import Objective

@@ -9,23 +9,12 @@ import numpy as np
 from parinv.base.errors import InputError
 from parinv.data.records import Records
 from parinv.dynamics import Process
-from parinv.grid import LOAD_NOISE
-from parinv.grid import Assembly
-from parinv.grid import Case
-from parinv.grid import Dynamics
-from parinv.grid import Meters
-from parinv.grid import machines_of
-from parinv.grid import read_dyr
-from parinv.grid import read_raw
-from parinv.grid import solve_power_flow
+from parinv.grid import LOAD_NOISE, Assembly, Case, Dynamics, Meters, machines_of, read_dyr, read_raw, solve_power_flow
 from parinv.grid.case import Branch
-from parinv.grid.machines import listed
-from parinv.grid.machines import refuse_unsupported
-from parinv.grid.machines import strays
+from parinv.grid.machines import listed, refuse_unsupported, strays
 from parinv.job.equations.problem import Problem
 from parinv.job.grid.parameters import Parameters
-from parinv.job.grid.schema import Event
-from parinv.job.grid.schema import GridJob
+from parinv.job.grid.schema import Event, GridJob
 
 _LISTED = 12
 

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from parinv.job.equations.uncertainty import Uncertainty
-from parinv.job.equations.uncertainty import with_error
+from parinv.job.equations.uncertainty import Uncertainty, with_error
 from parinv.job.grid.model import Grid
 from parinv.storage.results import Result
 

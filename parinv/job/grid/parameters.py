@@ -9,11 +9,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from parinv.base.errors import InputError
-from parinv.grid import LOAD_NOISE
-from parinv.grid import Machine
+from parinv.grid import LOAD_NOISE, Machine
 from parinv.inference.unknowns import Scalar
-from parinv.job.grid.schema import Fitted
-from parinv.job.grid.schema import GridJob
+from parinv.job.grid.schema import Fitted, GridJob
 
 T = TypeVar("T")
 

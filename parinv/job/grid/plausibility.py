@@ -8,11 +8,8 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.records import Records
-from parinv.job.grid.model import Grid
-from parinv.job.grid.model import some
-from parinv.job.grid.pmus import VOLTS
-from parinv.job.grid.pmus import Pmus
-from parinv.job.grid.pmus import buses_of
+from parinv.job.grid.model import Grid, some
+from parinv.job.grid.pmus import VOLTS, Pmus, buses_of
 
 _VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
 """A record further than this from the power flow is in other units."""

@@ -6,12 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from parinv.base.errors import InputError
-from parinv.data.records import Records
-from parinv.data.records import read_records
+from parinv.data.records import Records, read_records
 from parinv.data.tables.units import converted
-from parinv.grid import Case
-from parinv.grid import Machine
-from parinv.grid import Meters
+from parinv.grid import Case, Machine, Meters
 from parinv.job.equations.reading import reading_of
 from parinv.job.grid.schema import PmuSection
 from parinv.scores.series import Series

@@ -4,19 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from parinv.base.settings import MAX_SCENARIOS
-from parinv.base.settings import Bound
-from parinv.base.settings import Count
-from parinv.base.settings import File
-from parinv.base.settings import LowerCase
-from parinv.base.settings import NonNegative
-from parinv.base.settings import Number
-from parinv.base.settings import Positive
-from parinv.base.settings import Section
+from parinv.base.settings import MAX_SCENARIOS, Bound, Count, File, LowerCase, NonNegative, Number, Positive, Section
 from parinv.inference.settings import Optimiser
 from parinv.job.equations.records_schema import ObservationsSection
-from parinv.job.equations.schema import Scheme
-from parinv.job.equations.schema import SeriesJob
+from parinv.job.equations.schema import Scheme, SeriesJob
 
 
 class GridSection(Section):

@@ -8,30 +8,22 @@ from typing import Any
 import numpy as np
 
 from parinv.base.errors import InputError
-from parinv.base.parallel import on_root
-from parinv.base.parallel import together
+from parinv.base.parallel import on_root, together
 from parinv.data.records import Records
-from parinv.dynamics import Ensemble
-from parinv.dynamics import modes
+from parinv.dynamics import Ensemble, modes
 from parinv.dynamics.halving import Shift
 from parinv.grid import LOAD_NOISE
 from parinv.inference.run import Run
 from parinv.inference.unknowns import Scalar
 from parinv.job.equations.batches import Batches
 from parinv.job.equations.problem import Problem
-from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT
-from parinv.job.equations.scoring import Chain
-from parinv.job.equations.scoring import Scored
-from parinv.job.equations.scoring import Total
+from parinv.job.equations.scoring import MEMBERS_PER_OUTPUT, Chain, Scored, Total
 from parinv.job.equations.setup import Setup
-from parinv.job.equations.study import Estimate
-from parinv.job.equations.study import SeriesStudy
-from parinv.job.grid import ambient
-from parinv.job.grid import outputs
+from parinv.job.equations.study import Estimate, SeriesStudy
+from parinv.job.grid import ambient, outputs
 from parinv.job.grid.model import Grid
 from parinv.job.grid.plausibility import Plausibility
-from parinv.job.grid.pmus import USUAL_NOISE
-from parinv.job.grid.pmus import Pmus
+from parinv.job.grid.pmus import USUAL_NOISE, Pmus
 from parinv.job.grid.schema import GridJob
 from parinv.job.grid.screening import Screen
 from parinv.scores.series import Features

@@ -1,7 +1,7 @@
 """Differential-algebraic equations, compiled into an ensemble integrator with its tangent and adjoint."""
 
-from parinv.dynamics.ensemble import Draws, Ensemble
-from parinv.dynamics.forcing import Process
+from parinv.dynamics.ensemble import Ensemble
+from parinv.dynamics.forcing import ForcingDraws, Process
 from parinv.dynamics.initial import Start, modes
 from parinv.dynamics.integrator import SCHEMES, Integrator, Paths
 from parinv.dynamics.kernels import Kernels
@@ -10,8 +10,8 @@ from parinv.dynamics.timeline import Timeline
 
 __all__ = [
     "SCHEMES",
-    "Draws",
     "Ensemble",
+    "ForcingDraws",
     "Integrator",
     "Kernels",
     "Part",

@@ -6,43 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from parinv.base.cache import BUDGET, Cache
 from parinv.base.chain import Array
-from parinv.base.randomness import Stream
-from parinv.dynamics.forcing import Process
+from parinv.dynamics.forcing import ForcingDraws
 from parinv.dynamics.initial import Start
 from parinv.dynamics.integrator import Integrator, Paths, Tape
 from parinv.dynamics.timeline import Timeline
 
-MEMORY = 2**29
 MOST_TANGENTS = 2
 """With more parameters than this, one adjoint is cheaper than a tangent for each."""
 
 _BLOCK_BYTES = 2**21
-
-
-class Draws:
-    """The random series of each scenario. They are kept while they fit in `budget` bytes, and drawn again past it."""
-
-    def __init__(self, processes: Mapping[str, Process], stream: Stream, times: Array, budget: float = MEMORY) -> None:
-        self.processes, self._stream, self._times, self._room = processes, stream, times, budget
-        self._kept: dict[range, dict[str, Array]] = {}
-
-    def keyed(self, stream: Stream) -> "Draws":
-        """Independent draws of the same processes, which are used once."""
-        return Draws(self.processes, stream, self._times, budget=0)
-
-    def __call__(self, scenarios: range) -> dict[str, Array]:
-        if scenarios in self._kept:
-            return self._kept[scenarios]
-        draws = {
-            name: np.ascontiguousarray(process.draw(self._stream.child(name), scenarios, self._times))
-            for name, process in self.processes.items()
-        }
-        size = sum(series.nbytes for series in draws.values())
-        if size <= self._room:
-            self._kept[scenarios] = draws
-            self._room -= size
-        return draws
 
 
 @dataclass(frozen=True)
@@ -52,12 +26,12 @@ class Ensemble:
     integrator: Integrator
     timeline: Timeline
     start: Start
-    draws: Draws
+    draws: ForcingDraws
     known: Mapping[str, Array] = field(default_factory=dict)
     """The series that are not random, at the timeline's times."""
     derivatives: Literal["auto", "tangent", "adjoint", "none"] = "auto"
     """What a forward run prepares for the pullback. With "none" it is quickest, and a pullback starts afresh."""
-    memory: float = MEMORY
+    memory: float = BUDGET
     """Bytes that it may keep for the pullback. Past them it keeps checkpoints, and recomputes."""
     noun: str = "scenario"
 
@@ -85,8 +59,8 @@ class EnsembleAt:
         point, slopes = model.initial(parameters)
         self._initial = point[: len(slopes)]
         self._directions = np.hstack([slopes.T, np.eye(len(parameters))])
-        self._kept: dict[range, Array | Tape] = {}
-        self._room = model.memory
+        self._draws = model.draws.at(dict(zip(model.integrator.system.parameters, parameters, strict=False)))
+        self._kept = Cache[Array | Tape](model.memory)
         self._gradient = np.zeros(len(parameters))
 
     def forward(self, scenarios: range) -> Array:
@@ -96,15 +70,15 @@ class EnsembleAt:
             return integrator.run(paths).outputs
         few = model.derivatives == "auto" and len(self._parameters) <= MOST_TANGENTS
         size = 8 * count * self._parameters.size * len(timeline.sampled) * len(integrator.system.outputs)
-        if (few or model.derivatives == "tangent") and size <= self._room:
-            outputs, self._kept[scenarios], _ = integrator.run(paths, self._directions)
+        if (few or model.derivatives == "tangent") and size <= self._kept.room:
+            outputs, tangents, _ = integrator.run(paths, self._directions)
+            self._kept.offer(scenarios, tangents, size)
         else:
             # A tenth of the room is left for the checkpoints of later blocks.
-            spacing = integrator.spacing(count, timeline.steps, self._room - model.memory / 10)
+            spacing = integrator.spacing(count, timeline.steps, self._kept.room - model.memory / 10)
             outputs, _, tape = integrator.run(paths, spacing=spacing)
             assert tape
-            self._kept[scenarios], size = tape, tape.marks.nbytes
-        self._room -= size
+            self._kept.offer(scenarios, tape, tape.marks.nbytes)
         return outputs
 
     def tangents(self, scenarios: range) -> tuple[Array, Array]:
@@ -127,5 +101,5 @@ class EnsembleAt:
     def _paths(self, scenarios: range) -> Paths:
         model = self._model
         initial = np.broadcast_to(self._initial, (len(scenarios), len(self._initial)))
-        series = {**model.known, **model.draws(scenarios)}
+        series = {**model.known, **self._draws(scenarios)}
         return Paths(model.timeline, initial, self._parameters, series, scenarios.start, model.noun)

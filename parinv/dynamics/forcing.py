@@ -1,19 +1,25 @@
 """Stationary Gaussian processes in time, sampled exactly."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy import fft
 from scipy.linalg import lapack
 
+from parinv.base.cache import Cache
 from parinv.base.chain import Array
+from parinv.base.errors import SolveError
 from parinv.base.randomness import Stream
+from parinv.dynamics.timeline import halved
 
 _REACH = 6.0
 """Lengths beyond which the squared-exponential kernel is below rounding."""
 _REFINEMENT = 8
+_CHORD = 1e-5
+"""The relative change of a length over which a draw's slope is taken."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,33 @@ class Process:
     kernel: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
     offset: float = 0.0
     """The variance of a constant that is drawn once for each path."""
+    parameter: str = ""
+    """If the length is fitted, its name."""
+    limits: tuple[float, float] | None = None
+    """The least and the greatest length that it may take. They fix the frequencies, so that draws vary smoothly."""
+
+    @property
+    def _span(self) -> tuple[float, float]:
+        return self.limits or (self.length, self.length)
+
+    def series(self, name: str, stream: Stream, scenarios: range, times: Array) -> dict[str, Array]:
+        """The draws ξ. For a fitted length ℓ, a and b such that ξ = a + ℓ b nearby, so that ℓ gets its derivative."""
+        if not self.parameter:
+            return {name: self.draw(stream, scenarios, times)}
+        if not self._span[0] <= self.length * (1 + _CHORD) or self.length * (1 - _CHORD) > self._span[1]:
+            raise SolveError(f"{self.parameter} = {self.length:g} is too far from its start; give it wider bounds")
+        below, above = (
+            replace(self, length=self.length * (1 + side * _CHORD)).draw(stream, scenarios, times) for side in (-1, 1)
+        )
+        slope = (above - below) / (2 * _CHORD * self.length)
+        return {name: (above + below) / 2 - self.length * slope, slope_of(name): slope}
 
     def draw(self, stream: Stream, scenarios: range, times: Array) -> Array:
         """A row for each scenario."""
         if self.kernel == "ornstein-uhlenbeck":
             normal = stream.normal(scenarios, 1 + len(times))
             paths = self._markov(normal[:, 1:], times)
-        elif self.length > (times[-1] - times[0]) / 16:
+        elif self._span[0] > (times[-1] - times[0]) / 16:
             basis = self._fourier_basis(times)
             normal = stream.normal(scenarios, 1 + len(basis))
             paths = normal[:, 1:] @ basis
@@ -52,8 +78,8 @@ class Process:
 
     def _fourier_basis(self, times: Array) -> Array:
         """A process that is smooth over the record has few modes, which can be summed at any times."""
-        period = times[-1] - times[0] + _REACH * self.length
-        frequencies = np.arange(0, 2 * _REACH / self.length, 2 * np.pi / period)
+        period = times[-1] - times[0] + _REACH * self._span[1]
+        frequencies = np.arange(0, 2 * _REACH / self._span[0], 2 * np.pi / period)
         variances = np.exp(-((frequencies * self.length / 2) ** 2)) * np.where(frequencies > 0, 2, 1)
         waves = np.sqrt(variances / variances.sum())[:, None] * np.exp(1j * np.outer(frequencies, times))
         return np.vstack([waves.real, waves.imag])
@@ -65,11 +91,55 @@ class Process:
         if not np.allclose(np.diff(times), step, rtol=1e-5, atol=0):
             step /= _REFINEMENT  # uneven times take the nearest node of a finer grid
             nodes = np.rint(elapsed / step).astype(int)
-        size = 2 * fft.next_fast_len(math.ceil((elapsed[-1] + _REACH * self.length) / step / 2) + 1, real=True)
-        lags = np.minimum(np.arange(size), size - np.arange(size)) * step
-        spectrum = fft.rfft(np.exp(-((lags / self.length) ** 2))).real
-        variances = spectrum * size / 2
+        size = 2 * fft.next_fast_len(math.ceil((elapsed[-1] + _REACH * self._span[1]) / step / 2) + 1, real=True)
+        variances = self._spectrum(size, step) * size / 2
         variances[[0, -1]] *= 2  # these two frequencies have no imaginary part
         # Which frequencies are drawn must not depend on rounding, so the cut comes from the kernel itself.
-        kept = math.ceil(10 / self.length * size * step / (2 * np.pi)) + 1
+        kept = math.ceil(10 / self._span[0] * size * step / (2 * np.pi)) + 1
         return size, np.sqrt(variances[:kept].clip(0)), nodes
+
+    def _spectrum(self, size: int, step: float) -> Array:
+        if not self.parameter:
+            lags = np.minimum(np.arange(size), size - np.arange(size)) * step
+            return fft.rfft(np.exp(-((lags / self.length) ** 2))).real
+        # The same by Poisson's summation, since rounding in the transform's tail would swamp the slope in the length.
+        steps = max(self.length / step, 1 / _REACH)
+        reach = math.ceil(2 / steps) + 1
+        aliases = fft.rfftfreq(size) + np.arange(-reach, reach + 1)[:, None]
+        return math.sqrt(math.pi) * steps * np.exp(-((math.pi * steps * aliases) ** 2)).sum(axis=0)
+
+
+def slope_of(name: str) -> str:
+    """The second series of a process whose length is fitted."""
+    return f"{name}′"
+
+
+@dataclass
+class ForcingDraws:
+    """The random series of each scenario. They are kept while they fit in `budget` bytes, and drawn again past it."""
+
+    processes: Mapping[str, Process]
+    stream: Stream
+    times: Array
+    budget: float | None = None
+    as_if_halved: bool = False
+    """Take every second value of those drawn for halved steps, so that beside them only the steps differ."""
+
+    def __post_init__(self) -> None:
+        self._kept = Cache[dict[str, Array]](self.budget)
+
+    def at(self, values: Mapping[str, float]) -> "ForcingDraws":
+        """With the lengths that are fitted at these values."""
+        moved = {name: replace(p, length=values[p.parameter]) for name, p in self.processes.items() if p.parameter}
+        return replace(self, processes={**self.processes, **moved}) if moved else self
+
+    def __call__(self, scenarios: range) -> dict[str, Array]:
+        if kept := self._kept.get(scenarios):
+            return kept
+        times, stride = (halved(self.times), 2) if self.as_if_halved else (self.times, 1)
+        draws = {
+            key: np.ascontiguousarray(rows[:, ::stride])
+            for name, process in self.processes.items()
+            for key, rows in process.series(name, self.stream.child(name), scenarios, times).items()
+        }
+        return self._kept.offer(scenarios, draws, sum(series.nbytes for series in draws.values()))

@@ -27,6 +27,7 @@ SCHEMES: dict[str, list[list[float]]] = {
     "rk4": [[1 / 2, 0, 0, 0, 0], [0, 1 / 2, 0, 0, 0], [0, 0, 1, 0, 0], [1 / 6, 1 / 3, 1 / 3, 1 / 6, 0]],
 }
 """For each stage after the step's start, the weights of all stages' rates. The last stage is the step's end."""
+ORDERS = {"backward-euler": 1, "euler": 1, "trapezoid": 2, "tr-bdf2": 2, "rk4": 4}
 
 _RESCUE = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_double)] * 3, ctypes.c_int, ctypes.c_int)
 _VARIANTS = ("", "_push", "_pull", "_push_parameters", "_pull_parameters")
@@ -54,7 +55,7 @@ class Tape(NamedTuple):
     marks: Array
 
 
-class Solution(NamedTuple):
+class Integrated(NamedTuple):
     outputs: Array
     """Path, sample, output."""
     tangents: Array
@@ -84,7 +85,7 @@ class Integrator:
         values = dict(zip(self.system.variables, typical, strict=True))
         self._model = self._describe(np.array([values.get(name, 1.0) for name in slots]))
 
-    def run(self, paths: Paths, directions: ArrayLike | None = None, spacing: int | None = None) -> Solution:
+    def run(self, paths: Paths, directions: ArrayLike | None = None, spacing: int | None = None) -> Integrated:
         """The outputs, with their tangents and a tape if asked. A path with no solution raises `SolveError`.
 
         `directions` is ([path,] direction, unknown or parameter): changes of the initial unknowns and the parameters.
@@ -100,7 +101,7 @@ class Integrator:
         tape = Tape(spacing, aligned(self.tape_bytes(count, paths.timeline.steps, spacing) // 8)) if spacing else None
         seed_rows = _shared(self._widened(seeds).reshape(len(seeds) if seeds.ndim == 3 else 1, -1))
         self._call("forward", paths, count, tape, outputs, seeds.shape[-2], record(*seed_rows), tangents)
-        return Solution(outputs, tangents, tape)
+        return Integrated(outputs, tangents, tape)
 
     def pull_back(self, paths: Paths, cotangent: Array, tape: Tape | None = None) -> Array:
         """For each path, the gradient of Σ cotangent × outputs in its initial unknowns and the parameters.

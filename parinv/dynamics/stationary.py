@@ -28,7 +28,7 @@ _DIFFERENCE = 1e-4
 _NULL, _SLOW = 1e-11, 0.03
 
 
-class Linearisation:
+class LinearSystem:
     """Of a system whose `start` is at rest, and whose only series are these Ornstein–Uhlenbeck processes."""
 
     def __init__(self, system: System, start: Start, processes: Mapping[str, Process], near: Array) -> None:
@@ -82,9 +82,9 @@ class Filter:
 
 @dataclass(frozen=True)
 class Stationary:
-    """Maps parameters to the moments of a window of `length` values of the filtered series."""
+    """A `MomentModel`: it maps parameters to the moments of a window of `length` values of the filtered series."""
 
-    linearisation: Linearisation
+    linearisation: LinearSystem
     filter: Filter
     length: int
     step: float
@@ -92,8 +92,6 @@ class Stationary:
     """Steps between samples."""
     decay: float
     """Added to every mode's, so that one with none of its own has a finite variance."""
-    sensors: Mapping[int, Array]
-    """By position, the parameters that are sizes of sensor noise, each with the window's covariance at a size of 1."""
     layout: Layout
 
     def at(self, parameters: Array) -> "StationaryAt":
@@ -137,8 +135,7 @@ class StationaryAt:
             (responses[n] @ self._spread(n)) @ responses[self._lagged(n)].transpose(0, 2, 1)
             for n in range(self._span + 1)
         )
-        noise = sum(self._parameters[index] ** 2 * covariance for index, covariance in model.sensors.items())
-        return Moments(np.tile(model.filter.offset, model.length), _windowed(np.asarray(lags)) + noise)
+        return Moments(np.tile(model.filter.offset, model.length), _windowed(np.asarray(lags)))
 
     def pull_back_moments(self, count: int, cotangent: Moments) -> None:
         model = self._model
@@ -146,9 +143,6 @@ class StationaryAt:
         with together(model.layout.world):
             for index in model.layout.share(len(self._parameters)):
                 value = self._parameters[index]
-                if index in model.sensors:
-                    self._gradient[index] = 2 * value * np.vdot(cotangent.covariance, model.sensors[index])
-                    continue
                 step = np.zeros(len(self._parameters))
                 step[index] = _DIFFERENCE * max(abs(value), _DIFFERENCE)
                 above, below = (model.linearisation.matrices(self._parameters + side * step) for side in (1, -1))

@@ -9,14 +9,13 @@ of the interval shows it, and the interval is widened until the test rejects its
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from parinv.base.chain import Array, Mask
+from parinv.uncertainty.posterior import NINETY_PERCENT
 
-LEVEL = 1.645
-"""Standard errors from the estimate to the ends of a 90% interval."""
 _GROWTH, _MOST_GROWTHS = 1.4, 10
 """An interval that is too short by less than this factor is left as it is."""
 _UNSEEN = 1e-8
@@ -27,8 +26,8 @@ _INVOLVED = 0.03
 
 @dataclass(frozen=True)
 class Errors:
-    covariance: Array
-    """Its rows for the parameters that are `lost` or `held` mean nothing."""
+    deviations: Array
+    """Rows whose outer products add up to the covariance. The `lost` and `held` columns mean nothing."""
     lost: Mask
     """Those that can change, alone or together, without raising the score."""
     held: Mask
@@ -42,21 +41,11 @@ class Errors:
     @property
     def standard_errors(self) -> Array:
         """Infinite for a lost parameter, and NaN for a held one."""
-        return np.where(self.lost, np.inf, np.where(self.held, np.nan, np.sqrt(np.diag(self.covariance))))
+        return np.where(self.lost, np.inf, np.where(self.held, np.nan, np.linalg.norm(self.deviations, axis=0)))
 
-    @property
-    def correlations(self) -> Array:
-        errors = np.where(self.lost | self.held, np.nan, self.standard_errors)
-        return (self.covariance / np.outer(errors, errors)).clip(-1, 1)
-
-    def widened(self, factors: Array) -> "Errors":
-        return replace(self, covariance=self.covariance * np.outer(factors, factors))
-
-    def of_sum(self, weights: Array) -> float:
-        """The standard error of weights · parameters. The data may tell a sum whose terms are lost."""
-        if np.linalg.norm(self.blind @ weights) > _INVOLVED * np.linalg.norm(self.scales * weights):
-            return np.inf
-        return float(np.sqrt(weights @ self.covariance @ weights))
+    def is_unseen(self, weights: Array) -> bool:
+        """Of weights · parameters. The data may tell a sum whose terms are lost."""
+        return bool(np.linalg.norm(self.blind @ weights) > _INVOLVED * np.linalg.norm(self.scales * weights))
 
 
 def sandwich(curvature: Array, deviations: Array, inert: Mask, held: Mask) -> Errors:
@@ -73,12 +62,11 @@ def sandwich(curvature: Array, deviations: Array, inert: Mask, held: Mask) -> Er
     lost[free] = 1 - (firm**2).sum(axis=1) > _INVOLVED**2
     influence = np.zeros_like(curvature)
     influence[np.ix_(free, free)] = (firm / stiffness[stiffness > 0]) @ firm.T / np.outer(*[spread[free]] * 2)
-    moves = deviations @ influence
     # An inert parameter has no scale, and spoils any sum that it is in.
     scales = np.divide(1, spread, out=np.zeros_like(spread), where=free)
     blind = np.diag(np.where(lost & ~free, 1e100, scales))
     blind[np.ix_(free, free)] -= firm @ firm.T * scales[free]
-    return Errors(moves.T @ moves, lost, held & ~lost, influence, blind, scales)
+    return Errors(deviations @ influence, lost, held & ~lost, influence, blind, scales)
 
 
 def widening(statistic: Callable[[float], float]) -> float:
@@ -91,9 +79,9 @@ def widening(statistic: Callable[[float], float]) -> float:
     def reach(side: int) -> float:
         factor, before = _GROWTH, None
         for _ in range(_MOST_GROWTHS):
-            now = side * statistic(side * LEVEL * factor)
-            if now >= LEVEL:
-                return 1.0 if before is None else factor / _GROWTH ** (1 - (LEVEL - before) / (now - before))
+            now = side * statistic(side * NINETY_PERCENT * factor)
+            if now >= NINETY_PERCENT:
+                return 1.0 if before is None else factor / _GROWTH ** (1 - (NINETY_PERCENT - before) / (now - before))
             factor, before = factor * _GROWTH, now
         return factor
 

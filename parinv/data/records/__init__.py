@@ -2,7 +2,7 @@
 
 from parinv.data.records.clock import Clock
 from parinv.data.records.files import read_records
+from parinv.data.records.grid import evened
 from parinv.data.records.records import MAX_VALUES, Records
-from parinv.data.records.stamps import Reading
 
-__all__ = ["MAX_VALUES", "Clock", "Reading", "Records", "read_records"]
+__all__ = ["MAX_VALUES", "Clock", "Records", "evened", "read_records"]

@@ -1,7 +1,7 @@
 """Rows with time stamps, put on one grid."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -65,6 +65,17 @@ def on_grid(rows: Rows, source: str, jitter: float, replicates: bool) -> Records
     present[batch, nodes] = True
     origins, clock = rows.times.epoch + starts, rows.times.clock
     return Records(source, grid, columns, labels.tolist(), interval, origins, rows.ignored, present, clock, rows.units)
+
+
+def evened(records: Records, jitter: float) -> Records:
+    """As if they had been read with this much `jitter`."""
+    if records.interval or records.rows is None or not np.diff(records.times).all():
+        return records
+    batch, node = np.nonzero(records.rows)
+    times = Times(records.times[node], 0.0, records.clock, origin=0.0)
+    columns = {name: values[batch, node] for name, values in records.columns.items()}
+    rows = Rows(times, np.take(records.labels, batch).tolist(), columns, str, records.ignored, records.units)
+    return replace(on_grid(rows, records.source, jitter, replicates=False), origins=records.origins)
 
 
 def _are_replicates(rows: Rows, order: NDArray[np.intp], batch: NDArray[np.intp], is_new: NDArray[np.bool_]) -> bool:

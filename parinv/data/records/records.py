@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.records.clock import Clock
+from parinv.data.tables.table import matches
 from parinv.data.tables.units import converted, is_unit
 
 MAX_VALUES = 200_000_000
@@ -18,6 +19,8 @@ MAX_VALUES = 200_000_000
 
 @dataclass(frozen=True)
 class Records:
+    """What `read_records` gives: `records.columns["x"][batch]` is a series at `records.times`."""
+
     source: str
     """Where they come from, for messages."""
     times: Array
@@ -52,6 +55,23 @@ class Records:
         else:
             times = self.clock.dates(np.add.outer(self.origins, self.times).ravel())
         return pd.DataFrame(batches | {"time": times} | {name: rows.ravel() for name, rows in self.columns.items()})
+
+    def named(self, names: Sequence[str]) -> Self:
+        """Only these quantities, found as a file's columns are: whatever their letter case, spacing or (unit)."""
+        titles = {name: name for name in names if name in self.columns}
+        for name in names:
+            others = [title for title in self.columns if title not in titles.values()]
+            found = [] if name in titles else [others[position] for position in matches(name, others)]
+            if len(found) > 1:
+                raise InputError(f"{self.source}: both '{found[0]}' and '{found[1]}' may be the column '{name}'")
+            if found:
+                titles[name] = found[0]
+        return replace(
+            self,
+            columns={name: self.columns[titles[name]] for name in names if name in titles},
+            units={name: self.units[title] for name, title in titles.items() if title in self.units},
+            ignored=[*self.ignored, *(title for title in self.columns if title not in titles.values())],
+        )
 
     def in_units(self, units: Mapping[str, str], whose: str) -> Self:
         """Converted to these, where both state one. `whose` they are is for the message."""

@@ -60,7 +60,7 @@ class Reading:
     """How to read a file."""
 
     names: Sequence[str]
-    """The quantities to look for."""
+    """The quantities to look for; with none, every column of numbers."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The column of each quantity, or of `time` or `batch`, that goes by another name in the file. It must be there."""
     time_unit: float | str | None = None
@@ -124,7 +124,11 @@ class Stamps:
         return cls(numbers, seconds)
 
     def times(self, reading: Reading, source: str) -> Times:
-        if self.is_text and isinstance(reading.origin, float) and is_compact(pd.Series([f"{reading.origin:.15g}"])):
+        if (
+            self.is_text
+            and isinstance(reading.origin, int | float)
+            and is_compact(pd.Series([f"{reading.origin:.15g}"]))
+        ):
             reading = replace(reading, origin=f"{reading.origin:.15g}")
         factor, divisor = self._scale(reading.time_unit)
         first = self.counts.min()

@@ -3,17 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from parinv.base.errors import InputError
 from parinv.data.tables.files import read_sheets, read_text
 from parinv.data.tables.table import Table, are_words, matches
 
+Source = Path | pd.DataFrame | Mapping[str, ArrayLike]
 HEADER_WITHIN = 1000
 """The header must be among this many first lines."""
 
@@ -25,14 +28,14 @@ class NoHeader(InputError):
     """No line names the columns that are required."""
 
 
-def read_table(path: Path, required: Sequence[str | Sequence[str]], hint: str = "") -> Table:
-    """Read a text table or a workbook. The header is the first line that names every `required` column.
+def read_table(source: Source, required: Sequence[str | Sequence[str]], hint: str = "") -> Table:
+    """Read a text table, a workbook or a data frame. The header is the first line that names every `required` column.
 
     A column that may go by several names is required as a list of them.
     """
     choices = [[column] if isinstance(column, str) else column for column in required]
-    likeliest: list[str] = []
-    for separator, read_rows in _readings(path):
+    path, likeliest = name_of(source), list[str]()
+    for separator, read_rows in _readings(source):
         for number, row in enumerate(islice(read_rows(), HEADER_WITHIN)):
             names = [cell.strip() for cell in row]
             if names:
@@ -47,8 +50,32 @@ def read_table(path: Path, required: Sequence[str | Sequence[str]], hint: str = 
     raise NoHeader(f"{path}: no header line names the columns {wanted}; {found}{hint and '. '}{hint}")
 
 
-def _readings(path: Path) -> Iterator[tuple[str | None, Callable[[], Iterator[list[str]]]]]:
+def name_of(source: Source) -> str:
+    """For messages."""
+    return str(source) if isinstance(source, Path) else "the given table"
+
+
+def _frame_rows(source: pd.DataFrame | Mapping[str, ArrayLike]) -> list[list[str]]:
+    """As a file would hold them. Arrays with two axes are (batch, time), and an index with a meaning is a column."""
+    if not isinstance(source, pd.DataFrame):
+        try:
+            shape = np.broadcast_shapes(*map(np.shape, source.values()))
+            if len(shape) == 2:
+                columns = {"batch": np.arange(shape[0])[:, None] + 1, **source}
+                source = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
+            source = pd.DataFrame(source)
+        except ValueError as error:
+            raise InputError(f"{name_of(source)}: its columns do not make a table ({error})") from None
+    if isinstance(source.index, pd.DatetimeIndex) or any(source.index.names):
+        source = source.reset_index(names=[name or "" for name in source.index.names], allow_duplicates=True)
+    return list(csv.reader(io.StringIO(source.to_csv(index=False))))
+
+
+def _readings(path: Source) -> Iterator[tuple[str | None, Callable[[], Iterator[list[str]]]]]:
     """Each way to read the file as rows: by each separator, or from each sheet of a workbook."""
+    if not isinstance(path, Path):
+        yield ",", _frame_rows(path).__iter__
+        return
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         for sheet in read_sheets(path):
             yield None, sheet.__iter__
@@ -68,7 +95,7 @@ def _readings(path: Path) -> Iterator[tuple[str | None, Callable[[], Iterator[li
         yield separator, partial(rows, separator)
 
 
-def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
+def _table(path: str, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
     width = len(names)
     kept: dict[int, list[str]] = {}
     for line, row in enumerate(rows, first_line):

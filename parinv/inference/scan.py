@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.inference.box import Box
-from parinv.inference.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, value_or_infinity
+from parinv.inference.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, joined, value_or_infinity
 from parinv.inference.restart import Naming
 from parinv.inference.run import Run
-from parinv.job.equations.scoring import Total
+from parinv.inference.settings import Optimiser
+from parinv.inference.total import Differentiable
 
 _SCANNED_PARAMETERS, _POINTS_EACH = 3, 16
 _PROBED_PARAMETERS = 10
@@ -30,11 +31,15 @@ _ROUNDING = 1e-11
 
 
 class Search:
-    """Every rank makes one, and all find the same point."""
+    """Every rank makes one, and all find the same point. The `total` is a sum over so many `rows` of data."""
 
-    def __init__(self, total: Total, box: Box, run: Run, names: Sequence[str]) -> None:
-        self.total, self._box, self._run, self._names = total, box, run, names
-        self._scanned_total = total
+    def __init__(
+        self, total: Differentiable, box: Box, run: Run, names: Sequence[str], settings: Optimiser, rows: int = 1
+    ) -> None:
+        self.total, self._box, self._run, self._names, self._settings = total, box, run, names, settings
+        self._scanned_total, self._rows = total, rows
+        self.weight = 1.0
+        """It minimises the total times this, which should be on the scale of a log-density."""
         self.scanned = np.empty((0, len(box.start)))
         self.scan_values = np.empty(0)
         """Unweighted, and NaN where the model has no solution."""
@@ -42,39 +47,26 @@ class Search:
         """Of the points that were tried and passed over."""
         self.trace: list[Array] = []
         """The points that the optimiser evaluated, since this run began or resumed."""
-        self.initial = math.nan
-        """The unweighted objective at the job's start."""
         self.inert = np.zeros(len(box.start), dtype=bool)
         """The parameters that the score does not depend on."""
         self.misled = ""
         """If the fit stalled where the values belie the gradient, the parameter that shows it most."""
 
-    def scan(self, count: int | None) -> Array:
-        """The best of the start and `count` points between the bounds."""
-        box = self._box
+    def scan(self, count: int | None, box: Box) -> Array:
+        """The best of the start and `count` points between those bounds."""
         if count is None:
             count = _POINTS_EACH * len(box.start) * (len(box.start) <= _SCANNED_PARAMETERS)
         self.scanned = np.vstack([box.start, *(box.spread(count) if count and box.is_finite else [])])
         self.scan_values = self._values(self.scanned, "scan")
         if np.isnan(self.scan_values).all():
             raise self.failures[0]
-        self.initial = self.scan_values[0]
         return self.scanned[np.nanargmin(self.scan_values)]
 
-    def fit(self, start: Array, is_log_density: bool) -> Fit:
-        if not is_log_density:
-            # Such a score has the data's units, or their fourth power: a power of ten brings a row's near 1.
-            mean = abs(np.nanmin(self.scan_values)) / self.total.rows
-            self.total = replace(self.total, weight=10.0 ** -round(math.log10(mean or 1.0)))
-        return self._checked(start, lambda name: name)
+    def fit(self, start: Array, stage: Callable[[str], str] = str) -> Fit:
+        """A small gradient is no minimum if the gradient is wrong, or the objective has steps: values must agree.
 
-    def refit(self, total: Total, earlier: Fit, stage: Callable[[str], str]) -> Fit:
-        """Go on from an `earlier` fit with a slightly different objective. `stage` renames the stages."""
-        self.total = replace(total, weight=self.total.weight)
-        return _joined([earlier, self._checked(earlier.point, stage)])
-
-    def _checked(self, start: Array, stage: Callable[[str], str]) -> Fit:
-        """A small gradient is no minimum if the gradient is wrong, or the objective has steps: values must agree."""
+        `stage` renames the stages.
+        """
         fits, self.misled = [], ""
         for attempt in ("", *(f", attempt {number}" for number in range(2, _ATTEMPTS + 1))):
             fit, scale = self._descend(start, stage(f"{{}}{attempt}").format)
@@ -87,7 +79,7 @@ class Search:
             start, fit.status = lower, "stalled"
         else:
             self.misled = self._names[int(np.abs((start - fit.point) / self._box.sizes(start)).argmax())]
-        return _joined(fits)
+        return reduce(joined, fits)
 
     def _lower_nearby(self, fit: Fit, scale: Array, stage: str) -> Array | None:
         """A clearly better point, a standard error or so away. With no gradient, the distance is anyone's guess."""
@@ -99,10 +91,10 @@ class Search:
         points = (fit.point + np.vstack([moves, np.negative(moves)])).clip(box.low, box.high)
 
         def values() -> dict[str, list[float]]:
-            return {"values": [value_or_infinity(self.total.value, point) for point in points]}
+            return {"values": [self.weight * value_or_infinity(self.total.value, point) for point in points]}
 
         found, reached = self._run.remember(stage, values)["values"], fit.objectives[-1]
-        margin = max(CLEAR_GAIN, self._run.job.optimiser.tolerance, _ROUNDING * abs(reached))
+        margin = max(CLEAR_GAIN, self._settings.tolerance, _ROUNDING * abs(reached))
         return points[found.argmin()] if found.min() < reached - margin else None
 
     def _descend(self, start: Array, stage: Callable[[str], str]) -> tuple[Fit, Array]:
@@ -116,12 +108,12 @@ class Search:
             fits.append(self._minimise(point, sizes, factor, stage(f"approach {len(fits) + 1}")))
             point = fits[-1].point
             if fits[-1].status not in ("converged", "stalled"):
-                return _joined(fits), scale
+                return reduce(joined, fits), scale
             gradient, scale = self._gradient_and_scale(point)
         fit = self._minimise(point, scale, 1.0, stage("fit"))
         if fit.status == "stalled" and fit.gradient_norms[-1] ** 2 < _ROUNDING * abs(fit.objectives[-1]):
             fit.status = "converged"
-        return _joined([*fits, fit]), scale
+        return reduce(joined, [*fits, fit]), scale
 
     def _minimise(self, start: Array, scale: Array, factor: float, stage: str) -> Fit:
         box = self._box
@@ -136,31 +128,33 @@ class Search:
             except SolveError as error:
                 self.failures.append(error)
                 raise
-            return factor * value, factor * scale * gradient
+            return factor * self.weight * value, factor * self.weight * scale * gradient
 
         bounded = np.isfinite([box.low, box.high]).any()
         bounds = ((box.low - start) / scale, (box.high - start) / scale) if bounded else None
         naming = Naming(self._names, start, scale)
-        fit = self._run.minimise(function, Variables(np.zeros(len(start)), bounds), stage, naming=naming)
+        fit = self._run.minimise(
+            function, Variables(np.zeros(len(start)), bounds), self._settings, stage, naming=naming
+        )
         objectives, norms = (np.divide(values, factor).tolist() for values in (fit.objectives, fit.gradient_norms))
         return replace(fit, point=point_at(fit.point), objectives=objectives, gradient_norms=norms)
 
     def profiles(self, best: Array) -> list[tuple[Array, Array]]:
-        """For the first few parameters, values and the unweighted objective there, with the others at `best`."""
+        """For the first few parameters, points that differ from the `best` in it, and the objective there."""
         box, profiles = self._box, []
-        if len(best) == 1 and len(self.scanned) > 2 and self.total.objectives is self._scanned_total.objectives:
-            return [(self.scanned[:, 0], self.scan_values)]
+        if len(best) == 1 and len(self.scanned) > 2 and self.total is self._scanned_total:
+            return [(self.scanned, self.scan_values)]
         for index, size in enumerate(box.sizes(best)[:_PROFILED_PARAMETERS]):
             points = np.tile(best, (_PROFILE_POINTS, 1))
             low, high = np.clip([best[index] - size / 4, best[index] + size / 4], box.low[index], box.high[index])
             points[:, index] = np.linspace(low, high, _PROFILE_POINTS)
-            profiles.append((points[:, index], self._values(points, f"profile {index + 1}")))
+            profiles.append((points, self._values(points, f"profile {index + 1}")))
         return profiles
 
     def _values(self, points: Array, stage: str) -> Array:
         def evaluate(point: Array) -> dict[str, float | str]:
             try:
-                return {"value": self.total.value(point) / self.total.weight, "failure": ""}
+                return {"value": self.total.value(point), "failure": ""}
             except SolveError as error:
                 return {"value": math.nan, "failure": str(error)}
 
@@ -172,37 +166,19 @@ class Search:
     def _probes(self) -> Array:
         """Directions: along each parameter if they are few, or one across all."""
         count = len(self._box.start)
-        signs = np.where(self._run.stream("probe").generator().random(count) < 0.5, -1.0, 1.0)
+        signs = np.where(self._run.stream.child("probe").generator().random(count) < 0.5, -1.0, 1.0)
         return np.eye(count) if count <= _PROBED_PARAMETERS else signs[None]
 
     def _gradient_and_scale(self, point: Array) -> tuple[Array, Array]:
         """The gradient that the bounds leave, and 1/√curvature: for each parameter if they are few, or one for all."""
-        gradient, inward = self.total(point)[1], self._box.inward(point)
+        gradient, inward = self.weight * self.total(point)[1], self._box.inward(point)
         curvature = np.zeros(len(point))
         for probe in self._probes():
             moved = (point + _PROBE * inward * probe).clip(self._box.low, self._box.high)
             with suppress(SolveError):
-                change = (self.total(moved)[1] - gradient) * inward / _PROBE
+                change = (self.weight * self.total(moved)[1] - gradient) * inward / _PROBE
                 curvature[probe != 0] = abs(change @ probe) / (probe @ probe)
         stiffness = np.maximum(curvature, np.abs(gradient * inward))
-        self.inert = stiffness < 1e-9 * self.total.rows
+        self.inert = stiffness < 1e-9 * self._rows
         blocked = self._box.at_bound(point) & (gradient * inward > 0)
         return np.where(blocked, 0.0, gradient), np.abs(inward) / np.sqrt(np.maximum(stiffness, 1.0))
-
-
-def misled_finding(name: str) -> str:
-    return (
-        f"Changing {name} lowers the objective, though the gradient says that it should not: the model may have a jump "
-        "that depends on it."
-    )
-
-
-def _joined(fits: list[Fit]) -> Fit:
-    """Fits that each began where the last ended, as one."""
-    *earlier, last = fits
-    return replace(
-        last,
-        objectives=[value for fit in earlier for value in fit.objectives[:-1]] + last.objectives,
-        gradient_norms=[norm for fit in earlier for norm in fit.gradient_norms[:-1]] + last.gradient_norms,
-        seconds=[seconds for fit in fits for seconds in fit.seconds],
-    )

@@ -11,13 +11,13 @@ from parinv.base.chain import Array
 from parinv.base.parallel import blocks_of
 from parinv.data.records import Clock
 from parinv.dynamics import Ensemble
-from parinv.job.equations.batches import Batches
-from parinv.job.equations.scoring import Scored
 from parinv.scores.features import Composed
 from parinv.scores.noise import SensorNoise
+from parinv.series.batches import Batches
+from parinv.series.room import members_with_room
+from parinv.series.scoring import Scored
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
-_MOST_MEMBERS, _MOST_VALUES = 400, 2**24
 
 
 def members(ensemble: Ensemble, parameters: Array, scenarios: int, noise: SensorNoise) -> Array:
@@ -26,7 +26,7 @@ def members(ensemble: Ensemble, parameters: Array, scenarios: int, noise: Sensor
     if not ensemble.draws.processes:
         return simulation.forward(range(1))
     size = len(ensemble.timeline.sampled) * len(ensemble.integrator.system.outputs)
-    blocks = blocks_of(range(min(scenarios, _MOST_MEMBERS, max(_MOST_VALUES // size, 20))), ensemble.block_size)
+    blocks = blocks_of(range(min(scenarios, members_with_room(size))), ensemble.block_size)
     return np.concatenate([noise(block, simulation.forward(block)) for block in blocks])
 
 
@@ -45,10 +45,10 @@ def time_columns(clock: Clock, times: Array) -> dict[str, ArrayLike]:
     return {"time": times.round(12)} | ({} if clock.start is None else {"date": clock.dates(times)})
 
 
-def comparison(batches: Batches, scored: Scored, predicted: Array) -> dict[str, ArrayLike]:
+def views_of(batches: Batches, scored: Scored, predicted: Array, drifts: bool) -> dict[str, ArrayLike]:
     """The quantiles of the first experiment's ensemble and its observed batches: as measured, and as scored."""
     observed = batches.observed[batches.experiments[0].batches]
-    views = {"series": (batches.quantities, batches.timeline.samples, Composed([]))}
+    views = {} if drifts else {"series": (batches.quantities, batches.timeline.samples, Composed([]))}
     if scored.section and scored.section.series:
         views["features"] = (scored.names, scored.times, Composed(scored.series))
     arrays: dict[str, ArrayLike] = {}

@@ -1,11 +1,11 @@
-"""How much memory a job of time series needs on each rank, from its sizes alone."""
+"""How much memory a fit to time series needs on each rank, from its sizes alone."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from parinv.dynamics.ensemble import MEMORY
-from parinv.job.equations.problem import Problem
+from parinv.base.cache import BUDGET
+from parinv.series.model import DynamicModel
 from parinv.uncertainty.verification import MEMBERS
 
 _LIBRARIES = 2**28
@@ -22,7 +22,7 @@ def members_with_room(values: int) -> int:
 
 @dataclass(frozen=True)
 class Extent:
-    problem: Problem
+    model: DynamicModel
     steps: int
     samples: int
     """In a batch."""
@@ -34,20 +34,20 @@ class Extent:
     """Whether the unknowns are kept at every step, whatever that takes."""
 
     @classmethod
-    def of(cls, problem: Problem, duration: float, samples: int, batches: int, quantities: int) -> Self:
+    def of(cls, model: DynamicModel, duration: float, samples: int, batches: int, quantities: int) -> Self:
         gaps = max(samples - 1, 1)
-        steps = gaps * max(math.ceil(duration / gaps / problem.dt * (1 - 1e-4)), 1)
-        return cls(problem, steps, samples, batches, quantities)
+        steps = gaps * max(math.ceil(duration / gaps / model.dt * (1 - 1e-4)), 1)
+        return cls(model, steps, samples, batches, quantities)
 
     def halved(self, count: int) -> Self:
         return replace(self, steps=self.steps * 2**count)
 
     @property
     def bytes(self) -> float:
-        problem, random = self.problem, len(self.problem.processes)
-        known = sum(1 if name in problem.schedules else self.batches for name in problem.known)
+        model, random = self.model, len(self.model.processes)
+        known = sum(1 if name in model.schedules else self.batches for name in model.known)
         each_step = _COPIES_OF_TIMES + known + _LANES * _COPIES_OF_FORCING * random
         each_sample = _COPIES_OF_VALUES * self.quantities * (self.batches + self.paths)
-        tape = 8 * self.steps * _LANES * len(problem.system.unknowns)
-        kept = (tape if self.is_taped else min(tape, MEMORY)) + min(8 * self.steps * MEMBERS * random, MEMORY)
+        tape = 8 * self.steps * _LANES * len(model.system.unknowns)
+        kept = (tape if self.is_taped else min(tape, BUDGET)) + min(8 * self.steps * MEMBERS * random, BUDGET)
         return _LIBRARIES + kept + 8.0 * (self.steps * each_step + self.samples * each_sample)

@@ -1,6 +1,5 @@
 """Gaps in known inputs. A gap in what is measured only loses data, but a wrong input drives the model wrong."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -87,15 +86,6 @@ class Gaps:
             f"there, end observations.window before it, or accept the guess with inputs.{name}.longest_gap = "
             f"{float(f'{1.05 * lengths[worst]:.2g}'):g}"
         )
-
-
-def gap_findings(bridged: Iterable[Bridged]) -> list[str]:
-    table = pd.DataFrame(bridged, columns=Bridged._fields).groupby("name").max()
-    return [
-        f"Gaps in the input {name} were bridged. The longest lasts {longest:.3g}, and they take up to "
-        f"{100 * share:.3g}% of a batch's time."
-        for name, share, longest in table.itertuples()
-    ]
 
 
 def _missing(times: Array, filled: NDArray[np.bool_], held: bool) -> Array:

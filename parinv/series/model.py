@@ -1,41 +1,40 @@
-"""A dynamic model as a study takes it, wherever its equations came from."""
+"""A dynamic model as it is simulated, wherever its equations came from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from parinv.data.records import Records
+from parinv.data.tables import Source
 from parinv.dynamics import Process, Start, System
+from parinv.dynamics.forcing import slope_of
 from parinv.inference.unknowns import Scalar
+from parinv.series.settings import Input
 
 
 @dataclass(frozen=True)
-class Problem:
+class DynamicModel:
     system: System
     """Its outputs are all that can be measured."""
     start: Start
     dt: float
     scheme: str | None
-    """The one that the job names."""
+    """The one that the user names."""
     parameters: Mapping[str, Scalar]
     """In the order of the system's."""
     measured: Sequence[str]
-    """What is measured unless the job or its file says otherwise."""
+    """What is measured unless the data say otherwise."""
     processes: Mapping[str, Process] = field(default_factory=dict)
     """The system's random series."""
     schedules: Mapping[str, Records] = field(default_factory=dict)
     """The records that hold each known series. Those of the others are the observations."""
-    longest_gaps: Mapping[str, float] = field(default_factory=dict)
-    """For some known series, the length up to which any gap may be bridged."""
+    inputs: Mapping[str, Input | Source | Records] = field(default_factory=dict)
+    """What the user says of some known series."""
     undeclared: Mapping[str, str] = field(default_factory=dict)
     """For each series that is taken for an input only because nothing declares it, what to say if it has no column."""
     first_row: Sequence[str] = ()
     """The states that start from their measured value, where the records have one at time 0."""
-    sensors: Mapping[str, str] = field(default_factory=dict)
-    """For each quantity whose noise is fitted, the parameter that it is in proportion to."""
-    records: Records | None = None
-    """The job's observations, if building the problem has read them."""
-    held_out: Records | None = None
-    """Likewise those that are held out."""
+    noise_units: Mapping[str, float] = field(default_factory=dict)
+    """For some quantities, the noise that a value of 1 in a fitted noise stands for."""
     default_scheme: str = "tr-bdf2"
     """Of second order, and unlike the trapezoid it does not ring where the equations are stiff."""
     halvings: int = 0
@@ -47,4 +46,9 @@ class Problem:
 
     @property
     def known(self) -> list[str]:
-        return [name for name in self.system.series if name not in self.processes]
+        random = {*self.processes, *map(slope_of, self.processes)}
+        return [name for name in self.system.series if name not in random]
+
+    def longest_gap(self, name: str) -> float:
+        """Up to which any gap in that known series may be bridged."""
+        return entry.longest_gap if isinstance(entry := self.inputs.get(name), Input) else 0.0

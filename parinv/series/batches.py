@@ -12,13 +12,14 @@ from parinv.base.errors import InputError
 from parinv.data.records import Clock, Records
 from parinv.dynamics import Timeline
 from parinv.dynamics.timeline import shortest_gap
-from parinv.job.equations.gaps import Bridged, Gaps
-from parinv.job.equations.problem import Problem
-from parinv.job.equations.records_schema import ObservationsSection
+from parinv.series.gaps import Bridged, Gaps
+from parinv.series.model import DynamicModel
+
+Span = tuple[float, float]
 
 
 @dataclass
-class Experiment:
+class Condition:
     """The batches that have the same known inputs and initial values, and so are compared with one ensemble."""
 
     known: dict[str, Array]
@@ -34,7 +35,7 @@ class Batches:
     quantities: Sequence[str]
     observed: Array
     """Batch, sample, quantity."""
-    experiments: Sequence[Experiment]
+    experiments: Sequence[Condition]
     clocks: Sequence[Clock]
     """For each batch."""
     bridged: Sequence[Bridged] = ()
@@ -52,14 +53,16 @@ class Piece:
     samples: NDArray[np.intp]
 
 
-def batches_of(problem: Problem, records: Records, quantities: Sequence[str], section: ObservationsSection) -> Batches:
+def batches_of(
+    model: DynamicModel, records: Records, quantities: Sequence[str], window: Span | None, cut: bool
+) -> Batches:
     """The `quantities` that the records lack are NaN."""
-    times, pieces = (_cut if section.cut else _windowed)(problem, records, section)
-    return batches_of_pieces(problem, records, quantities, times, pieces, dispensable=section.cut)
+    times, pieces = (_cut if cut else _windowed)(model, records, window or (0.0, np.inf))
+    return batches_of_pieces(model, records, quantities, times, pieces, dispensable=cut)
 
 
 def batches_of_pieces(
-    problem: Problem,
+    model: DynamicModel,
     records: Records,
     quantities: Sequence[str],
     times: Array,
@@ -67,8 +70,8 @@ def batches_of_pieces(
     dispensable: bool = False,
 ) -> Batches:
     """`times` are those of the pieces' samples. If they are `dispensable`, some may be left out."""
-    inputs = _Inputs(problem, records)
-    knots = [{name: inputs.knots(name, piece, times[-1]) for name in problem.known} for piece in pieces]
+    inputs = _Inputs(model, records)
+    knots = [{name: inputs.knots(name, piece, times[-1]) for name in model.known} for piece in pieces]
     complaints = [max((each.complaint for each in series.values()), default="") for series in knots]
     if all(complaints) or (any(complaints) and not dispensable):
         raise InputError(next(filter(None, complaints)))
@@ -81,22 +84,22 @@ def batches_of_pieces(
             observed[..., channel] = [records.columns[name][piece.batch, piece.samples] for piece in pieces]
 
     stops = np.concatenate([[], *(each.times for series in knots for each in series.values())])
-    timeline = Timeline.through(times, problem.dt, stops).halved(problem.halvings)
-    experiments: dict[bytes, Experiment] = {}
+    timeline = Timeline.through(times, model.dt, stops).halved(model.halvings)
+    experiments: dict[bytes, Condition] = {}
     for number, (piece, series) in enumerate(zip(pieces, knots, strict=True)):
-        known = {name: _sampled(each, timeline, name in problem.system.held) for name, each in series.items()}
-        initial = _first_row(problem, records, piece)
+        known = {name: _sampled(each, timeline, name in model.system.held) for name, each in series.items()}
+        initial = _first_row(model, records, piece)
         key = b"".join([repr(initial).encode(), *(values.tobytes() for values in known.values())])
-        experiments.setdefault(key, Experiment(known, initial)).batches.append(number)
+        experiments.setdefault(key, Condition(known, initial)).batches.append(number)
     bridged = [each.bridged for series in knots for each in series.values() if each.bridged]
     left_out = len(complaints) - len(kept)
     clocks = [records.clock_of(piece.batch, piece.shift) for piece in pieces]
     return Batches(timeline, records.interval, quantities, observed, [*experiments.values()], clocks, bridged, left_out)
 
 
-def _windowed(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[Piece]]:
-    begin, end = section.window or (0.0, np.inf)
-    slack = 1e-3 * (records.interval or shortest_gap(records.times, problem.dt))
+def _windowed(model: DynamicModel, records: Records, window: Span) -> tuple[Array, list[Piece]]:
+    begin, end = window
+    slack = 1e-3 * (records.interval or shortest_gap(records.times, model.dt))
     samples = np.flatnonzero((records.times >= begin - slack) & (records.times <= end + slack))
     if not len(samples):
         raise InputError(
@@ -106,18 +109,17 @@ def _windowed(problem: Problem, records: Records, section: ObservationsSection) 
     return records.times[samples], [Piece(batch, 0.0, samples) for batch in range(len(records.labels))]
 
 
-def _cut(problem: Problem, records: Records, section: ObservationsSection) -> tuple[Array, list[Piece]]:
-    assert section.window
-    (begin, end), interval = section.window, records.interval
+def _cut(model: DynamicModel, records: Records, window: Span) -> tuple[Array, list[Piece]]:
+    (begin, end), interval = window, records.interval
     if not interval:
         raise InputError(f"observations.cut needs evenly spaced times, and those of {records.source} are not")
     length, warm_up = max(round((end - begin) / interval), 1), round(begin / interval)
     # Known inputs must be known through the warm-up too, so the start of the record goes to that.
-    starts = range(warm_up if problem.known else 0, len(records.times) - length + 1, length)
+    starts = range(warm_up if model.known else 0, len(records.times) - length + 1, length)
     if not starts:
         raise InputError(
             f"observations.cut: {records.source} lasts {np.ptp(records.times):g}, too short for one batch of "
-            f"{end - begin:g}" + (" after its warm-up" if problem.known else "")
+            f"{end - begin:g}" + (" after its warm-up" if model.known else "")
         )
     pieces = [
         Piece(batch, records.times[start] - warm_up * interval, start + np.arange(length))
@@ -138,13 +140,13 @@ class _Knots(NamedTuple):
 
 
 class _Inputs:
-    def __init__(self, problem: Problem, records: Records) -> None:
-        self._problem, self._records = problem, records
-        self._sources = {name: problem.schedules.get(name, records).input_for(name, records) for name in problem.known}
+    def __init__(self, model: DynamicModel, records: Records) -> None:
+        self._model, self._records = model, records
+        self._sources = {name: model.schedules.get(name, records).input_for(name, records) for name in model.known}
         self._gaps: dict[tuple[str, int], Gaps] = {}
 
     def knots(self, name: str, piece: Piece, end: float) -> _Knots:
-        problem, records = self._problem, self._records
+        model, records = self._model, self._records
         source, label = self._sources[name], records.labels[piece.batch]
         if len(source.labels) > 1 and label not in source.labels:
             raise InputError(f"{source.source}: the input '{name}' has no batch '{label}'")
@@ -154,8 +156,8 @@ class _Inputs:
         if not len(times):
             raise InputError(f"{source.source}: the input '{name}' is blank throughout batch '{label}'")
 
-        held, slack = name in problem.system.held, 1.001 * (source.interval or problem.dt)
-        measured = [rows[piece.batch] for other, rows in records.columns.items() if other not in problem.known]
+        held, slack = name in model.system.held, 1.001 * (source.interval or model.dt)
+        measured = [rows[piece.batch] for other, rows in records.columns.items() if other not in model.known]
         if measured:  # a batch that is shorter than the others needs no input past its own end
             end = min(end, records.times[~np.isnan(measured).all(axis=0)].max(initial=0.0) - piece.shift)
         if times[0] > slack or (times[-1] < end - slack and not held):
@@ -168,7 +170,7 @@ class _Inputs:
         needed &= np.insert(times[:-1], 0, -np.inf) <= max(end, times[0])
 
         if (name, row) not in self._gaps:
-            self._gaps[name, row] = Gaps.of(source, name, row, held, problem.longest_gaps.get(name, 0.0))
+            self._gaps[name, row] = Gaps.of(source, name, row, held, model.longest_gap(name))
         gaps = self._gaps[name, row].within(shift, shift + end)
         bridged = gaps.bridged(name, shift, shift + end) if len(gaps.begins) else None
         complaint = gaps.complaint(source.source, name, label) if gaps.harmful.any() else ""
@@ -182,9 +184,9 @@ def _sampled(knots: _Knots, timeline: Timeline, held: bool) -> Array:
     return knots.values[(np.searchsorted(knots.times, just_after) - 1).clip(0)]
 
 
-def _first_row(problem: Problem, records: Records, piece: Piece) -> dict[str, float]:
-    at_start = np.flatnonzero(np.abs(records.times - piece.shift) < 1e-3 * shortest_gap(records.times, problem.dt))
+def _first_row(model: DynamicModel, records: Records, piece: Piece) -> dict[str, float]:
+    at_start = np.flatnonzero(np.abs(records.times - piece.shift) < 1e-3 * shortest_gap(records.times, model.dt))
     replicates = at_start[records.times[at_start] == records.times[at_start[:1]]]
-    measured = (name for name in problem.first_row if name in records.columns)
+    measured = (name for name in model.first_row if name in records.columns)
     readings = {name: records.columns[name][piece.batch, replicates] for name in measured}
     return {name: float(np.nanmean(each)) for name, each in readings.items() if not np.isnan(each).all()}

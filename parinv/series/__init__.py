@@ -1,0 +1,1 @@
+"""Models that are equations in time, beside records of what they gave."""

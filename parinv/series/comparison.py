@@ -1,0 +1,195 @@
+"""The ensembles of a dynamic model beside records: their score, and what is shown of a fit."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from parinv.base.chain import Array
+from parinv.base.parallel import on_root, together
+from parinv.data.records import Records
+from parinv.dynamics import Ensemble
+from parinv.inference.total import parameters_of
+from parinv.inference.unknowns import Values
+from parinv.problem.refinement import Steps
+from parinv.problem.roles import Against, Comparison, Method
+from parinv.scores.features import Composed
+from parinv.scores.noise import SensorNoise
+from parinv.scores.series import Features
+from parinv.series import pictures
+from parinv.series.batches import Batches
+from parinv.series.ensembles import as_if_halved, ensembles_of
+from parinv.series.examination import add_start, examine
+from parinv.series.method import scanned
+from parinv.series.objective import BatchScores, ensemble_scores
+from parinv.series.resampling import ENOUGH_BATCHES, made_rows
+from parinv.series.room import members_with_room
+from parinv.series.scoring import Scored, chosen_features
+from parinv.series.setup import Setup
+from parinv.series.steps import add_steps
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
+from parinv.uncertainty.sandwich import Shares
+from parinv.uncertainty.verification import MEMBERS, ScoredRows, Trial
+
+_MOST_ROWS, _ENOUGH_SCENARIOS = 2000, 20
+_AGAINST = {
+    "held out": "the held-out records",
+    "truth": "fresh records of the truth",
+    "fitted": "the fitted records (none are held out)",
+}
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What a builder that knows more of its model, as a grid's does, may do otherwise."""
+
+    features: Callable[[Setup, Batches], Features | None] = chosen_features
+    scores: Callable[[Setup, Batches, Scored, Sequence[Ensemble]], BatchScores] = ensemble_scores
+    examine: Callable[[Result, Setup], None] = examine
+    describe: Callable[[Result, "SeriesComparison"], None] | None = None
+    method: Method = scanned
+    drifts: bool = False
+    """The samples have drifted for far longer than the model's, which is no misfit. Only features are shown."""
+    tests_steps: bool = True
+
+
+class SeriesComparison(Comparison):
+    """It names no `statistics`: its score depends on no field, so its sizes and lengths are fitted like any scalar."""
+
+    objective: BatchScores
+
+    def __init__(self, setup: Setup, records: Records, treatment: Treatment) -> None:
+        self.setup, self.records, self._treatment, self._steps = setup, records, treatment, Steps()
+        self.names, self.method, self.batches = setup.names, treatment.method, setup.batches(records)
+        self.ensembles = ensembles_of(setup, self.batches, setup.stream.child("forcing"), setup.box.start)
+        """One for each experiment."""
+        with together(setup.run.layout.world):
+            self.scored = Scored.of(treatment.features(setup, self.batches), self.batches)
+        self._mapped, self.objective = Composed(self.scored.features), self._scores(self.ensembles)
+
+    @property
+    def rows(self) -> int:
+        return self.objective.rows
+
+    def shares(self, estimate: Array) -> Shares:
+        scores = self.objective
+        draws = [each.observed[None] for each in scores.experiments]
+        if self._has_few_batches:
+            made = made_rows(self.setup, scores, self._mapped, estimate, self.batches.observed.size)
+            draws = [np.concatenate(pair) for pair in zip(draws, made, strict=True)]
+        return Shares(partial(scores.by_batch, observed=draws), scores.scenarios)
+
+    @property
+    def stepped(self) -> Setup | None:
+        return self.setup if self.setup.has_data and self._treatment.tests_steps else None
+
+    def on(self, halvings: int) -> "SeriesComparison":
+        return SeriesComparison(self.setup.halved(halvings - self.setup.halvings), self.records, self._treatment)
+
+    def judged(self, steps: Steps) -> "SeriesComparison":
+        judged = copy(self)
+        judged._steps = steps
+        return judged
+
+    def before_halving(self) -> BatchScores:
+        return self._scores([as_if_halved(each) for each in self.ensembles])
+
+    def describe(self, result: Result) -> None:
+        setup, records, batches, section = self.setup, self.records, self.batches, self.scored.section
+        result.summary |= {
+            "batches": len(batches.observed),
+            "scored_rows": self.rows,
+            "scored_outputs": self.objective.experiments[0].observed.shape[2],
+            "steps": batches.timeline.steps,
+            "features": section and section.model_dump(exclude_none=True),
+        }
+        times, count = batches.timeline.samples, len(batches.observed)
+        if not self._treatment.drifts:
+            result.note("series.scored", batches=count, names=batches.quantities, source=records.source, times=times)
+        if self._treatment.describe:
+            self._treatment.describe(result, self)
+        setup.add_records(result, records)
+        result.note("series.unused", names=records.ignored)
+        if count * len(times) < 0.25 * len(records.labels) * len(records.times):
+            result.note("series.narrow_window")
+        if section and not (setup.term.features or section.series):
+            result.note("series.chosen_features", block=section.block, pool=section.pool)
+        if batches.interval:
+            result.note("series.gaps", share=np.isnan(self._mapped(batches.observed)[0]).mean())
+        result.note("series.left_out", count=batches.left_out)
+
+    def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
+        setup, batches, scenarios = self.setup, self.objective.batches, self.objective.scenarios
+        if posterior and posterior.rest is None:  # these are the sandwich's errors
+            if self._has_few_batches:
+                result.note("series.few_batches" if setup.model.processes else "series.residuals", batches=batches)
+            if scenarios < _ENOUGH_SCENARIOS:
+                result.note("series.few_scenarios", scenarios=scenarios)
+            elif scenarios < batches:
+                result.note("series.ensemble_share", scenarios=scenarios, batches=batches)
+        add_start(result, setup, self.ensembles[0], parameters_of(self.names, values))
+        add_steps(result, setup, self._steps, [self.batches.timeline])
+
+    def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Records | None) -> None:
+        setup, parameters, drifts = self.setup, parameters_of(self.names, values), self._treatment.drifts
+
+        def predictions() -> Result:
+            noise = SensorNoise(setup.noise_at(parameters), setup.stream.child("noise"))
+            predicted = [pictures.members(each, parameters, setup.scenarios, noise) for each in self.ensembles]
+            tables = {} if drifts else {"predictions": pictures.prediction_table(self.batches, predicted)}
+            return Result(arrays=pictures.views_of(self.batches, self.scored, predicted[0], drifts), tables=tables)
+
+        result.absorb(on_root(setup.run.layout.world, predictions))
+
+    def trial(self, values: Values, posterior: Posterior | None, data: Records, against: Against) -> Trial | None:
+        """Batches with other known inputs than the first would need ensembles of their own, and are left out."""
+        setup, parameters = self.setup, parameters_of(self.names, values)
+        batches = self.batches if data is self.records else setup.batches(data)
+        label = _AGAINST[against] + (", in their first experiment" if len(batches.experiments) > 1 else "")
+        batches = replace(batches, experiments=batches.experiments[:1])
+        [ensemble] = ensembles_of(setup, batches, setup.stream.child("fresh forcing"), parameters)
+        with together(setup.run.layout.world):
+            return None if setup.run.layout.world.rank else self._trial(label, batches, ensemble, parameters)
+
+    def forecaster(self, data: Records, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
+        """A row for each time and quantity of each experiment, which goes by its first batch."""
+        setup, batches, tables = self.setup, self.setup.batches(data, whole=True), []
+        ensembles = ensembles_of(setup, batches, setup.stream.child("forecast"), parameters_of(self.names, values))
+        for first in (experiment.batches[0] for experiment in batches.experiments):
+            times = {"batch": first + 1} | pictures.time_columns(batches.clocks[first], batches.timeline.samples)
+            tables.append(pd.DataFrame(times).merge(pd.DataFrame({"quantity": setup.quantities}), how="cross"))
+
+        def outputs(parameters: Array, number: int) -> Array:
+            simulations = (replace(each, derivatives="none").at(parameters) for each in ensembles)
+            return np.array([each.forward(range(number, number + 1)) for each in simulations])
+
+        return pd.concat(tables, ignore_index=True), outputs
+
+    @property
+    def _has_few_batches(self) -> bool:
+        return self.objective.batches < max(ENOUGH_BATCHES, 2 * len(self.names))
+
+    def _scores(self, ensembles: Sequence[Ensemble]) -> BatchScores:
+        with together(self.setup.run.layout.world):
+            return self._treatment.scores(self.setup, self.batches, self.scored, ensembles)
+
+    def _trial(self, against: str, batches: Batches, ensemble: Ensemble, parameters: Array) -> Trial | None:
+        setup = self.setup
+        noise = SensorNoise(setup.noise_at(parameters), setup.stream.child("fresh noise"))
+        paths = pictures.members(ensemble, parameters, MEMBERS, noise)
+        if len(paths) == 1 and setup.noise.any():
+            count = min(members_with_room(paths.size), MEMBERS // 4)
+            paths = noise(range(count), np.repeat(paths, count, axis=0))
+        observed = batches.observed[batches.experiments[0].batches]
+        members, rows = self._mapped(paths)[0], self._mapped(observed)[0]
+        if np.isnan(rows).all():
+            return None
+        positions = np.repeat(np.arange(members.shape[1]), members[0, 0].size)
+        some, data = (each.reshape(len(each), -1)[:: -(-len(each) // _MOST_ROWS)] for each in (members, rows))
+        scored = ScoredRows(some, some, data, 0.0, positions) if np.isfinite(data).any() else None
+        # The windows of one path are not independent, so a whole path is one member.
+        return Trial(against, members.reshape(len(paths), -1), rows.reshape(len(observed), -1), scored)

@@ -1,0 +1,184 @@
+"""A model that its user writes as formulas."""
+
+import difflib
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy
+from mpi4py import MPI
+
+from parinv.base.errors import InputError
+from parinv.base.formulas import NUMPY_FUNCTIONS, Formula, names_in
+from parinv.base.parallel import together
+from parinv.base.randomness import Stream
+from parinv.base.settings import Name, Number
+from parinv.dynamics import Process, Start, System
+from parinv.dynamics.forcing import slope_of
+from parinv.dynamics.switches import with_signs
+from parinv.dynamics.system import TIME, Expression
+from parinv.inference.run import Run
+from parinv.inference.unknowns import Scalar
+from parinv.problem.definition import Problem, Term
+from parinv.series.model import DynamicModel
+from parinv.series.settings import EquationsSection, Forcing, FormulaText, Input
+from parinv.series.setup import Setup
+from parinv.series.simulator import SeriesSimulator
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(sympy, name, sympy.log) for name in NUMPY_FUNCTIONS} | {
+    "abs": sympy.Abs,
+    "log10": lambda x: sympy.log(x) / sympy.log(10),
+    # Left to itself, SymPy spends long trying to tell which is greater.
+    "min": lambda a, b: sympy.Min(a, b, evaluate=False),
+    "max": lambda a, b: sympy.Max(a, b, evaluate=False),
+}
+_MAX_NESTING = 100
+_LENGTH_RANGE = 16.0
+"""A fitted length that has no bounds may be so many times its start, or that share of it."""
+
+
+class Equations(EquationsSection):
+    """Ordinary differential equations, perhaps with algebraic constraints, under random and known inputs.
+
+        Equations({"x": "v", "v": "(P - d*v - sin(x))/m"}, initial={"x": 0.5, "v": 0}, constants={"d": 0.1},
+                  forcing={"P": Forcing(mean=0.5, std="size", length=0.045)})
+
+    Any other name in a formula is one of the problem's unknowns, as `m` and `size` are here, or else a column of the
+    data. The formulas are compiled to C, with their derivatives.
+    """
+
+    forcing: dict[Name, Forcing] = {}
+    """The random inputs."""
+    inputs: dict[Name, Any] = {}
+    """Known inputs that need more than a column of the data: each an `Input`, or records or a table that holds it."""
+    constants: dict[Name, Number] = {}
+    """Known parameters."""
+
+    def __init__(self, rates: Mapping[str, FormulaText], **keys: Any) -> None:
+        super().__init__(rates=rates, **keys)
+
+    def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
+        return world.size
+
+    def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> SeriesSimulator:
+        with together(run.layout.world):
+            model = self.dynamic_model(problem.scalars)
+        return SeriesSimulator(Setup(model, term, problem, run, stream))
+
+    def dynamic_model(self, scalars: Mapping[str, Scalar]) -> DynamicModel:
+        """Its parameters are those of the `scalars` that it uses."""
+        symbols = _Symbols(self, scalars)
+        rates, constraints = (
+            {name: symbols.of(text, f"model.{key}.{name}") for name, text in table.items()}
+            for key, table in (("rates", self.rates), ("constraints", self.constraints))
+        )
+        outputs = {name: symbols.named(name) for name in self.outputs}
+        start = self._start(symbols, self.constants | {name: entry.first for name, entry in scalars.items()})
+        if idle := self.forcing.keys() - symbols.used:
+            raise InputError(f"forcing.{min(idle)} has no effect, because no equation uses it")
+        processes = {name: self._process(name, scalars) for name in self.forcing}
+        free = {name: entry for name, entry in scalars.items() if name in symbols.used}
+
+        held = [name for name, entry in self.inputs.items() if isinstance(entry, Input) and entry.hold]
+        slopes = [slope_of(name) for name, process in processes.items() if process.parameter]
+        inputs = [name for name in (*self.forcing, *slopes, *self.inputs, *symbols.undeclared) if name not in held]
+        system = System.of_equations(
+            rates, constraints, outputs, parameters=list(free), inputs=inputs, held=held, constants=self.constants
+        )
+        return DynamicModel(
+            replace(system, outputs=[*outputs, *system.unknowns]),
+            start,
+            self.dt,
+            self.scheme,
+            free,
+            measured=list(outputs or rates),
+            processes=processes,
+            inputs=self.inputs,
+            undeclared=symbols.undeclared,
+            first_row=[] if self.steady or self.forcing else [name for name in rates if name not in start.given],
+        )
+
+    def _start(self, symbols: "_Symbols", parameters: dict[str, float]) -> Start:
+        given, guesses, values = {}, {}, {name: np.float64(value) for name, value in parameters.items()}
+        for name, text in self.initial.items():
+            where = f"model.initial.{name}"
+            if name not in self.rates and name not in self.constraints:
+                raise InputError(f"{where}: '{name}' is neither a state nor an algebraic variable")
+            if name in self.rates and not self.steady:
+                given[name] = symbols.of(text, where, only=parameters)
+            guesses[name] = float(Formula(text, parameters, where).evaluate(values))
+        return Start(given, guesses)
+
+    def _process(self, name: str, scalars: Mapping[str, Scalar]) -> Process:
+        entry = self.forcing[name]
+        if not isinstance(entry.length, str):
+            return Process(entry.length, entry.kernel, entry.offset)
+        scalar = scalars.get(entry.length)
+        length = scalar.first if scalar else self.constants.get(entry.length, 0.0)
+        if length <= 0:
+            raise InputError(f"forcing.{name}.length: '{entry.length}' is no parameter with a positive value")
+        if not scalar:
+            return Process(length, entry.kernel, entry.offset)
+        low, high = scalar.limits
+        limits = low if low > 0 else length / _LENGTH_RANGE, high if high < math.inf else length * _LENGTH_RANGE
+        return Process(length, entry.kernel, entry.offset, entry.length, limits)
+
+
+class _Symbols:
+    """Turns formulas into SymPy, with definitions, outputs and forcings written out where they are used."""
+
+    def __init__(self, model: Equations, unknowns: Collection[str]) -> None:
+        self._model, self._unknowns = model, unknowns
+        tables = (model.rates, model.constraints, model.definitions, model.outputs, model.constants, model.forcing)
+        self._declared = Counter(name for table in (*tables, unknowns, model.inputs, [TIME]) for name in table)
+        for name, count in self._declared.items():
+            if count > 1:
+                raise InputError(f"the name '{name}' is declared twice, among the variables, parameters and inputs")
+        self._written: dict[str, Expression] = {}
+        self._open: list[str] = []
+        self.used: set[str] = set()
+        self.undeclared: dict[str, str] = {}
+        """Names that can only be columns of the observations, each with the message for when it is not."""
+
+    def of(self, text: str | float, where: str, only: Collection[str] | None = None) -> Expression:
+        formula = Formula(text, {*self._declared, *names_in(text) - {"pi"}} if only is None else only, where)
+        for name in sorted(formula.names - self._declared.keys()):
+            close = difflib.get_close_matches(name, self._declared, n=1)
+            advice = f"did you mean {close[0]}?" if close else "declare it, or give the observations such a column"
+            self.undeclared.setdefault(name, f"{where}: unknown name '{name}'; {advice}")
+        self.used |= formula.names
+        values = {name: self.named(name) for name in sorted(formula.names)}
+        try:
+            expression = with_signs(formula.evaluate(values, _FUNCTIONS, sympy.Float))
+        except (ValueError, TypeError, ZeroDivisionError, OverflowError):
+            expression = sympy.nan
+        if expression.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo, sympy.I):
+            raise InputError(f"{where} = {formula.text[:80]!r}: it has no finite real value")
+        return expression
+
+    def named(self, name: str) -> Expression:
+        if name in self._open:
+            raise InputError(f"'{name}' is defined by way of itself: {' → '.join([*self._open, name])}")
+        if len(self._open) > _MAX_NESTING:
+            raise InputError(f"the definition of '{self._open[0]}' nests deeper than the limit of {_MAX_NESTING}")
+        if name not in self._written:
+            self._open.append(name)
+            self._written[name] = self._write_out(name)
+            self._open.pop()
+        return self._written[name]
+
+    def _write_out(self, name: str) -> Expression:
+        model = self._model
+        for key, table in (("definitions", model.definitions), ("outputs", model.outputs)):
+            if name in table:
+                return self.of(table[name], f"model.{key}.{name}")
+        if forcing := model.forcing.get(name):
+            mean, std = self.of(forcing.mean, f"forcing.{name}.mean"), self.of(forcing.std, f"forcing.{name}.std")
+            draw = sympy.Symbol(name)
+            if isinstance(forcing.length, str) and forcing.length in self._unknowns:
+                draw += self.of(forcing.length, f"forcing.{name}.length") * sympy.Symbol(slope_of(name))
+            return mean + std * draw
+        return sympy.Symbol(name)

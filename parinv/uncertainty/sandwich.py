@@ -1,0 +1,105 @@
+"""The two halves of the sandwich, by differences of an objective and of its batches' shares."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from parinv.base.chain import Array, Function, Mask
+from parinv.base.errors import SolveError
+from parinv.inference.box import Box
+from parinv.inference.run import Run
+from parinv.uncertainty.standard_errors import Errors, deviations_of, sandwich, widening
+
+_SLOPE_STEP = 1e-5
+_CURVATURE_STEP, _ROUGH_STEP = 1e-3, 1e-2
+"""As shares of a parameter's size. The longer step spans the kinks of scores that are made of distances."""
+_PRECISE = 0.05
+"""A log-density is close to quadratic over errors below this share of a parameter's size."""
+_PRESSED = 3.0
+"""A parameter is held at its bound if its gradient is this many standard deviations from 0."""
+
+
+class Shares(NamedTuple):
+    """A term's score, batch by batch."""
+
+    at: Callable[[Array], Array]
+    """From a point to (draw, batch). The first draw is the data; any others are made, if the batches are few."""
+    scenarios: float
+
+    def split(self, changes: Array) -> tuple[float, Array]:
+        """From the change in each share: that in the term, and a column of deviations."""
+        gradients = changes[1:] if len(changes) > 1 else changes.T
+        return float(changes[0].sum()), deviations_of(gradients[..., None], changes.shape[1], self.scenarios)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """How the gradient of the `total` at its minimum would vary with other data.
+
+    A prior counts as one more reading: a variable that `has_prior` is whitened, so it adds 1 to both halves.
+    """
+
+    total: Function
+    terms: Sequence[Shares]
+    has_prior: Mask
+    box: Box
+    point: Array
+    is_log_density: bool
+
+    def errors(self, inert: Mask, run: Run, stage: Callable[[str], str]) -> Errors:
+        """Every rank calls it."""
+        count = len(self.point)
+        with run.progress.task("standard errors"):
+            found = [run.remember(stage(f"errors {i + 1}"), partial(self._along, i)) for i in range(count)]
+        curvature, gradient = (np.array([each[key] for each in found]) for key in ("curvature", "gradient"))
+        deviations = np.hstack([each["deviations"] for each in found])
+        pressed = self.box.at_bound(self.point) & (np.abs(gradient) > _PRESSED * np.linalg.norm(deviations, axis=0))
+        errors = sandwich(curvature, deviations, inert, pressed)
+
+        relative, factors = errors.standard_errors / self.box.sizes(self.point), np.ones(count)
+        for i in np.flatnonzero(np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
+            factors[i] = run.remember(stage(f"interval {i + 1}"), partial(self._tested, errors, i))["factor"]
+        return replace(errors, deviations=errors.deviations * factors)
+
+    def _along(self, index: int) -> dict[str, ArrayLike]:
+        """One parameter's row of the curvature, its gradient, and its column of the deviations."""
+        box, point, axis = self.box, self.point, np.arange(len(self.point)) == index
+        reach = axis * box.sizes(point) * (_CURVATURE_STEP if self.is_log_density else _ROUGH_STEP)
+        low, high = np.maximum(point - reach, box.low), np.minimum(point + reach, box.high)
+        curvature = (self.total(high)[1] - self.total(low)[1]) / (high - low)[index]
+        step = axis * _SLOPE_STEP * box.inward(point)
+        change, deviations = self._changes(point, step, self._at_estimate)
+        return {"curvature": curvature, "gradient": change / step[index], "deviations": deviations / step[index]}
+
+    def _tested(self, errors: Errors, index: int) -> dict[str, float]:
+        """The widening of one parameter's error. The others move with it as they are correlated."""
+        box, influence = self.box, errors.influence[index]
+        route = errors.deviations[:, index] @ errors.deviations / errors.standard_errors[index]
+        step = influence * _SLOPE_STEP / np.abs(influence / box.sizes(self.point)).max()
+
+        def statistic(distance: float) -> float:
+            moved = self.point + distance * route
+            if box.low[index] <= moved[index] <= box.high[index]:
+                moved = moved.clip(box.low + np.abs(step), box.high - np.abs(step))
+                with suppress(SolveError):
+                    change, deviations = self._changes(moved, step, [term.at(moved) for term in self.terms])
+                    return change / (float(np.linalg.norm(deviations)) or math.inf)
+            return math.copysign(math.inf, distance)
+
+        return {"factor": widening(statistic)}
+
+    @cached_property
+    def _at_estimate(self) -> list[Array]:
+        return [term.at(self.point) for term in self.terms]
+
+    def _changes(self, point: Array, step: Array, shares: Sequence[Array]) -> tuple[float, Array]:
+        """Over a short step from a point with these `shares`: the total's change, and a column of deviations."""
+        parts = [term.split(term.at(point + step) - before) for term, before in zip(self.terms, shares, strict=True)]
+        parts.append((float(point @ (step * self.has_prior)), step[self.has_prior, None]))
+        return sum(change for change, _ in parts), np.vstack([deviations for _, deviations in parts])

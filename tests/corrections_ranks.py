@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from parinv.inference.least_squares import Linearisation
+from parinv.inference.least_squares import Residuals
 from parinv.job.execute import study_of
 
 
@@ -21,9 +21,9 @@ def fits(cases, world):
 
 def round_differently():
     """By far more than any processor, so that every choice that this rank made for itself would differ."""
-    joined, svdvals = Linearisation.joined, np.linalg.svdvals
-    Linearisation.joined = lambda *both: Linearisation(1.1 * joined(*both).residuals, joined(*both).jacobian)
-    Linearisation.gradient = property(lambda self: 0.1 + self.residuals @ self.jacobian)
+    joined, svdvals = Residuals.joined, np.linalg.svdvals
+    Residuals.joined = lambda *both: Residuals(1.1 * joined(*both).residuals, joined(*both).jacobian)
+    Residuals.gradient = property(lambda self: 0.1 + self.residuals @ self.jacobian)
     np.linalg.svdvals = lambda matrix: svdvals(matrix) ** 9
 
 

@@ -32,7 +32,7 @@ _FAILED = 1e60
 """The residuals where the model has no solution."""
 
 
-class Linearisation(NamedTuple):
+class Residuals(NamedTuple):
     residuals: Array
     jacobian: Array
 
@@ -44,12 +44,12 @@ class Linearisation(NamedTuple):
     def gradient(self) -> Array:
         return self.residuals @ self.jacobian
 
-    def joined(self, other: "Linearisation") -> "Linearisation":
-        return Linearisation(np.append(self.residuals, other.residuals), np.vstack([self.jacobian, other.jacobian]))
+    def joined(self, other: "Residuals") -> "Residuals":
+        return Residuals(np.append(self.residuals, other.residuals), np.vstack([self.jacobian, other.jacobian]))
 
 
 def gauss_newton(
-    function: Callable[[Array], Linearisation],
+    function: Callable[[Array], Residuals],
     variables: Variables,
     *,
     gain: float,
@@ -83,11 +83,11 @@ def _solve(
     negligible: float,
     max_iterations: int,
     options: Mapping[str, Any],
-    function: Callable[[Array], Linearisation],
+    function: Callable[[Array], Residuals],
     interrupted: Callable[[], bool],
 ) -> Fit:
     fit = Fit(variables.start.copy())
-    evaluate = _Evaluator(function, fit)
+    evaluate = _Callbacks(function, fit)
     rows, columns = evaluate.latest.jacobian.shape
     reasons, damping, evaluations = PETSc.TAO.ConvergedReason, _FIRST_DAMPING, 1
 
@@ -141,7 +141,7 @@ def _solve(
     return fit
 
 
-def _promised(last: Linearisation, point: Array, variables: Variables) -> float:
+def _promised(last: Residuals, point: Array, variables: Variables) -> float:
     """The most that the linearisation would gain by moving one variable within its bounds."""
     low, high = variables.bounds or (-np.inf, np.inf)
     curvatures = np.maximum((last.jacobian**2).sum(axis=0), np.finfo(float).tiny)
@@ -149,10 +149,10 @@ def _promised(last: Linearisation, point: Array, variables: Variables) -> float:
     return float((-steps * (last.gradient + curvatures * steps / 2)).max())
 
 
-class _Evaluator:
+class _Callbacks:
     """TAO's two callbacks, served by one evaluation."""
 
-    def __init__(self, function: Callable[[Array], Linearisation], fit: Fit) -> None:
+    def __init__(self, function: Callable[[Array], Residuals], fit: Fit) -> None:
         self._function, self._fit, self._point = function, fit, fit.point.copy()
         self.latest = self._timed()
 
@@ -163,16 +163,16 @@ class _Evaluator:
         out.setValues(*map(range, out.getSize()), self.at(point).jacobian)
         out.assemble()
 
-    def at(self, point: PETSc.Vec) -> Linearisation:
+    def at(self, point: PETSc.Vec) -> Residuals:
         if not np.array_equal(point.array_r, self._point):
             self._point = point.array_r.copy()
             try:
                 self.latest = self._timed()
             except SolveError:
-                self.latest = Linearisation(np.full_like(self.latest.residuals, _FAILED), 0 * self.latest.jacobian)
+                self.latest = Residuals(np.full_like(self.latest.residuals, _FAILED), 0 * self.latest.jacobian)
         return self.latest
 
-    def _timed(self) -> Linearisation:
+    def _timed(self) -> Residuals:
         started = time.perf_counter()
         try:
             return self._function(self._point)

@@ -1,22 +1,18 @@
-"""What the Jacobian of a least-squares fit says about its unknowns."""
+"""What the Jacobian of a least-squares fit says about its unknowns. It has no fewer rows than columns."""
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
 from parinv.base.chain import Array
-
-_NULL = 1e-12
-"""Singular values below this share of the largest are rounding: that lies near 1e-16, and real ones above 1e-8."""
-_SHORTEST_COLUMN = 1e-3
-"""Scaling up a column that holds nothing but rounding would make it look determined."""
+from parinv.uncertainty.posterior import is_undetermined
 
 
-def undetermined_directions(jacobian: Array) -> Array:
-    """An orthonormal basis, in the column-scaled unknowns, of the changes that leave the residuals as they are."""
-    lengths = np.linalg.norm(jacobian, axis=0)
-    scaled = jacobian / np.maximum(lengths, _SHORTEST_COLUMN * lengths.max() or 1.0)
-    return scipy.linalg.null_space(scaled, rcond=_NULL)
+def undetermined_directions(jacobian: Array, noise: float) -> Array:
+    """An orthonormal basis of the changes that the data alone leave undetermined, for unknowns of size 1."""
+    _, slopes, vectors = np.linalg.svd(jacobian, full_matrices=False)
+    with np.errstate(divide="ignore", over="ignore"):
+        return vectors[is_undetermined(noise / slopes, 1.0)].T
 
 
 def settling_unknowns(directions: Array, preferences: Array) -> NDArray[np.intp]:
@@ -26,10 +22,7 @@ def settling_unknowns(directions: Array, preferences: Array) -> NDArray[np.intp]
 
 
 def covariance_root(jacobian: Array, widths: Array) -> Array:
-    """F, where F Fᵀ is the linearised posterior covariance, for noise of unit variance and a prior of these `widths`.
-
-    The Jacobian has at least as many rows as columns.
-    """
+    """F, where F Fᵀ is the linearised posterior covariance, for a noise of 1 and a prior of these `widths`."""
     _, values, vectors = np.linalg.svd(jacobian * widths, full_matrices=False)
     return widths[:, None] * vectors.T / np.sqrt(1 + values**2)
 

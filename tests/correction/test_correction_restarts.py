@@ -8,7 +8,7 @@ from correction.test_corrections import DUFFING, duffing_table, write_job
 from storage.test_restarts import StopAfter
 from support import ROOT
 
-from parinv.job.correction import fitting
+from parinv.correction import fitting
 from parinv.job.execute import study_of
 from parinv.report.page import write_report
 

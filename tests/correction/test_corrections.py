@@ -10,12 +10,10 @@ from aquifers import as_options
 from corrections_ranks import fits
 from mpi4py import MPI
 from scipy.integrate import solve_ivp
-from support import ROOT, parinv, python, shared, summary, taylor_order
+from support import ROOT, comparison, parinv, python, shared, summary, taylor_order
 
 from parinv.base.errors import InputError
-from parinv.job.correction.evanescent import Evanescent
-from parinv.job.correction.schema import CorrectionSection
-from parinv.job.correction.unknowns import Unknowns
+from parinv.correction.evanescent import Evanescent
 from parinv.job.execute import study_of
 
 CHAIN = json.loads((ROOT / "tests/chain.json").read_text())
@@ -281,27 +279,27 @@ def test_the_tanks_run_freely_within_the_target():
 def test_gradients_and_jacobians_have_order_two(tmp_path, kind, scheme):
     job = write_job(tmp_path, DUFFING, duffing_table(duration=3)[0])
     free = "parameters.d={start=0.2}", "model.rates.v=-d*v - x + push"
+    if kind != "parameters":
+        free += "correction.method=proximal", "correction.evanescent.lambda5=1"
     study = study_of(job, f"correction.kind={kind}", f"model.scheme={scheme}", *free)
-    trials, generator = study.trials(), np.random.default_rng(0)
-    unknowns = Unknowns.of(trials, trials.misfit, study.job.correction).started(generator)
-    point, anchor, direction = generator.normal(0, 0.1, (3, unknowns.count))
-    method = Evanescent(unknowns, trials.hidden, CorrectionSection(method="proximal", evanescent={"lambda5": 1}))
+    model = comparison(study).model
+    point, anchor, direction = np.random.default_rng(0).normal(0, 0.1, (3, model.count))
+    method = Evanescent(model, study.problem.optimiser)
 
     def by_tangents(point):
-        linearised = unknowns.misfit.linearised(point)
+        linearised = model.misfit.linearised(point)
         return linearised.value, linearised.gradient
 
-    for function in (unknowns.misfit.with_gradient, by_tangents, lambda point: method.objective(point, anchor)):
+    for function in (model.misfit.with_gradient, by_tangents, lambda point: method.objective(point, anchor)):
         assert taylor_order(function, point, direction, 1e-3) == pytest.approx(2, abs=0.05)
-    assert by_tangents(point)[1] == pytest.approx(unknowns.misfit.with_gradient(point)[1])
+    assert by_tangents(point)[1] == pytest.approx(model.misfit.with_gradient(point)[1])
     assert study.check().summary["status"] == "done"
 
 
 def test_the_evanescent_penalties_are_the_papers():
     lambdas = [f"correction.evanescent.lambda{i}={i}" for i in range(1, 6)]
     study = study_of(ROOT / "jobs/paper/evanescent-two-hidden.toml", *lambdas)
-    trials = study.trials()
-    method = Evanescent(Unknowns.of(trials, trials.misfit, study.job.correction), trials.hidden, study.job.correction)
+    method = Evanescent(comparison(study).model, study.problem.optimiser)
     point, anchor = np.random.default_rng(0).normal(size=(2, 27))
     c, c_hat, norm = point[:25].reshape(5, 5), anchor[:25].reshape(5, 5), np.linalg.norm
     terms = [(c - c_hat)[:3, :3], (c - c_hat)[:3, 3:], (point - anchor)[25:], c, norm(c[:3, 3:]) - norm(c_hat[:3, :3])]

@@ -5,15 +5,15 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from parinv.job.equations.search import Search
 from support import ROOT
 
 from parinv.base.errors import InputError, SolveError
-from parinv.dynamics.misfit import Misfit
+from parinv.correction.misfit import Misfit
 from parinv.inference.box import Box
-from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.least_squares import Residuals, gauss_newton
 from parinv.inference.optimiser import Variables, minimise
 from parinv.inference.run import Run
-from parinv.job.equations.search import Search
 from parinv.job.execute import study_of
 from parinv.job.schema import Job
 
@@ -60,14 +60,14 @@ def test_a_failed_line_search_is_not_convergence(function, bounds):
 def cliff(x):
     if x[0] > 0.3:
         raise SolveError("no solution")
-    return Linearisation(x - 1, np.eye(2))
+    return Residuals(x - 1, np.eye(2))
 
 
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: Linearisation(x - 1, -np.eye(2)),
-        lambda x: Linearisation(np.append(x - 1, 5.0 * (x[0] > 0.3)), np.eye(3, 2)),
+        lambda x: Residuals(x - 1, -np.eye(2)),
+        lambda x: Residuals(np.append(x - 1, 5.0 * (x[0] > 0.3)), np.eye(3, 2)),
         cliff,
     ],
     ids=["reversed", "jump", "cliff"],
@@ -99,7 +99,7 @@ def test_a_correction_finds_out_an_unknown_that_has_no_slope(monkeypatch):
 
     def blind_to_damping(self, point):
         residuals, jacobian = linearised(self, point)
-        return Linearisation(residuals, jacobian * (np.arange(len(point)) > 0))
+        return Residuals(residuals, jacobian * (np.arange(len(point)) > 0))
 
     monkeypatch.setattr(Misfit, "linearised", blind_to_damping)
     result = study_of(OSCILLATOR, CORRECTION).invert()

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parinv.base.errors import SolveError
-from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.inference.least_squares import Residuals, gauss_newton
 from parinv.inference.optimiser import Variables
 from parinv.uncertainty.identifiability import (
     correlation_factor,
@@ -18,7 +18,7 @@ from parinv.uncertainty.identifiability import (
 
 def rosenbrock(point):
     x, y = point
-    return Linearisation(np.array([10 * (y - x**2), 1 - x]), np.array([[-20 * x, 10], [-1, 0.0]]))
+    return Residuals(np.array([10 * (y - x**2), 1 - x]), np.array([[-20 * x, 10], [-1, 0.0]]))
 
 
 def test_it_finds_the_minimum_free_and_at_a_bound():
@@ -34,7 +34,7 @@ def test_it_backs_off_from_points_with_no_solution_but_not_from_the_start():
     def logarithm(point):
         if point[0] <= 0:
             raise SolveError("negative")
-        return Linearisation(np.log(point) + 5, np.diag(1 / point))
+        return Residuals(np.log(point) + 5, np.diag(1 / point))
 
     assert gauss_newton(logarithm, Variables(np.ones(1)), gain=1e-9).point == pytest.approx(np.exp(-5))
     with pytest.raises(SolveError):
@@ -46,10 +46,15 @@ def test_the_unknowns_that_are_named_close_every_undetermined_direction(seed, ra
     generator = np.random.default_rng(seed)
     jacobian = generator.normal(size=(20, rank)) @ generator.normal(size=(rank, rank + open_))
     jacobian *= 10.0 ** generator.uniform(-3, 3, rank + open_)
-    directions = undetermined_directions(jacobian)
+    directions = undetermined_directions(jacobian, 1e-10)
     assert directions.shape[1] == open_
     known = settling_unknowns(directions, np.ones(rank + open_)) if open_ else []
-    assert undetermined_directions(np.delete(jacobian, known, axis=1)).shape[1] == 0
+    assert undetermined_directions(np.delete(jacobian, known, axis=1), 1e-10).shape[1] == 0
+
+
+def test_a_direction_is_undetermined_if_its_interval_passes_half_its_size():
+    counts = [undetermined_directions(np.diag([1.0, 10.0]), noise).shape[1] for noise in (0.3, 0.31, 3.1)]
+    assert counts == [0, 1, 2]
 
 
 def test_the_covariance_is_that_of_the_normal_equations():

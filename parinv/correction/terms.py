@@ -4,8 +4,8 @@ They are parts like any other, so their tangents and reverse sweeps are compiled
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -14,6 +14,9 @@ from parinv.base.chain import Array
 from parinv.dynamics.system import Part, System
 
 _INNER_SIZE = 3.0
+
+Formulas = tuple[dict[str, str], dict[str, str]]
+"""A correction as a job would write it: what follows each rate, with its leading sign; and the definitions it needs."""
 
 
 class Weight(NamedTuple):
@@ -24,27 +27,6 @@ class Weight(NamedTuple):
     """The state in whose rate it stands, if that is a single one."""
     reads: str | None = None
     """Likewise the variable that it multiplies."""
-
-
-class Formulas(NamedTuple):
-    """A correction as a job would write it."""
-
-    terms: dict[str, str]
-    """What follows the rate of each state, with its leading sign."""
-    definitions: dict[str, str]
-
-
-class Correction(Protocol):
-    @property
-    def weights(self) -> list[Weight]: ...
-
-    @property
-    def part(self) -> Part: ...
-
-    def start(self, generator: np.random.Generator) -> Array:
-        """Weights at which it adds nothing."""
-
-    def formulas(self, values: Array, unused_name: Callable[[str], str]) -> Formulas: ...
 
 
 @dataclass(frozen=True)
@@ -85,7 +67,7 @@ class Linear:
         terms: dict[str, str] = {}
         for (row, column), value in zip(self.entries, values, strict=True):
             terms[row] = terms.get(row, "") + _term(value, column)
-        return Formulas(terms, {})
+        return terms, {}
 
 
 @dataclass(frozen=True)
@@ -126,6 +108,7 @@ class Network:
         return Part(terms, copies=[shared | {f"weight{i}": name for i, name in enumerate(unit)} for unit in names])
 
     def start(self, generator: np.random.Generator) -> Array:
+        """Weights at which it adds nothing."""
         inner = generator.standard_normal((self.units, 1 + len(self.inputs)))
         inner[:, 1:] /= np.sqrt(len(self.inputs))
         return np.hstack([inner, np.zeros((self.units, len(self.equations)))]).ravel()
@@ -139,14 +122,7 @@ class Network:
             definitions[unit] = f"tanh({float(bias - slopes @ means)!r}{''.join(map(_term, slopes, self.inputs))})"
             for name, weight in zip(self.equations, outer, strict=True):
                 terms[name] += _term(weight * scales.rates[name], unit)
-        return Formulas(terms, definitions)
-
-
-def corrected(system: System, correction: Correction) -> System:
-    """The correction's weights follow the system's own parameters."""
-    names = [weight.name for weight in correction.weights]
-    parts = [correction.part] if names else []
-    return replace(system, parts=[*system.parts, *parts], parameters=[*system.parameters, *names])
+        return terms, definitions
 
 
 def variables_read(system: System) -> dict[str, set[str]]:

@@ -12,20 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from parinv.base.chain import Array
-from parinv.dynamics.misfit import Misfit
-from parinv.inference.least_squares import Linearisation, gauss_newton
+from parinv.correction.augmented import Augmented
+from parinv.correction.misfit import Misfit
+from parinv.inference.least_squares import Residuals, gauss_newton
 from parinv.inference.optimiser import Fit, joined
 from parinv.inference.settings import Optimiser
-from parinv.job.correction.unknowns import Unknowns
 
 _CLOSE_DECADE, _FIRST_DECADE, _HIGHEST_DECADE = -7, -3, 3
 _ROUNDING = 1e-13
 """Residuals of this size, against the data's spread, are as good as none."""
 _VAGUE = 1e-4
 """The penalty on what is not part of the correction, over that on what is. It only keeps the problem regular."""
-_GROWTH, _PIECES, _MOST_PIECE_STATES = 1.5, 16, 400
-_LOST, _MOST_RETRIES = 100.0, 20
-"""A stretch ends early where the model is off by so many times the data's spread."""
+_GROWTH, _MOST_RETRIES, _PIECES, _MOST_PIECE_STATES = 1.5, 20, 16, 400
 _SHORTEST, _LEAST_SHARE = 8, 0.025
 """Of the first stretch of the records: its samples, and its share of them."""
 
@@ -38,34 +36,31 @@ class Effort(NamedTuple):
     iterations: int
 
 
-_GLANCE, _PIECE = Effort(1e-2, 10), Effort(3e-3, 30)
+_GLANCE, ROUGH = Effort(1e-2, 10), Effort(3e-3, 30)
 
 
 @dataclass
 class Ladder:
     """A fit that goes on from one length of the records, or one penalty, to the next."""
 
-    unknowns: Unknowns
+    model: Augmented
     settings: Optimiser
     fit: Fit
     """All stages as one."""
-    stage: Callable[[str, Callable[..., Fit]], Fit] = lambda title, solve: solve()
+    stage: Callable[[str, Callable[..., Fit]], Fit]
     """Carries out each stage, or recalls it by its title. It may tell `solve` when it is `interrupted`."""
     first: int = _FIRST_DECADE
     """The decade of the penalty at which the approach ends."""
 
     def approach(self) -> None:
         """Fit ever longer stretches of the records: over a short one, a wrong model has no time to lose its way."""
-        misfit = self.unknowns.misfit
-        longest = max(len(each.observed) for each in misfit.experiments)
+        misfit = self.model.misfit
+        longest = max(len(each.observed) for each in misfit.courses)
         stretches = int(math.log(min(longest / _SHORTEST, 1 / _LEAST_SHARE), _GROWTH))
         shares = [*_GROWTH ** -np.arange(stretches, 0, -1), *[1.0] * _MOST_RETRIES]
         for number, share in enumerate(shares, 1):
-            shortened = [
-                each.first(max(min(math.ceil(share * len(each.observed)), followed), 2))
-                for each, followed in zip(misfit.experiments, self._followed(), strict=True)
-            ]
-            part = replace(misfit, experiments=shortened)
+            wanted = [math.ceil(share * len(each.observed)) for each in misfit.courses]
+            part = misfit.shortened(map(min, wanted, misfit.moved_to(self.fit.point).followed()))
             if share == 1 and part.count == misfit.count:
                 return
             self._solve(f"stretch {number} of the records", part, 10.0**_FIRST_DECADE, 1.0, _GLANCE)
@@ -73,29 +68,29 @@ class Ladder:
     def approach_by_pieces(self) -> None:
         """Fit short pieces of the records, each from its own start, and then join them pair by pair. The correction
         has then seen all the data before it must follow any for long, which a sensitive or chaotic system needs."""
-        misfit = self.unknowns.misfit
-        shortest, batches = min(len(each.observed) for each in misfit.experiments), len(misfit.experiments)
+        misfit = self.model.misfit
+        shortest, batches = min(len(each.observed) for each in misfit.courses), len(misfit.courses)
         most = min(_PIECES, shortest // _SHORTEST, _MOST_PIECE_STATES // (batches * len(misfit.state_sizes)))
         if most < 2:
             return self.approach()
         count, self.first = 2 ** int(math.log2(most)), _CLOSE_DECADE
         decades, kept = range(_FIRST_DECADE, _CLOSE_DECADE - 1, -1), list[Array]()
         while True:
-            pieces = replace(self.unknowns, misfit=misfit.in_pieces(count))
-            point = np.zeros(pieces.count)
+            pieces = replace(self.model, misfit=misfit.in_pieces(count))
+            point = pieces.misfit.zero
             for columns, values in zip(pieces.misfit.columns, kept, strict=False):
                 point[columns] = values
             self.fit.point = point
             if count == 1:
                 return None
-            ladder = replace(self, unknowns=pieces)
+            ladder = replace(self, model=pieces)
             for decade in decades:
-                ladder._solve(f"{count} pieces, at penalty {10.0**decade}", pieces.misfit, 10.0**decade, 1e-2, _PIECE)
+                ladder._solve(f"{count} pieces, at penalty {10.0**decade}", pieces.misfit, 10.0**decade, 1e-2, ROUGH)
             self.fit, kept = ladder.fit, [ladder.fit.point[columns] for columns in pieces.misfit.columns[::2]]
             count, decades = count // 2, decades[-1:]
 
     def settle(self, penalty: float, effort: Effort, title: str = "penalty") -> None:
-        self._solve(f"{title} {penalty!r}", self.unknowns.misfit, penalty, _VAGUE, effort)
+        self._solve(f"{title} {penalty!r}", self.model.misfit, penalty, _VAGUE, effort)
 
     def descend(self, penalty: float, effort: Effort) -> None:
         """To a given penalty, by way of the decades above it."""
@@ -112,7 +107,7 @@ class Ladder:
             self.settle(10.0**decade, effort)
             points[decade] = self.fit.point
             # All ranks must take the same turns, however their processors round.
-            return self.unknowns.misfit.comm.bcast(merit(10.0**decade))
+            return self.model.misfit.comm.bcast(merit(10.0**decade))
 
         first = self.first
         best, record = first, tried(first)
@@ -130,23 +125,14 @@ class Ladder:
 
     def evidence(self, penalty: float) -> float:
         """−2 log of the marginal likelihood by Laplace's method, with the noise level at its most likely."""
-        misfit, point = self.unknowns.misfit, self.fit.point
+        misfit, point = self.model.misfit, self.fit.point
         roots = self._roots(misfit, penalty, _VAGUE)
         residuals, jacobian = misfit.linearised(point)
         squares = residuals @ residuals + np.sum((roots * point) ** 2) + misfit.count * _ROUNDING**2
         return float(misfit.count * np.log(squares) + np.log1p(np.linalg.svdvals(jacobian / roots) ** 2).sum())
 
-    def _followed(self) -> list[int]:
-        """For how many samples of each experiment the fit so far stays anywhere near the data."""
-        misfit = self.unknowns.misfit.moved_to(self.fit.point)
-        lost = [
-            (np.isnan(curves) | (np.abs(curves - each.observed) > _LOST / misfit.weights)).any(axis=1)
-            for curves, each in zip(misfit.partial_curves(), misfit.experiments, strict=True)
-        ]
-        return misfit.comm.bcast([int(np.argmax(np.append(rows, True))) for rows in lost])
-
     def _roots(self, misfit: Misfit, penalty: float, vague: float) -> Array:
-        penalties = np.where(self.unknowns.corrective, penalty, vague * min(penalty, 10.0**_FIRST_DECADE))
+        penalties = np.where(self.model.corrective, penalty, vague * min(penalty, 10.0**_FIRST_DECADE))
         return np.sqrt(max(misfit.count, 1) * penalties)
 
     def _solve(self, title: str, misfit: Misfit, penalty: float, vague: float, effort: Effort) -> None:
@@ -154,8 +140,8 @@ class Ladder:
         while True:
             solve = partial(
                 gauss_newton,
-                lambda point: misfit.linearised(point).joined(Linearisation(roots * point, np.diag(roots))),
-                self.unknowns.variables(self.fit.point),
+                lambda point: misfit.linearised(point).joined(Residuals(roots * point, np.diag(roots))),
+                self.model.variables(self.fit.point),
                 gain=effort.gain,
                 negligible=misfit.count * _ROUNDING**2,
                 max_iterations=iterations,

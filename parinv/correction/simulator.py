@@ -1,0 +1,118 @@
+"""Equations with a correction, as a term's model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.base.randomness import Stream
+from parinv.correction.augmented import Augmented
+from parinv.correction.comparison import CorrectedComparison
+from parinv.correction.likelihood import initial_name
+from parinv.correction.settings import Correction, TrueSystem
+from parinv.correction.trials import Trials, first_point
+from parinv.correction.truth import Twin
+from parinv.correction.validation import FreeRun, Validation
+from parinv.data.records import Records
+from parinv.inference.run import Run
+from parinv.problem.definition import Problem, Term
+from parinv.scores.rule import Rule
+from parinv.series.equations import Equations
+from parinv.series.examination import add_modes, add_sizes
+from parinv.series.made import add_made, steps_for_records
+from parinv.series.setup import Setup
+from parinv.storage.results import Result
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """Equations that are somewhat wrong, with the `Correction` of that name added to their rates.
+
+        model = Corrected(Equations({"x": "v", "v": "-x"}, initial={"v": 0}), by="C")
+        estimate = fit(Problem({"C": Correction(equations=["v"])}, [Term(model, records, noise=0.01)]))
+
+    A state that the records lack is hidden, and its initial value a guess. `estimate.values["C"]` holds the weights,
+    and `estimate.values["C.initial"]` the initial states, batch after batch. A twin experiment states
+    `truth={"C": TrueSystem(rates=..., initial=...)}`.
+    """
+
+    equations: Equations
+    by: str
+
+    def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
+        return world.size
+
+    def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> "CorrectedSimulator":
+        because = "with a correction, which fits the samples themselves by least squares"
+        term.refuse(because, "features", "cut", *(["scenarios"] if term.scenarios != 1 else []))
+        if not isinstance(problem.unknowns.get(self.by), Correction):
+            raise InputError(f"Corrected(by={self.by!r}): the problem has no Correction of that name")
+        if sum(isinstance(each.model, Corrected) and each.model.by == self.by for each in problem.terms) > 1:
+            raise InputError(f"two terms are corrected by {self.by}; give one term all their records, as batches")
+        if self.equations.forcing:
+            raise InputError("a correction needs known inputs, so it cannot be combined with a random forcing")
+        if term.score not in (Rule(), Rule(kind="least-squares")):
+            raise InputError(f"Term(score=...) has no effect {because}")
+        with together(run.layout.world):
+            model = self.equations.dynamic_model(problem.scalars)
+        return CorrectedSimulator(self, Setup(model, term, problem, run, stream))
+
+
+class CorrectedSimulator:
+    def __init__(self, physics: Corrected, setup: Setup) -> None:
+        self._by, self._setup, self._section = physics.by, setup, setup.problem.unknowns[physics.by]
+        if not isinstance(truth := (setup.problem.truth or {}).get(self._by, TrueSystem()), TrueSystem):
+            raise InputError(f"truth.{self._by} must be a TrueSystem(rates=..., initial=...)")
+        self._twin = Twin(physics.equations, setup, truth)
+        self.names = [*setup.names, self._by, initial_name(self._by)]
+        if self._section.kind == "parameters" and not setup.names:
+            raise InputError('correction.kind = "parameters" needs a free one, as NAME = { start = 1 } in [parameters]')
+
+    def accepted(self, data: Any) -> Records | FreeRun:
+        setup = self._setup
+        if data is setup.term.data:
+            return setup.given
+        run = (data if isinstance(data, FreeRun) else FreeRun(data)).read(setup)
+        if self.has_readings(run):
+            Validation(run, setup, self._section)  # refuses bad ones before the fit
+        return run
+
+    def has_readings(self, data: Records | FreeRun) -> bool:
+        return self._setup.has_readings(data.data if isinstance(data, FreeRun) else data)
+
+    def made(self, fresh: bool = False) -> Records:
+        purpose = "held-out truth" if fresh else "truth"
+        return self._twin.records(*self._true_paths, purpose, self._section.first_row == "fitted")
+
+    def simulate(self, result: Result) -> None:
+        twin, count = self._twin, len(self._setup.quantities)
+
+        def paths_on(setup: Setup) -> tuple[Array, Array]:
+            coarse, fine = (np.vstack(twin.curves(twin.planned(each))) for each in (setup, setup.halved()))
+            return coarse[:, :count], fine[:, :count]
+
+        setup, steps = steps_for_records(self._setup, paths_on, len(twin.planned(self._setup).timelines))
+        planned = twin.planned(setup)
+        records = twin.records(planned, twin.curves(planned), "truth", self._section.first_row == "fitted")
+        add_made(result, setup, records, steps, planned.timelines)
+
+    def examine(self, result: Result) -> None:
+        setup = self._setup
+        misfit = Trials.of(setup, setup.given if setup.has_data else self.made(), self._section).misfit
+        point = first_point(misfit.integrator.system, misfit.courses[0], misfit.parameters)
+        add_sizes(result, setup)
+        add_modes(result, misfit.integrator.kernels, point)
+
+    def compared(self, data: Records) -> CorrectedComparison:
+        trials = Trials.of(self._setup, data, self._section)
+        return CorrectedComparison(Augmented.of(trials, trials.misfit), self._by, self._twin)
+
+    @cached_property
+    def _true_paths(self) -> tuple[Trials, list[Array]]:
+        planned = self._twin.planned(self._setup)
+        return planned, self._twin.curves(planned)

@@ -1,1 +1,0 @@
-"""Jobs that correct a model whose states are partly hidden."""

@@ -25,7 +25,7 @@ import three_bus_system
 from parinv.base.memory import reuse_freed_blocks
 from parinv.base.parallel import blocks_of
 from parinv.base.randomness import Stream
-from parinv.dynamics import Draws, Ensemble, Paths, Process, Start, Timeline
+from parinv.dynamics import Ensemble, ForcingDraws, Paths, Process, Start, Timeline
 
 PATHS, STEPS, DT, INERTIA = 800, 1000, 0.01, 10.0
 OBSERVED = [10, 13]
@@ -46,7 +46,7 @@ def fastest(*works, repeats=7):
 
 def loads(paths, steps):
     timeline = Timeline.regular(DT, steps)
-    draws = Draws(dict.fromkeys("PQ", Process(0.002**0.5, offset=0.1)), Stream(1), timeline.times)(range(paths))
+    draws = ForcingDraws(dict.fromkeys("PQ", Process(0.002**0.5, offset=0.1)), Stream(1), timeline.times)(range(paths))
     return Paths(timeline, three_bus.X0, [INERTIA], {"P": 1.25 + 0.1 * draws["P"], "Q": 0.5 + 0.05 * draws["Q"]})
 
 
@@ -153,7 +153,7 @@ def time_derivatives(integrator):
     def draws(scenarios):
         return {name: rows[scenarios.start : scenarios.stop] for name, rows in paths.series.items()}
 
-    draws.processes = paths.series
+    draws.processes, draws.at = paths.series, lambda values: draws
     start = Start(dict(zip(three_bus_system.NAMES[:7], three_bus.X0, strict=False)))
     start = replace(start, guesses=dict(zip(three_bus_system.NAMES, three_bus.X0, strict=True)))
     model = Ensemble(integrator, paths.timeline, start, draws)

@@ -28,6 +28,10 @@ def grid_study(files, *settings):
         return study_of(job, *settings)
 
 
+def machines_in(files):
+    return grid_study(files).problem.terms[0].model.reader.system.machines
+
+
 def network(buses, lines_each, rng):
     """Scattered buses, numbered along their shortest tree. The further lines join neighbours at random."""
     points = rng.random((buses, 2))

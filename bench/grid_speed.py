@@ -14,8 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from grid_cases import CASES, grid_study, synthetic
+from grid_cases import CASES, grid_study, machines_in, synthetic
 from harness import median_seconds
+
+from parinv.series.examination import first_ensemble
 
 STEP, SECONDS, PATHS = 1 / 30, 10, 64
 TRIPS = {"kundur": (8, 9), "ieee39": (3, 4)}
@@ -24,8 +26,8 @@ TRIPS = {"kundur": (8, 9), "ieee39": (3, 4)}
 def paths_of(files, *settings):
     """A function that runs so many paths, with or without the gradient in every inertia."""
     timing = [f"model.dt={STEP}", "observations.cut=false", f"observations.duration={SECONDS}"]
-    setup = grid_study(files, "parameters.H={}", "parameters.load_noise=0.01", *timing, *settings).setup
-    [ensemble] = setup.ensembles(setup.batches(setup.given), setup.run.stream("forcing"), setup.box.start)
+    study = grid_study(files, "parameters.H={}", "parameters.load_noise=0.01", *timing, *settings)
+    ensemble = first_ensemble(setup := study.formulation.simulators[0].setup)
 
     def run(count=PATHS, gradient=False):
         simulation = replace(ensemble, derivatives="adjoint" if gradient else "none").at(setup.box.start)
@@ -66,7 +68,7 @@ def against_andes():
             peer, angles = andes_seconds(CASES[name], trip)
             rounds.append([peer, *median_seconds(run), *median_seconds(lambda run=run: run(1))])
         peer, many, one = np.median(rounds, axis=0)
-        rotors = [f"delta_{machine.label}" for machine in grid_study(CASES[name]).grid.machines]
+        rotors = [f"delta_{machine.label}" for machine in machines_in(CASES[name])]
         ours = paths_of(CASES[name], event, "parameters.load_noise=0", f"observations.quantities={rotors}")(1)[0, -1]
         theirs = np.degrees(angles)
         print(

@@ -9,9 +9,9 @@ import argparse
 import time
 
 import numpy as np
-from grid_cases import CASES, grid_study
+from grid_cases import CASES, grid_study, machines_in
 
-from parinv.uncertainty.standard_errors import LEVEL
+from parinv.uncertainty.posterior import NINETY_PERCENT
 
 
 def twin(files, names, seed, settings):
@@ -21,13 +21,13 @@ def twin(files, names, seed, settings):
     study = grid_study(
         files, f"seed={seed}", *starts, f"parameters.load_noise.factor={rng.choice([0.5, 2])}", *settings
     )
-    estimate = study.estimate()
-    assert estimate.fit.status == "converged", f"seed {seed}: {estimate.fit.status}"
-    ratings = {f"H_{machine.label}": machine.generator.mva for machine in study.grid.machines}
-    free = estimate.uncertainty.names
-    weights = np.array([*(np.equal(free, name) for name in names), [ratings.get(name, 0) for name in free]])
-    truth = weights @ study.setup.truth
-    return weights @ estimate.fit.point / truth - 1, [*map(estimate.uncertainty.errors.of_sum, weights)] / truth
+    summary = study.invert().summary
+    assert summary["status"] == "converged", f"seed {seed}: {summary['status']}"
+    keys = {"parameters": "MW s", "standard_errors": "standard_error", "truth": "truth"}
+    values, errors, truth = (
+        np.array([*(summary[key][name] for name in names), summary["total_inertia"][own]]) for key, own in keys.items()
+    )
+    return values / truth - 1, errors / truth
 
 
 if __name__ == "__main__":
@@ -38,7 +38,7 @@ if __name__ == "__main__":
     parser.add_argument("--set", action="append", default=[], dest="settings")
     arguments = parser.parse_args()
     files, started = CASES[arguments.case], time.process_time()
-    names = [f"H_{machine.label}" for machine in grid_study(files).grid.machines]
+    names = [f"H_{machine.label}" for machine in machines_in(files)]
     seeds = range(arguments.first, arguments.first + arguments.seeds)
     errors, standard = np.stack([twin(files, names, seed, arguments.settings) for seed in seeds], axis=2)
     for name, error, own in zip([*names, "total"], errors, standard, strict=True):
@@ -49,6 +49,6 @@ if __name__ == "__main__":
     ratios = errors[:-1] / standard[:-1]
     print(
         f"error / standard error over {ratios.size} inertias: RMS {np.sqrt(np.mean(ratios**2)):.2f}, largest "
-        f"{np.abs(ratios).max():.1f}, {np.mean(np.abs(ratios) < LEVEL):.0%} within the 90% interval; "
+        f"{np.abs(ratios).max():.1f}, {np.mean(np.abs(ratios) < NINETY_PERCENT):.0%} within the 90% interval; "
         f"{(time.process_time() - started) / len(seeds):.1f} CPU s a twin"
     )

@@ -16,9 +16,8 @@ SMALL = ["observations.batches=50", "scenarios=100", "scan=4"]
 
 
 def error_and_standard_error(job, settings):
-    study = study_of(job, *settings)
-    estimate = study.estimate()
-    return estimate.fit.point[0] - study.job.truth["m"], estimate.uncertainty.errors.standard_errors[0]
+    summary = study_of(job, *settings).invert().summary
+    return summary["parameters"]["m"] - summary["truth"]["m"], summary["standard_errors"]["m"]
 
 
 if __name__ == "__main__":

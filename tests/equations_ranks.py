@@ -12,7 +12,7 @@ if __name__ == "__main__":
     results = []
     for path, *settings in json.loads(sys.argv[1]):
         study = study_of(Path(path), *settings, world=MPI.COMM_WORLD)
-        value, gradient = study.chain().total(study.setup.box.start)
+        value, gradient = study.objective()(study.objective().space.box.start)
         results += [value, *gradient]
     if MPI.COMM_WORLD.rank == 0:
         print(json.dumps(results))

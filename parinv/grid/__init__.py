@@ -1,7 +1,7 @@
 """Power systems from PSS/E files, as equations."""
 
 from parinv.grid.assembly import LOAD_NOISE, Assembly, Meters
-from parinv.grid.case import Case
+from parinv.grid.case import RawCase
 from parinv.grid.dyr import Dynamics, read_dyr
 from parinv.grid.machines import Machine, machines_of
 from parinv.grid.power_flow import PowerFlow, solve_power_flow
@@ -10,11 +10,11 @@ from parinv.grid.raw import read_raw
 __all__ = [
     "LOAD_NOISE",
     "Assembly",
-    "Case",
     "Dynamics",
     "Machine",
     "Meters",
     "PowerFlow",
+    "RawCase",
     "machines_of",
     "read_dyr",
     "read_raw",

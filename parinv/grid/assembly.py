@@ -15,7 +15,7 @@ from sympy import Symbol
 
 from parinv.dynamics import Part, Start, System
 from parinv.dynamics.system import Binding, Expression
-from parinv.grid.case import Branch, Case
+from parinv.grid.case import Branch, RawCase
 from parinv.grid.devices import MODELS
 from parinv.grid.machines import Machine
 from parinv.grid.power_flow import PowerFlow
@@ -47,7 +47,7 @@ class Assembly:
     """`parameters` and `constants` name the devices' parameters that stay symbols, such as H_3, and `LOAD_NOISE`."""
 
     def __init__(
-        self, case: Case, flow: PowerFlow, step: float, parameters: Sequence[str], constants: Mapping[str, float]
+        self, case: RawCase, flow: PowerFlow, step: float, parameters: Sequence[str], constants: Mapping[str, float]
     ) -> None:
         self._case, self._flow, self._step = case, flow, step
         self._parameters, self._constants = parameters, constants
@@ -178,7 +178,8 @@ class Assembly:
             if name in unit.rates or symbol in varying:
                 binding[name] = state = f"{name}.{machine.label}"
                 self._given[state] = formulas[symbol] if symbol in varying else float(values[symbol])
-                self.passive += [state] * (name not in unit.rates)
+                if name not in unit.rates:
+                    self.passive.append(state)
         values |= {Symbol("vr"): values[Symbol("vr0")], Symbol("vi"): values[Symbol("vi0")]}
         for name, limited in unit.limited.items():
             binding |= self._room(machine, name, *(float(item.xreplace(values)) for item in limited))

@@ -92,7 +92,7 @@ class Unsupported(NamedTuple):
 
 
 @dataclass
-class Case:
+class RawCase:
     path: Path
     mva: float
     hertz: float

@@ -102,7 +102,7 @@ def tgov1(u: Unit) -> Expression:
 
 
 @dataclass(frozen=True)
-class Model:
+class DeviceModel:
     role: Literal["machine", "exciter", "governor"]
     declare: Callable[[Unit], Expression]
     record: str
@@ -123,12 +123,12 @@ _DC_EXCITER = "VRMAX? VRMIN KE? TE! KF+? TF+ SWITCH E1+? SE1+? E2+? SE2+?"
 _COMPENSATED = f"TR+? KA! TA+? TB+? TC+ {_DC_EXCITER}"
 
 MODELS = {
-    "GENCLS": Model("machine", gencls, "H+? D"),
-    "GENROU": Model("machine", genrou, "Tdop! Tdopp! Tqop! Tqopp! H! D Xd! Xq! Xdp! Xqp! Xdpp! Xl+ S10+? S12+?"),
-    "IEEET1": Model("exciter", dc_exciter, f"TR+? KA! TA+? {_DC_EXCITER}", lacks=("TB", "TC")),
-    "IEEEX1": Model("exciter", dc_exciter, _COMPENSATED),
-    "ESDC1A": Model("exciter", dc_exciter, _COMPENSATED),
-    "EXDC2": Model("exciter", exdc2, _COMPENSATED),
-    "SEXS": Model("exciter", sexs, "TATB+ TB+? K! TE+? EMIN EMAX"),
-    "TGOV1": Model("governor", tgov1, "R! T1+? VMAX VMIN T2 T3+? Dt"),
+    "GENCLS": DeviceModel("machine", gencls, "H+? D"),
+    "GENROU": DeviceModel("machine", genrou, "Tdop! Tdopp! Tqop! Tqopp! H! D Xd! Xq! Xdp! Xqp! Xdpp! Xl+ S10+? S12+?"),
+    "IEEET1": DeviceModel("exciter", dc_exciter, f"TR+? KA! TA+? {_DC_EXCITER}", lacks=("TB", "TC")),
+    "IEEEX1": DeviceModel("exciter", dc_exciter, _COMPENSATED),
+    "ESDC1A": DeviceModel("exciter", dc_exciter, _COMPENSATED),
+    "EXDC2": DeviceModel("exciter", exdc2, _COMPENSATED),
+    "SEXS": DeviceModel("exciter", sexs, "TATB+ TB+? K! TE+? EMIN EMAX"),
+    "TGOV1": DeviceModel("governor", tgov1, "R! T1+? VMAX VMIN T2 T3+? Dt"),
 }

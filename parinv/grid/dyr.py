@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parinv.grid.case import Unsupported
-from parinv.grid.devices import MODELS, Model
-from parinv.grid.fields import Field, Record, read_lines, split, uncommented
+from parinv.grid.devices import MODELS, DeviceModel
+from parinv.grid.fields import Record, Token, read_lines, split, uncommented
 
 _HEAD = 3
 """The bus, the model and the machine's identifier come before the parameters."""
@@ -22,10 +22,10 @@ class Device:
     record: Record
 
     @property
-    def model(self) -> Model:
+    def model(self) -> DeviceModel:
         return MODELS[self.name]
 
-    def field(self, parameter: str) -> Field:
+    def field(self, parameter: str) -> Token:
         return self.record.fields[_HEAD + self.model.parameters.index(parameter)]
 
 
@@ -36,7 +36,7 @@ class Dynamics:
     devices: Sequence[Device]
     unsupported: Sequence[Unsupported]
 
-    def rewritten(self, values: Mapping[Field, float]) -> str:
+    def rewritten(self, values: Mapping[Token, float]) -> str:
         """The file with these values in place. All else stays, comments and ignored records too."""
         lines = list(self.lines)
         for field in sorted(values, key=lambda field: field.span, reverse=True):
@@ -60,7 +60,7 @@ def read_dyr(path: Path, ignore: Collection[str] = ()) -> Dynamics:
 
 
 def _records(path: Path, lines: Sequence[str]) -> Iterator[Record]:
-    fields: list[Field] = []
+    fields: list[Token] = []
     for number, line in uncommented(lines):
         more, ended = split(path, number, line)
         fields += more

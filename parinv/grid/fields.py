@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[ED][+-]?\d+)?", re.ASCII 
 
 
 @dataclass(frozen=True)
-class Field:
+class Token:
     text: str
     line: int
     span: tuple[int, int]
@@ -32,7 +32,7 @@ class Record:
 
     path: Path
     line: int
-    fields: Sequence[Field]
+    fields: Sequence[Token]
 
     @property
     def place(self) -> str:
@@ -92,9 +92,9 @@ def uncommented(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in enumerate(lines, 1) if not line.lstrip().startswith(("@!", "//")))
 
 
-def split(path: Path, number: int, line: str) -> tuple[list[Field], bool]:
+def split(path: Path, number: int, line: str) -> tuple[list[Token], bool]:
     """The fields of a line, and whether a slash ends them."""
-    fields: list[Field] = []
+    fields: list[Token] = []
     blank = False
     for match in _TOKEN.finditer(line):
         token = match[0]
@@ -103,6 +103,6 @@ def split(path: Path, number: int, line: str) -> tuple[list[Field], bool]:
         if token in ("'", '"'):
             raise InputError(f"{path}, line {number}: a quote is not closed")
         if token != "," or blank:
-            fields.append(Field("" if token == "," else token.strip("'\"").strip(), number, match.span()))
+            fields.append(Token("" if token == "," else token.strip("'\"").strip(), number, match.span()))
         blank = token == ","
     return fields, False

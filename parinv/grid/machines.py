@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from parinv.base.errors import InputError
-from parinv.grid.case import Case, Generator, Unsupported
+from parinv.grid.case import Generator, RawCase, Unsupported
 from parinv.grid.devices import MODELS
 from parinv.grid.dyr import Device, Dynamics
 
@@ -91,14 +91,14 @@ def listed(records: Sequence[Unsupported]) -> str:
 
     def lines_of(model: str, lines: list[str]) -> str:
         more = f" and {len(lines) - _LISTED_LINES} more" if len(lines) > _LISTED_LINES else ""
-        return f"{model} (line{'s' * (len(lines) > 1)} {', '.join(lines[:_LISTED_LINES])}{more})"
+        return f"{model} ({'lines' if len(lines) > 1 else 'line'} {', '.join(lines[:_LISTED_LINES])}{more})"
 
     return "; ".join(
         f"{path}: {', '.join(lines_of(*item) for item in models.items())}" for path, models in files.items()
     )
 
 
-def machines_of(case: Case, dynamics: Dynamics) -> tuple[list[Machine], list[Generator]]:
+def machines_of(case: RawCase, dynamics: Dynamics) -> tuple[list[Machine], list[Generator]]:
     """The generators in service that have a machine model, and those that have none."""
     roles: dict[tuple[int, str], dict[str, Device]] = {(each.bus, each.id): {} for each in case.generators}
     for device in dynamics.devices:
@@ -123,7 +123,7 @@ def machines_of(case: Case, dynamics: Dynamics) -> tuple[list[Machine], list[Gen
     return list(machines.values()), unmodelled
 
 
-def strays(case: Case, dynamics: Dynamics) -> list[Device]:
+def strays(case: RawCase, dynamics: Dynamics) -> list[Device]:
     """The devices of generators that the case lacks. One DYR file often serves many cases, and PSS/E skips these."""
     known = {(each.bus, each.id) for each in case.generators} | case.idle
     return [device for device in dynamics.devices if (device.bus, device.id) not in known]

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from parinv.base.errors import InputError
-from parinv.grid.case import GENERATOR_BUS, SWING_BUS, Case, Generator, Phasors
+from parinv.grid.case import GENERATOR_BUS, SWING_BUS, Generator, Phasors, RawCase
 
 _MOST_ITERATIONS = 30
 _NEAR = 1e-7
@@ -30,7 +30,7 @@ class PowerFlow:
     """The buses whose plants are outside their reactive limits."""
 
 
-def solve_power_flow(case: Case, reactive_limits: bool = False) -> PowerFlow:
+def solve_power_flow(case: RawCase, reactive_limits: bool = False) -> PowerFlow:
     """With `reactive_limits`, a plant that would pass one stays at it, and no longer holds its voltage."""
     plants: defaultdict[int, list[Generator]] = defaultdict(list)
     for generator in case.generators:
@@ -60,7 +60,7 @@ def _total(plant: Iterable[Generator]) -> complex:
     return sum((generator.power for generator in plant), 0j)
 
 
-def _check_islands(case: Case, plants: _Plants) -> None:
+def _check_islands(case: RawCase, plants: _Plants) -> None:
     swing = [number for number, bus in case.buses.items() if bus.kind == SWING_BUS]
     for number in set(swing) - set(plants):
         raise InputError(f"{case.path}: the swing bus {number} has no generator in service")
@@ -73,7 +73,9 @@ def _check_islands(case: Case, plants: _Plants) -> None:
         )
 
 
-def _regulation(case: Case, plants: _Plants, fixed: Mapping[int, float]) -> tuple[dict[int, float], sparse.csr_array]:
+def _regulation(
+    case: RawCase, plants: _Plants, fixed: Mapping[int, float]
+) -> tuple[dict[int, float], sparse.csr_array]:
     """The voltage at each regulated bus, and a column for each with the plants' shares of the reactive power."""
     groups: defaultdict[int, list[Generator]] = defaultdict(list)
     for bus, (first, *_) in plants.items():
@@ -88,7 +90,7 @@ def _regulation(case: Case, plants: _Plants, fixed: Mapping[int, float]) -> tupl
     return {case.position[bus]: group[0].voltage for bus, group in groups.items()}, shares.tocsr()
 
 
-def _newton(case: Case, plants: _Plants, fixed: Mapping[int, float]) -> tuple[Phasors, Phasors, Phasors]:
+def _newton(case: RawCase, plants: _Plants, fixed: Mapping[int, float]) -> tuple[Phasors, Phasors, Phasors]:
     """The voltages, the demand and the supply at each bus, with the reactive power of the `fixed` plants as given."""
     admittance, diagonal = case.admittance(), sparse.diags_array
     power, current, impedance = (

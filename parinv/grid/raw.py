@@ -9,7 +9,7 @@ from pathlib import Path
 
 from parinv.base.errors import InputError
 from parinv.grid import transformers
-from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case, Generator, Load, Unsupported
+from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Generator, Load, RawCase, Unsupported
 from parinv.grid.fields import Record, read_lines, split, uncommented
 
 MAX_BUSES = 10_000
@@ -18,7 +18,7 @@ _VERSION_IN_COMMENT = re.compile(r"/\s*PSS\S{0,3}E[-\s]*(\d\d)\b", re.IGNORECASE
 _SWITCHED_SHUNTS = "switched shunts"
 
 
-def read_raw(path: Path, hertz: float | None = None) -> Case:
+def read_raw(path: Path, hertz: float | None = None) -> RawCase:
     """`hertz` is the nominal frequency of a file that states none."""
     return _Reader(path, hertz).read()
 
@@ -53,7 +53,7 @@ class _Reader:
         stated = abs(header.number(5, "BASFRQ", 0.0))
         if stated and hertz and stated != hertz:
             raise header.error(f"the case is for {stated:g} Hz, but model.frequency is {hertz:g}")
-        self._case = Case(path, header.positive(1, "SBASE", 100.0), stated or hertz or 60.0)
+        self._case = RawCase(path, header.positive(1, "SBASE", 100.0), stated or hertz or 60.0)
         self._case.hertz_is_assumed = not (stated or hertz)
         self._buses: dict[int, Bus] = {}
         """Those out of service too."""
@@ -68,7 +68,7 @@ class _Reader:
         self._version = _version(header, first, first_bus)
         self._ratings = 12 if self._version >= 34 else 3
 
-    def read(self) -> Case:
+    def read(self) -> RawCase:
         newer = self._version >= 34
         self._read_buses()
         needed: dict[str, Callable[[Record], None]] = {

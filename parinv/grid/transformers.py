@@ -4,7 +4,7 @@ import cmath
 import math
 from collections.abc import Sequence
 
-from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Case
+from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, RawCase
 from parinv.grid.fields import Record
 
 _WINDINGS_IN_SERVICE = {1: (0, 1, 2), 2: (0, 2), 3: (0, 1), 4: (1, 2)}
@@ -12,7 +12,7 @@ _WATTS = 1e6
 """In a megawatt."""
 
 
-def add(case: Case, buses: Sequence[Bus], head: Record, impedances: Record, windings: Sequence[Record]) -> bool:
+def add(case: RawCase, buses: Sequence[Bus], head: Record, impedances: Record, windings: Sequence[Record]) -> bool:
     """Add a transformer to the case, and say whether it is in service. Three windings meet at a new bus."""
     status = head.whole(11, "the status", 1, range(1, 5 if len(buses) == 3 else 2))
     live = [end for end in _WINDINGS_IN_SERVICE[status] if end < len(buses) and buses[end].kind != ISOLATED_BUS]
@@ -45,7 +45,7 @@ def _ratio(head: Record, winding: Record, bus: Bus) -> complex:
     return cmath.rect(ratio, math.radians(winding.number(2, "ANG", 0.0)))
 
 
-def _impedance(case: Case, head: Record, record: Record, pair: int) -> complex:
+def _impedance(case: RawCase, head: Record, record: Record, pair: int) -> complex:
     """CZ: R and X are on the system's base (1) or the winding's (2), or are the load loss in watts and |Z| (3)."""
     code = head.whole(5, "CZ", 1, range(1, 4))
     resistance, reactance = record.number(3 * pair, "R", 0.0), record.number(3 * pair + 1, "X")
@@ -58,7 +58,7 @@ def _impedance(case: Case, head: Record, record: Record, pair: int) -> complex:
     return complex(resistance, reactance) * case.mva / mva
 
 
-def _magnetising(case: Case, head: Record, impedances: Record, winding: Record, bus: Bus) -> complex:
+def _magnetising(case: RawCase, head: Record, impedances: Record, winding: Record, bus: Bus) -> complex:
     """CM: an admittance on the system's base (1), or the no-load loss in watts and the exciting current (2)."""
     first, second = head.number(7, "MAG1", 0.0), head.number(8, "MAG2", 0.0)
     if head.whole(6, "CM", 1, range(1, 3)) == 1:

@@ -51,7 +51,8 @@ class Stepped(Protocol):
     def stage(self, name: str) -> str: ...
 
 
-T, S = TypeVar("T"), TypeVar("S", bound=Stepped)
+T = TypeVar("T")
+S = TypeVar("S", bound=Stepped)
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ class Recording(Section):
 class Observations(Recording):
     held_out: File | None = None
     """Records laid out like `file`, which are not fitted but verify the fit."""
-    noise: NonNegative | Name | dict[str, NonNegative | Name] = 0.0
+    noise: StatedNoise = 0.0
     """The standard deviation of the sensors' noise: one for all, or a table by name. Text names a parameter."""
     window: tuple[NonNegative, Positive] | None = None
     """The first and last time that are scored; by default all."""

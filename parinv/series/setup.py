@@ -32,7 +32,7 @@ _MADE_BATCHES, _MADE_STEPS = 200, 1000
 
 
 class Setup:
-    """Every rank makes one. A `reader` takes the place of the usual reading of a file or a table."""
+    """Every rank makes one. A builder that reads records in its own way gives its `reader` and `recording`."""
 
     def __init__(
         self,
@@ -42,9 +42,10 @@ class Setup:
         run: Run,
         stream: Stream,
         reader: Callable[[Any], Records] | None = None,
+        recording: Recording | None = None,
     ) -> None:
         self.model, self.term, self.problem, self.run, self.stream = model, term, problem, run, stream
-        self.recording = term.data if isinstance(term.data, Recording) else Recording()
+        self.recording = recording or (term.data if isinstance(term.data, Recording) else Recording())
         self.scenarios = term.scenarios or SCENARIOS
         self.bridged: set[Bridged] = set()
         """The gaps in known inputs that its batches have had, so far."""

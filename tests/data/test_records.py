@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import shared
 
 from parinv.base.errors import InputError
-from parinv.data.records import Reading, read_records
+from parinv.data.records import read_records
 
 NAN = np.nan
 
@@ -16,7 +16,7 @@ def read(tmp_path_factory):
     def read(text, names=("v",), **options):
         path = tmp_path_factory.mktemp("records") / "records.csv"
         path.write_text(text)
-        return read_records(path, Reading(names, **options))
+        return read_records(path, names, **options)
 
     return read
 
@@ -110,7 +110,7 @@ def test_bad_records_are_explained(read, text, message):
 def test_hdf5(tmp_path, datasets):
     with h5py.File(tmp_path / "records.h5", "w") as file:
         file.update(datasets)
-    records = read_records(tmp_path / "records.h5", Reading(["v"]))
+    records = read_records(tmp_path / "records.h5", ["v"])
     assert records.times == pytest.approx([0, 0.5])
     assert records.columns["v"] == pytest.approx(np.array([[1, 2], [3, NAN]]), nan_ok=True)
 
@@ -119,7 +119,7 @@ def test_hdf5_of_mismatched_shapes(tmp_path):
     with h5py.File(tmp_path / "records.h5", "w") as file:
         file.update({"time": [0.0, 1.0, 2.0], "v": np.ones((3, 2))})
     with pytest.raises(InputError, match="'time' has shape"):
-        read_records(tmp_path / "records.h5", Reading(["v"]))
+        read_records(tmp_path / "records.h5", ["v"])
 
 
 def test_a_real_phasor_record():
@@ -140,5 +140,5 @@ def test_a_real_phasor_record():
     ],
 )
 def test_real_records(name, columns, rows, last):
-    records = read_records(shared(f"data/{name}"), Reading(["v"], columns))
+    records = read_records(shared(f"data/{name}"), ["v"], columns)
     assert (np.isfinite(records.columns["v"]).sum(), records.times[-1]) == (rows, pytest.approx(last, rel=1e-5))

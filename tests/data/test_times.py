@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parinv.base.errors import InputError
-from parinv.data.records import Reading, read_records
+from parinv.data.records import read_records
 from parinv.data.tables import read_text
 
 MOMENTS = [datetime(2023, 6, 14, 11, 45) + timedelta(minutes=minutes) for minutes in (0, 15, 735, 750)]
@@ -23,7 +23,7 @@ def read(tmp_path_factory):
         path = tmp_path_factory.mktemp("times") / "records.csv"
         rows = zip(stamps, range(len(stamps)) if values is None else values, strict=True)
         path.write_text("\n".join([f"{header};v", *(f"{stamp};{value}" for stamp, value in rows)]))
-        return read_records(path, Reading(["v"], **options))
+        return read_records(path, ["v"], **options)
 
     return read
 

@@ -16,8 +16,8 @@ from parinv.base.errors import InputError, SolveError
 from parinv.base.randomness import Stream
 from parinv.dynamics import (
     SCHEMES,
-    Draws,
     Ensemble,
+    ForcingDraws,
     Integrator,
     Kernels,
     Part,
@@ -39,7 +39,7 @@ def integrator(system, scheme="backward-euler"):
 
 
 def loads(count, timeline, size=1.0):
-    draws = Draws(dict.fromkeys("PQ", Process(0.002**0.5, offset=0.1)), Stream(1), timeline.times)(range(count))
+    draws = ForcingDraws(dict.fromkeys("PQ", Process(0.002**0.5, offset=0.1)), Stream(1), timeline.times)(range(count))
     return {"P": 1.25 + 0.1 * size * draws["P"], "Q": 0.5 + 0.05 * size * draws["Q"]}
 
 
@@ -281,7 +281,7 @@ def test_arrays_of_the_wrong_shape_never_reach_the_c(grid):
 def test_the_ensemble_differentiates_its_start_and_its_forcing(start, derivatives, memory):
     system = System.of_equations({x: v + a - x**3, v: b * u - v + x / 2}, parameters=[a, b], inputs=[u])
     timeline = Timeline.through([0.0, 0.5, 1.0], 0.1)
-    draws = Draws({"u": Process(0.2)}, Stream(3), timeline.times, memory)
+    draws = ForcingDraws({"u": Process(0.2)}, Stream(3), timeline.times, memory)
     model = Ensemble(integrator(system), timeline, start, draws, derivatives=derivatives, memory=memory)
 
     def function(parameters):

@@ -12,7 +12,7 @@ from dynamics.test_dynamics import check_derivatives, integrator
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-from support import ROOT, python
+from support import ROOT, comparison, python
 from sympy import Abs, Max, Min, sign, sqrt
 
 from parinv.base.errors import InputError
@@ -250,7 +250,7 @@ level = 1
 @pytest.mark.parametrize("derivatives", ["tangent", "adjoint"])
 def test_an_ensemble_with_a_relay_has_its_gradient(tmp_path, derivatives):
     (tmp_path / "job.toml").write_text(RELAY)
-    [ensemble] = study_of(tmp_path / "job.toml", "scenarios=20").chain().ensembles
+    [ensemble] = comparison(study_of(tmp_path / "job.toml", "scenarios=20")).ensembles
 
     def function(parameters):
         simulation = replace(ensemble, derivatives=derivatives).at(parameters)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, python, shared, taylor_order
+from support import ROOT, comparison, data_of, python, shared, simulator, taylor_order
 
 from parinv.base.errors import InputError, SolveError
 from parinv.base.progress import Progress
@@ -17,6 +17,7 @@ from parinv.grid import read_dyr
 from parinv.job.execute import Request, execute, study_of
 from parinv.objective import apply_features
 from parinv.report.page import write_report
+from parinv.series.examination import first_ensemble
 
 VALLEY = ROOT / "jobs/grid.toml"
 SHORT = "observations.duration=31"
@@ -93,7 +94,7 @@ def test_what_is_left_out_or_changed_is_refused_or_told(public):
     checked = netted.check()
     assert len(checked.summary["modes"]) == 6
     assert re.search(r"10 buses and 3 machines, at 60 Hz with 2,734 MW .* within 8\.\de-06 pu", checked.findings[1])
-    findings = " ".join(public(NEW_ENGLAND, "uqgrid/IEEE39_gov.dyr").grid.findings)
+    findings = " ".join(public(NEW_ENGLAND, "uqgrid/IEEE39_gov.dyr").check().findings)
     assert "ESDC1A at bus 31 (line 12) rests at 1.818" in findings
     assert "the plants at bus 30, 31 pass their reactive limits" in findings
 
@@ -120,8 +121,7 @@ def test_machines_that_slip_poles_need_no_pivoting_solver(public):
     """Newton's method must not step with old factors while it is far from the solution."""
     settings = ["events=[{fault=7, at=1.0, until=1.6}]", "model.loads=power", "model.dt=0.034", "parameters.H={}"]
     study = public(KUNDUR, "andes/kundur_full.dyr", *settings, "observations.duration=3")
-    setup = study.setup
-    [ensemble] = setup.ensembles(setup.batches(setup.given), study.run.stream("forcing"), setup.box.start)
+    ensemble = first_ensemble(setup := simulator(study).setup)
     assert np.isfinite(ensemble.at(setup.box.start).forward(range(1))).all()
     assert ensemble.integrator.rescues == 0
 
@@ -142,8 +142,8 @@ def test_governors_share_an_added_load_by_their_droops_until_one_meets_its_limit
 
 def test_the_linear_moments_are_those_of_a_long_simulation():
     study = study_of(VALLEY, "truth={}", "observations.duration=3000", "model.dt=0.034", "features.pool=0.4")
-    objective = (chain := study.chain()).total.objectives[0]
-    covariance = objective.model.at(study.setup.truth).moments(0).covariance + objective.score.noise_covariance
+    objective = (chain := comparison(study)).objective.experiments[0].objective
+    covariance = objective.model.at(chain.setup.truth).moments(0).covariance + objective.score.noise_covariance
     rows = apply_features(chain.scored.features, chain.batches.observed)[0]
     whitened = np.linalg.solve(np.linalg.cholesky(covariance), rows.T)
     assert np.abs(np.cov(whitened) - np.eye(len(whitened))).max() < 0.05
@@ -160,9 +160,9 @@ def test_the_linear_moments_are_those_of_a_long_simulation():
 )
 def test_the_gradient_has_order_two(settings):
     study = study_of(VALLEY, *settings)
-    start = study.setup.box.start
+    start = study.objective().space.box.start
     direction = start * np.random.default_rng(0).uniform(-1, 1, len(start))
-    assert taylor_order(study.chain().total, start, direction, step=4e-3) == pytest.approx(2, abs=0.1)
+    assert taylor_order(study.objective(), start, direction, step=4e-3) == pytest.approx(2, abs=0.1)
 
 
 def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
@@ -217,13 +217,13 @@ def study_of_records(records, folder, *settings, key="file"):
 
 @pytest.mark.parametrize("decimals", [12, 3])
 def test_sound_records_lose_nothing_however_they_are_rounded(ambient, tmp_path, decimals):
-    given = study_of_records(ambient.round(decimals), tmp_path).setup.given
+    given = data_of(study_of_records(ambient.round(decimals), tmp_path))
     assert np.isfinite(list(given.columns.values())).all()
 
 
 def test_held_out_records_are_screened_too(ambient, tmp_path):
     study = study_of_records(ambient.assign(vm_2=0.0), tmp_path, key="held_out")
-    assert np.isnan(study.problem.held_out.columns["va_2"]).all()
+    assert np.isnan(study.formulation.held_out[0].columns["va_2"]).all()
 
 
 @pytest.mark.parametrize("left_out", [[], ["va_1"]])
@@ -252,15 +252,15 @@ def test_a_parameter_that_the_pmus_cannot_see_is_named_and_keeps_its_value():
 def test_inertias_from_a_line_trip():
     settings = ["events=[{trip=[5, 7], at=0.5}]", "observations.duration=5", "truth={H_1=4.5, H_3=3.3}"]
     study = study_of(VALLEY, *settings, "parameters={H_1={}, H_3={}}", "scan=0")
-    estimate = study.estimate()
-    errors = estimate.uncertainty.errors.standard_errors
-    assert (np.abs(estimate.fit.point - [4.5, 3.3]) < 4 * errors).all()
+    summary = study.invert().summary
+    values, errors = (np.array([*summary[key].values()]) for key in ("parameters", "standard_errors"))
+    assert (np.abs(values - [4.5, 3.3]) < 4 * errors).all()
     assert errors.max() < 0.05
 
 
 def test_an_unstable_grid_is_said_to_be():
     with pytest.raises(SolveError, match="unstable at rest"):
-        study_of(VALLEY, SHORT, "parameters.D_1={start=-60}", "truth.D_1=1").estimate()
+        study_of(VALLEY, SHORT, "parameters.D_1={start=-60}", "truth.D_1=1").invert()
 
 
 @pytest.mark.parametrize(
@@ -287,7 +287,7 @@ def test_a_trip_must_name_one_branch():
 
 def value_and_gradient(world):
     study = study_of(VALLEY, SHORT, world=world)
-    value, gradient = study.chain().total(study.setup.box.start)
+    value, gradient = study.objective()(study.objective().space.box.start)
     return [value, *gradient]
 
 

@@ -14,8 +14,9 @@ from parinv.inference.box import Box
 from parinv.inference.least_squares import Residuals, gauss_newton
 from parinv.inference.optimiser import Variables, minimise
 from parinv.inference.run import Run
+from parinv.inference.scan import Search
+from parinv.inference.settings import Optimiser
 from parinv.job.execute import study_of
-from parinv.job.schema import Job
 
 OSCILLATOR = ROOT / "tests/faults/damped-oscillator/job.toml"
 CORRECTION = "correction.kind=parameters"
@@ -25,8 +26,6 @@ BOUNDS = np.full(2, -9.0), np.full(2, 9.0)
 class Given:
     """Stands for a `Total`."""
 
-    weight, rows = 1.0, 1
-
     def __init__(self, value, gradient):
         self.value, self._gradient = value, gradient
 
@@ -35,8 +34,8 @@ class Given:
 
 
 def searched(value, gradient):
-    search = Search(Given(value, gradient), Box(np.ones(2), *BOUNDS), Run(Job(), ROOT), ["a", "b"])
-    return search.fit(np.ones(2), is_log_density=True), search.misled
+    search = Search(Given(value, gradient), Box(np.ones(2), *BOUNDS), Run(), ["a", "b"], Optimiser())
+    return search.fit(np.ones(2)), search.misled
 
 
 def bowl(x):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, shared
+from support import ROOT, data_of, shared
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
@@ -61,7 +61,7 @@ def test_the_right_answer_in_a_named_unit(fault, settings, right, slack, unit):
 
 
 def test_compact_stamps_pass_the_minute():
-    records = study_of(FAULTS / "time-units/job.toml", "observations.file=stamp14.csv").setup.given
+    records = data_of(study_of(FAULTS / "time-units/job.toml", "observations.file=stamp14.csv"))
     assert records.times.tolist() == [0, 1, 2, 3]
 
 
@@ -146,7 +146,7 @@ def test_pmu_columns_in_other_units_are_converted(tmp_path):
     mixed.assign(time=1000 * table["time"]).rename(columns=titles | {"time": "time (ms)"}).to_csv(
         tmp_path / "pmus.csv", index=False
     )
-    given = study_of(ROOT / "jobs/grid.toml", *volts[:2], f"observations.file='{tmp_path / 'pmus.csv'}'").setup.given
+    given = data_of(study_of(ROOT / "jobs/grid.toml", *volts[:2], f"observations.file='{tmp_path / 'pmus.csv'}'"))
     assert given.times == pytest.approx(table["time"])
     for name in titles:
         assert given.columns[name][0] == pytest.approx(table[name])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import three_bus
-from support import ROOT, parinv, python, shared, taylor_order
+from support import ROOT, data_of, parinv, python, shared, simulator, taylor_order
 
 from parinv.base.errors import InputError, SolveError
 from parinv.base.randomness import Stream
@@ -67,10 +67,11 @@ def fitted(path, *settings):
 @pytest.mark.parametrize("name", ["inertia.toml", "paper/inertia-energy.toml", "paper/inertia-variogram.toml"])
 def test_the_shipped_jobs_are_the_reference_system(name):
     study = study_of(ROOT / "jobs" / name, "observations.batches=1")
-    records = study.setup.made_records()
+    records = data_of(study)
     stream = Stream(1).child("truth").child("forcing")
     p, q = (
-        process.draw(stream.child(key), range(1), records.times)[0] for key, process in study.problem.processes.items()
+        process.draw(stream.child(key), range(1), records.times)[0]
+        for key, process in simulator(study).setup.model.processes.items()
     )
     expected = three_bus.observe(10.0, 1.25 + 0.1 * p, 0.5 + 0.05 * q)
     assert np.abs(np.vstack([records.columns["x11"], records.columns["x14"]]) - expected)[:, 1:].max() < 1e-10
@@ -82,8 +83,8 @@ def test_the_gradient_has_order_two_through_features_and_scores(score):
     study = study_of(
         INERTIA, *SMALL, *several, f"score.kind={score}", "score.weights=distance", "observations.noise=1e-3"
     )
-    start = study.setup.box.start
-    assert taylor_order(study.chain().total, start, start * [1, -0.5, 0.7], 1e-3) == pytest.approx(2, abs=0.1)
+    start = study.objective().space.box.start
+    assert taylor_order(study.objective(), start, start * [1, -0.5, 0.7], 1e-3) == pytest.approx(2, abs=0.1)
 
 
 def test_one_two_and_three_ranks_agree():
@@ -219,7 +220,7 @@ def test_check_tests_the_gradient():
 def test_names_never_reach_the_compiler(job):
     text = '[model]\nkind = "equations"\nrates = {system = "-lambda*system + θ", "θ" = "-θ"}\n[parameters]\nlambda = 2'
     study = study_of(job(text))
-    assert not any(name in Code(study.problem.system).source for name in ("system", "lambda", "θ"))
+    assert not any(name in Code(simulator(study).setup.model.system).source for name in ("system", "lambda", "θ"))
     assert study.check().summary["modes"] == [[-1, 0], [-2, 0]]
 
 

@@ -14,13 +14,14 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 from scipy.linalg import expm, solve_continuous_lyapunov
 from storage.test_restarts import StopAfter
-from support import ROOT, python
+from support import ROOT, comparison, python
 
 from parinv.base.errors import InputError
 from parinv.base.memory import peak_bytes
 from parinv.dynamics import SCHEMES, Timeline
-from parinv.dynamics.halving import ORDERS, forced_as_if_halved
+from parinv.dynamics.integrator import ORDERS
 from parinv.job.execute import study_of
+from parinv.series.ensembles import as_if_halved
 
 OSCILLATOR = ROOT / "tests/faults/damped-oscillator/job.toml"
 ROBERTSON = ROOT / "tests/faults/stiff-log-spaced-times/job.toml"
@@ -142,8 +143,8 @@ def test_records_with_no_noise_end_at_a_bounded_cost(tmp_path, dt, cause, settin
 @pytest.mark.parametrize("kernel", ["gaussian", "ornstein-uhlenbeck"])
 def test_halved_steps_are_compared_under_the_same_forcing(tmp_path, kernel):
     study = study_of(written(tmp_path, LAG), f"forcing.push.kernel={kernel}")
-    [coarse], [fine] = (study.chain(setup).ensembles for setup in (study.setup, study.setup.halved()))
-    alike = forced_as_if_halved(coarse, study.run.stream("forcing"))
+    [coarse], [fine] = comparison(study).ensembles, comparison(study).on(1).ensembles
+    alike = as_if_halved(coarse)
     assert alike.draws(range(3))["push"] == pytest.approx(fine.draws(range(3))["push"][:, ::2])
 
 
@@ -241,8 +242,7 @@ def test_a_job_too_large_for_the_memory_is_refused_before_it_allocates(job, sett
 def test_halving_stays_within_the_memory(tmp_path):
     times = np.arange(2000.0)
     job = written(tmp_path, DECAY.format(dt=1, start=1), {"time": times, "x": np.exp(-0.7 * times)})
-    (study := study_of(job)).chain()
-    room = study.setup.extent.halved(2).bytes
+    room = comparison(study_of(job)).setup.extent.halved(2).bytes
     result = study_of(job, f"resources.memory_per_rank={int(room) // 1024 + 1}K").invert()
     assert result.summary["halvings"] == 1
     assert "there is no room for more steps" in result.findings[1]

@@ -10,9 +10,10 @@ from mpi4py import MPI
 from scores.test_scores import every_score, sample
 from support import ROOT, python
 
-from parinv.job.equations.uncertainty import with_error
 from parinv.job.execute import study_of
-from parinv.uncertainty.standard_errors import LEVEL, deviations_of, sandwich, widening
+from parinv.report.findings import with_error
+from parinv.uncertainty.posterior import NINETY_PERCENT
+from parinv.uncertainty.standard_errors import deviations_of, sandwich, widening
 
 LINE = """
 [model]
@@ -64,28 +65,34 @@ def test_each_batch_is_scored_as_if_it_stood_alone(build):
     assert values == pytest.approx([*(build(row)(ensemble)[0] for row in others[:-1]), 0.0])
 
 
+def of_sum(errors, weights):
+    return np.inf if errors.is_unseen(weights) else np.linalg.norm(errors.deviations @ weights)
+
+
 def test_the_sandwich_of_a_mean_is_the_sample_covariance_in_any_units():
     rng, units, nothing = np.random.default_rng(0), np.array([1e-6, 1e5]), np.zeros(2, dtype=bool)
     batches = rng.normal(size=(40, 2)) @ [[1, 0.5], [0, 1]] * units
     metric = np.array([[2, 1], [1, 3]]) / np.outer(units, units)
     deviations = deviations_of((batches @ metric)[:, None], 40, scenarios=80)
     errors = sandwich(40 * metric, deviations, nothing, nothing)
-    np.testing.assert_allclose(errors.covariance, np.cov(batches.T) * (1 / 40 + 1 / 80))
-    assert errors.of_sum(1 / units) == pytest.approx((batches / units).sum(axis=1).std(ddof=1) * (3 / 80) ** 0.5)
+    np.testing.assert_allclose(errors.deviations.T @ errors.deviations, np.cov(batches.T) * (1 / 40 + 1 / 80))
+    assert of_sum(errors, 1 / units) == pytest.approx((batches / units).sum(axis=1).std(ddof=1) * (3 / 80) ** 0.5)
 
 
 def test_a_sum_can_be_known_though_its_terms_are_not():
     gradients, inert = np.array([[1.0, 1, 0], [-1, -1, 0]]), np.array([False, False, True])
     errors = sandwich(gradients.T @ gradients, gradients, inert, np.zeros(3, dtype=bool))
     assert errors.lost.all()
-    sums = [errors.of_sum(np.array(weights)) for weights in ([1.0, 1, 0], [1.0, 0, 0], [1.0, 1, 1])]
+    sums = [of_sum(errors, np.array(weights)) for weights in ([1.0, 1, 0], [1.0, 0, 0], [1.0, 1, 1])]
     assert sums == pytest.approx([0.5**0.5, np.inf, np.inf])
 
 
 def test_an_interval_is_widened_only_where_the_score_flattens():
     assert widening(lambda distance: distance) == 1
     assert widening(lambda distance: distance if distance < 0 else distance / 3) == pytest.approx(3, rel=0.02)
-    assert widening(lambda distance: np.inf if distance > 2 * LEVEL else min(distance, 1)) == pytest.approx(2, rel=0.05)
+    assert widening(lambda distance: np.inf if distance > 2 * NINETY_PERCENT else min(distance, 1)) == pytest.approx(
+        2, rel=0.05
+    )
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.7])
@@ -130,7 +137,7 @@ def errors_of_small_fits(world):
     small = ["scenarios=31", "observations.window=[0.5, 2]", "features.pool=0.4", "scan=0"]
     cases = [["observations.batches=7"], ["observations.batches=21", "score.kind=hybrid"]]
     studies = (study_of(ROOT / "jobs/inertia.toml", *small, *case, world=world) for case in cases)
-    return [study.estimate().uncertainty.errors.standard_errors[0] for study in studies]
+    return [study.invert().summary["standard_errors"]["m"] for study in studies]
 
 
 def test_two_ranks_agree_with_one():

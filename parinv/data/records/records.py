@@ -59,18 +59,18 @@ class Records:
     def named(self, names: Sequence[str]) -> Self:
         """Only these quantities, found as a file's columns are: whatever their letter case, spacing or (unit)."""
         titles = {name: name for name in names if name in self.columns}
-        for name in names:
-            others = [title for title in self.columns if title not in titles.values()]
-            found = [] if name in titles else [others[position] for position in matches(name, others)]
+        others = [title for title in self.columns if title not in titles]
+        for name in (name for name in names if name not in titles):
+            found = [others[position] for position in matches(name, others)]
             if len(found) > 1:
                 raise InputError(f"{self.source}: both '{found[0]}' and '{found[1]}' may be the column '{name}'")
             if found:
-                titles[name] = found[0]
+                titles[name] = others.pop(others.index(found[0]))
         return replace(
             self,
             columns={name: self.columns[titles[name]] for name in names if name in titles},
             units={name: self.units[title] for name, title in titles.items() if title in self.units},
-            ignored=[*self.ignored, *(title for title in self.columns if title not in titles.values())],
+            ignored=[*self.ignored, *others],
         )
 
     def in_units(self, units: Mapping[str, str], whose: str) -> Self:

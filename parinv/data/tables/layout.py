@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from parinv.base.errors import InputError
 from parinv.data.tables.files import read_sheets, read_text
 from parinv.data.tables.table import Table, are_words, matches
 
-Source = Path | pd.DataFrame | Mapping[str, ArrayLike]
+Source: TypeAlias = Path | pd.DataFrame | Mapping[str, ArrayLike]
 HEADER_WITHIN = 1000
 """The header must be among this many first lines."""
 

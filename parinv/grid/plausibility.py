@@ -8,8 +8,9 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.records import Records
-from parinv.job.grid.model import Grid, some
-from parinv.job.grid.pmus import VOLTS, Pmus, buses_of
+from parinv.grid.network import PowerSystem
+from parinv.grid.pmus import VOLTS, Pmus, buses_of
+from parinv.storage.results import Result
 
 _VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
 """A record further than this from the power flow is in other units."""
@@ -17,7 +18,7 @@ _LEAST_WANDER, _ANGLE_SLACK = math.radians(5), math.radians(5)
 
 
 class Plausibility:
-    def __init__(self, records: Records, pmus: Pmus, grid: Grid) -> None:
+    def __init__(self, records: Records, pmus: Pmus, grid: PowerSystem) -> None:
         self._source, self._pmus, self._grid = records.source, pmus, grid
         self._columns = {name: rows.ravel() for name, rows in records.columns.items() if np.isfinite(rows).any()}
         self._voltages = dict(zip(grid.case.buses, grid.flow.voltages, strict=True))
@@ -54,23 +55,16 @@ class Plausibility:
                 'bus; export them with no reference, or fit without them by observations.quantities = ["vm", "f"]'
             )
 
-    def findings(self) -> list[str]:
+    def note_offsets(self, result: Result) -> None:
         """An offset does no harm in itself, but another operating point or a PMU at another bus does."""
         if len(self._buses) < 2:
-            return []
+            return
         turned = self._phasors() / np.array([self._voltages[bus] for bus in self._buses])[:, None]
         offsets = np.abs(np.angle(np.nan_to_num(turned) @ np.nan_to_num(turned).conj().T))
         reference = int(offsets.sum(axis=1).argmin())
-        far = [
-            f"va_{bus} by {math.degrees(offset):.0f}°"
-            for bus, offset in zip(self._buses, offsets[reference], strict=True)
-            if offset > _ANGLE_SLACK
-        ]
-        finding = (
-            f"Against va_{self._buses[reference]}, the recorded angles differ from the power flow's: {some(far)}. A "
-            "meter's offset does no harm, but another dispatch or a PMU at another bus would bias the fit."
-        )
-        return [finding] if far else []
+        pairs = zip(self._buses, offsets[reference], strict=True)
+        far = {bus: math.degrees(offset) for bus, offset in pairs if offset > _ANGLE_SLACK}
+        result.note("grid.offsets", reference=self._buses[reference], far=far)
 
     def _check_magnitude(self, bus: int) -> None:
         usual, size = np.nanmedian(self._columns[f"vm_{bus}"]), abs(self._voltages[bus])

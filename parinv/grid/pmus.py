@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from parinv.base.errors import InputError
-from parinv.data.records import Records, read_records
+from parinv.data.records import Clock, Records
 from parinv.data.tables.units import converted
-from parinv.grid import Case, Machine, Meters
-from parinv.job.equations.reading import reading_of
-from parinv.job.grid.schema import PmuSection
+from parinv.grid.assembly import Meters
+from parinv.grid.case import RawCase
+from parinv.grid.machines import Machine
+from parinv.grid.settings import PmuSection
 from parinv.scores.series import Series
+from parinv.series.reading import records_of
 
 KINDS = ("vm", "va", "f")
 _NOISE_PU, _NOISE_DEGREES, _NOISE_HZ = 1e-4, 0.01, 1e-3
@@ -22,33 +24,36 @@ VOLTS = {("v", False): 1000 / math.sqrt(3), ("v", True): 1000.0, ("kv", False): 
 
 
 class Pmus:
-    def __init__(self, section: PmuSection, case: Case, machines: Sequence[Machine]) -> None:
+    def __init__(self, section: PmuSection, case: RawCase, machines: Sequence[Machine]) -> None:
         self._section, self._case = section, case
         self._machine_buses = list(dict.fromkeys(machine.generator.bus for machine in machines))
         self.measurable = [f"{kind}_{bus}" for bus in case.buses if bus > 0 for kind in KINDS]
         self.measurable += [f"{kind}_{machine.label}" for machine in machines for kind in ("delta", "speed")]
         self.turn = 360.0 if section.angle_unit == "degrees" else 2 * math.pi
         self.nominal_frequency = case.hertz if section.frequency_unit == "hz" else 1.0
-        for bus in set(section.buses or ()) - set(case.buses):
-            raise InputError(f"observations.buses: {case.path.name} has no bus {bus} in service")
+        if absent := set(section.buses or ()) - set(case.buses):
+            raise InputError(f"observations.buses: {case.path.name} has no bus {min(absent)} in service")
         if isinstance(section.time_unit, str) and section.time_unit != "seconds":
             raise InputError("observations.time_unit: a grid's time is in seconds; give the seconds for 1 in the file")
+        if isinstance(noise := section.noise, str) or (isinstance(noise, dict) and str in map(type, noise.values())):
+            raise InputError(
+                "observations.noise: a grid's must be numbers; for ambient records, leave it out to fit it"
+            )
         named = {"quantities": section.quantities, "noise": section.noise, "columns": section.columns}
         for key, names in named.items():
             others = ("time", "batch") if key == "columns" else KINDS
-            for name in set(names if isinstance(names, list | dict) else ()) - {*self.measurable, *others}:
+            if strays := set(names if isinstance(names, list | dict) else ()) - {*self.measurable, *others}:
                 raise InputError(
-                    f"observations.{key}: '{name}' cannot be measured; the names are vm_BUS, va_BUS and f_BUS, and for "
-                    "a machine delta_BUS and speed_BUS"
+                    f"observations.{key}: '{min(strays)}' cannot be measured; the names are vm_BUS, va_BUS and f_BUS, "
+                    "and for a machine delta_BUS and speed_BUS"
                 )
 
-    def read(self, path: Path | None, is_random: bool) -> Records | None:
+    def read(self, data: Any, is_random: bool) -> Records:
         """Columns that state a unit other than the job's are converted, where it has the same dimension."""
-        if path is None:
-            return None
         section = self._section
-        reading = replace(reading_of(section, self.measurable, is_random), alone=True, replicates=False)
-        records = read_records(path, replace(reading, time_unit=section.time_unit or "seconds"))
+        options = {"alone": True, "replicates": False, "time_unit": section.time_unit or "seconds"}
+        records = records_of(data, section, self.measurable, is_random, **options)
+        records = records.like(replace(records, clock=Clock(1.0))) if isinstance(data, Records) else records
         angle = "deg" if section.angle_unit == "degrees" else "rad"
         ours = {"vm": section.voltage_unit.replace("v", "V"), "va": angle, "delta": angle}
         ours["f"] = section.frequency_unit.replace("hz", "Hz")
@@ -91,11 +96,11 @@ class Pmus:
     def noise(self, quantities: Sequence[str]) -> dict[str, float]:
         given = self._section.noise
         if not isinstance(given, dict):
-            return dict.fromkeys(quantities, given)
+            return dict.fromkeys(quantities, float(given))
         usual = {f"vm_{bus}": _NOISE_PU * self.volts(bus) for bus in buses_of(quantities, "vm")}
         usual |= {"va": _NOISE_DEGREES * self.turn / 360, "f": _NOISE_HZ * self.nominal_frequency / self._case.hertz}
         return {
-            name: given.get(name, given.get(_kind(name), usual.get(name, usual.get(_kind(name), 0.0))))
+            name: float(given.get(name, given.get(_kind(name), usual.get(name, usual.get(_kind(name), 0.0)))))
             for name in quantities
         }
 
@@ -114,9 +119,9 @@ class Pmus:
         for name in quantities:
             kind, _, place = name.partition("_")
             if kind in ("va", "delta"):
-                series[name + "′" * (1 + ambient)] = Series(angle=name, turn=self.turn, differences=1 + ambient)
+                series[name + ("′′" if ambient else "′")] = Series(angle=name, turn=self.turn, differences=1 + ambient)
             elif kind != "f" or f"va_{place}" not in quantities:
-                series[name + "′" * ambient] = Series(value=name, differences=int(ambient))
+                series[f"{name}′" if ambient else name] = Series(value=name, differences=int(ambient))
         return series
 
     def volts(self, bus: int) -> float:

@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.data.records import Records
-from parinv.job.grid.model import some
-
-Mask = NDArray[np.bool_]
+from parinv.storage.results import Result
 
 _CHANCE = 0.05
 """Records whose digits repeat by chance more often than this cannot be told from held ones."""
@@ -20,11 +17,10 @@ _USUAL_SHARE, _GLITCH = 0.95, 5.0
 
 
 class Screen:
-    """Holds the `records` that are left, and `findings` on what was taken out."""
+    """Holds the `records` that are left, and notes in `result` what was taken out."""
 
-    def __init__(self, records: Records, turn: float) -> None:
-        self.records, self._turn = records, turn
-        self.findings: list[str] = []
+    def __init__(self, records: Records, turn: float, result: Result) -> None:
+        self.records, self._turn, self._result = records, turn, result
 
     def drop_zeros(self) -> None:
         """A data concentrator writes zeros for a frame that it never got."""
@@ -32,7 +28,7 @@ class Screen:
         for bus, columns in self._by_pmu().items():
             lost = np.all([rows == 0 for rows in columns.values()], axis=0) | (columns.get(f"vm_{bus}", 1) == 0)
             masks |= {name: lost | ((rows == 0) & (name == f"f_{bus}")) for name, rows in columns.items()}
-        self._drop(masks, "Zeros")
+        self._drop(masks, "zeros")
 
     def drop_held(self) -> None:
         """Or it repeats the last frame. Only in ambient records does nothing ever stand still."""
@@ -44,7 +40,7 @@ class Screen:
             same, moved = np.all([step == 0 for step in steps.values()], axis=0), np.abs(turned) > 0
             if (same & moved).sum() <= _CHANCE * moved.sum():
                 masks |= dict.fromkeys(columns, same & (turned == 0))
-        self._drop(masks, "Frames that repeat the one before")
+        self._drop(masks, "held")
 
     def drop_glitches(self) -> None:
         """Bad frames, a clock that locks again, tap changes and switching. No feature spans the gap that is left."""
@@ -57,7 +53,7 @@ class Screen:
             # Coarsely rounded records are mostly flat, and their smallest step is no glitch.
             if len(steps := sizes[sizes > 0]):
                 masks[name] = np.pad(sizes > _GLITCH * np.quantile(steps, _USUAL_SHARE), ((0, 0), (1, 1)))
-        self._drop(masks, "Spikes and steps far beyond the ambient fluctuations")
+        self._drop(masks, "glitches")
 
     def _by_pmu(self) -> dict[str, dict[str, Array]]:
         pmus: defaultdict[str, dict[str, Array]] = defaultdict(dict)
@@ -74,7 +70,5 @@ class Screen:
         blanked = {name: np.where(mask, np.nan, records.columns[name]) for name, mask in found.items()}
         self.records = replace(records, columns={**records.columns, **blanked})
         first = min(records.times[mask.any(axis=0)][0] for mask in found.values()) - records.times[0]
-        counts = some([f"{mask.sum():,} of {name}" for name, mask in found.items()])
-        self.findings.append(
-            f"{what} in {records.source} were taken as gaps: {counts}. The first is {first:.1f} s into the record."
-        )
+        counts = {name: int(mask.sum()) for name, mask in found.items()}
+        self._result.note("grid.screened", what=what, source=records.source, counts=counts, first=first)

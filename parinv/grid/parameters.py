@@ -1,4 +1,4 @@
-"""From a job's [parameters] and [truth] to the values of single devices."""
+"""From the stated parameters and truth to the values of single devices."""
 
 import difflib
 import math
@@ -9,9 +9,10 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from parinv.base.errors import InputError
-from parinv.grid import LOAD_NOISE, Machine
+from parinv.grid.assembly import LOAD_NOISE
+from parinv.grid.machines import Machine
+from parinv.grid.settings import Fitted, PmuFit
 from parinv.inference.unknowns import Scalar
-from parinv.job.grid.schema import Fitted, GridJob
 
 T = TypeVar("T")
 
@@ -28,24 +29,24 @@ class Parameters:
     """The machine that has each device parameter, and its short name."""
     free: Mapping[str, Scalar]
     known: Mapping[str, float]
-    """All the values before the fit: the file's, or the job's in their place."""
+    """All the values before the fit: the file's, or the user's in their place."""
     truth: Mapping[str, float]
 
     @classmethod
-    def of(cls, job: GridJob, machines: Sequence[Machine]) -> "Parameters":
+    def of(cls, fit: PmuFit, machines: Sequence[Machine]) -> "Parameters":
         owners = {f"{name}_{machine.label}": (machine, name) for machine in machines for name in machine.values}
-        entries = dict(_spelled_out(job.parameters, owners, "parameters"))
-        if not job.events and any(isinstance(entry, Fitted) for entry in entries.values()):
+        entries = dict(_spelled_out(fit.parameters, owners, "parameters"))
+        if not fit.events and any(isinstance(entry, Fitted) for entry in entries.values()):
             entries.setdefault(LOAD_NOISE, Fitted())
         known = {full: machine.values[name] for full, (machine, name) in owners.items()}
-        known[LOAD_NOISE] = 0.0 if job.events and LOAD_NOISE not in entries else _USUAL_LOAD_NOISE
+        known[LOAD_NOISE] = 0.0 if fit.events and LOAD_NOISE not in entries else _USUAL_LOAD_NOISE
         known |= {name: entry for name, entry in entries.items() if not isinstance(entry, Fitted)}
         free = {
             name: _free(name, entry, known[name], owners.get(name))
             for name, entry in entries.items()
             if isinstance(entry, Fitted)
         }
-        parameters = cls(owners, free, known, dict(_spelled_out(job.truth, owners, "truth")))
+        parameters = cls(owners, free, known, dict(_spelled_out(fit.truth, owners, "truth")))
         parameters._check(machines)
         return parameters
 

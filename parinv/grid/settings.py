@@ -1,4 +1,4 @@
-"""The job of kind "grid"."""
+"""What a user states of a grid and its PMUs. Each class is also a table of a job."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,12 +6,11 @@ from pydantic import Field, model_validator
 
 from parinv.base.settings import MAX_SCENARIOS, Bound, Count, File, LowerCase, NonNegative, Number, Positive, Section
 from parinv.inference.settings import Optimiser
-from parinv.job.equations.records_schema import ObservationsSection
-from parinv.job.equations.schema import Scheme, SeriesJob
+from parinv.scores.rule import Rule
+from parinv.series.settings import Observations, Scheme, SeriesSettings, StatedNoise
 
 
-class GridSection(Section):
-    kind: Annotated[Literal["grid"], LowerCase]
+class GridSettings(Section):
     raw: File
     """The network: a PSS/E RAW file of version 29 to 35."""
     dyr: File
@@ -92,7 +91,7 @@ class Event(Section):
         return self
 
 
-class PmuSection(ObservationsSection):
+class PmuSection(Observations):
     """At bus 7, `vm_7` is the voltage's magnitude, `va_7` its angle and `f_7` its frequency. In `quantities` and
     `noise`, `vm`, `va` and `f` stand for every PMU's."""
 
@@ -108,7 +107,7 @@ class PmuSection(ObservationsSection):
     """Of frequencies."""
     frequency_lag: Positive = 0.05
     """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
-    noise: NonNegative | dict[str, NonNegative] = {}
+    noise: StatedNoise = {}
     """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
     and 1 mHz, and for a file of ambient records is fitted from there."""
 
@@ -124,10 +123,12 @@ class GridOptimiserSection(Optimiser):
     """The norm of the scaled gradient at which a fit has converged: roughly a share of a standard error."""
 
 
-class GridJob(SeriesJob):
+class PmuFit(SeriesSettings):
+    """What is fitted to the PMUs' records, and how."""
+
     scenarios: Annotated[Count, Field(le=MAX_SCENARIOS)] = 200
     """The size of the ensemble. With `model.linear`, it serves only for the figures and the checks of the fit."""
-    model: GridSection
+    score: Rule = Rule()
     parameters: dict[str, Number | Fitted] = {}
     """`H` is every machine's and `H_3` that at bus 3, and likewise for any device's parameter. A number replaces the
     file's value, and a table is fitted. `load_noise` is the loads' relative standard deviation: by default fitted
@@ -138,8 +139,3 @@ class GridJob(SeriesJob):
     optimiser: GridOptimiserSection = GridOptimiserSection()
     truth: dict[str, Number] = {}
     """True values. With this table and no file of records, a fit makes its own, taking the rest from the DYR file."""
-
-    @model_validator(mode="after")
-    def _reads_what_it_describes(self) -> Self:
-        self.refuse_idle_readings()
-        return self

@@ -1,0 +1,139 @@
+"""A case at its power flow, and the dynamic model of it under some events."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from parinv.base.errors import InputError
+from parinv.data.records import Records
+from parinv.dynamics import Process
+from parinv.grid.assembly import LOAD_NOISE, Assembly, Meters
+from parinv.grid.case import Branch, RawCase
+from parinv.grid.dyr import read_dyr
+from parinv.grid.machines import listed, machines_of, refuse_unsupported, strays
+from parinv.grid.parameters import Parameters
+from parinv.grid.power_flow import solve_power_flow
+from parinv.grid.raw import read_raw
+from parinv.grid.settings import Event, GridSettings, PmuFit
+from parinv.report.findings import some
+from parinv.series.model import DynamicModel
+from parinv.storage.results import Result
+
+
+class PowerSystem:
+    """Its `remarks` tell what of the files was left out or changed."""
+
+    def __init__(self, settings: GridSettings) -> None:
+        self.settings, self.remarks = settings, Result()
+        ignore = {name.strip().upper() for name in settings.ignore}
+        self.case, self.dynamics = read_raw(settings.raw, settings.frequency), read_dyr(settings.dyr, ignore)
+        refuse_unsupported([*self.case.unsupported, *self.dynamics.unsupported], ignore)
+        self.machines, self._netted = machines_of(self.case, self.dynamics)
+        netted = _generators([(generator.bus, generator.id) for generator in self._netted])
+        if netted and settings.unmodelled == "refuse":
+            raise InputError(
+                f"{settings.dyr}: these generators are in service but have no machine model: {netted}. "
+                'To take them as negative loads, write model.unmodelled = "load"'
+            )
+        if all(machine.is_infinite for machine in self.machines):
+            raise InputError(f"{settings.dyr}: no machine in service has any inertia, so nothing can move")
+        self.flow = solve_power_flow(self.case, settings.reactive_limits)
+        self._note_files(ignore)
+        self.remarks.note("grid.netted", generators=netted)
+        self.remarks.note("grid.beyond_limits", buses=self.flow.beyond_limits)
+
+    def assembled(
+        self, fit: PmuFit, parameters: Parameters, quantities: Sequence[str], meters: Meters
+    ) -> tuple[DynamicModel, Assembly]:
+        settings, starts, constant_power = self.settings, parameters.starts, self.settings.loads == "power"
+        constants = {name: starts[name] for name in (LOAD_NOISE, *parameters.truth) if name not in parameters.free}
+        assembly = Assembly(self.case, self.flow, settings.dt, list(parameters.free), constants)
+        events = _Events.of(fit.events, self.case)
+        assembly.add_network(events.switched, events.faults)
+        demand = {bus: complex(power) for bus, power in zip(self.case.buses, self.flow.demand, strict=True) if power}
+        assembly.add_loads(demand, constant_power, self._noisy(fit, parameters, demand) if starts[LOAD_NOISE] else ())
+        netted: defaultdict[int, complex] = defaultdict(complex)
+        for generator in self._netted:
+            netted[generator.bus] -= self.flow.generation[generator]
+        assembly.add_loads(netted, constant_power)
+        assembly.add_machines([machine.with_values(starts) for machine in self.machines], meters.angle)
+        assembly.add_meters(meters)
+        model = DynamicModel(
+            *assembly.system(),
+            settings.dt,
+            settings.scheme,
+            parameters.free,
+            quantities,
+            processes=dict.fromkeys(assembly.noises, Process(fit.forcing.length, "ornstein-uhlenbeck")),
+            schedules=events.schedules,
+            default_scheme="trapezoid",
+        )
+        return model, assembly
+
+    def _noisy(self, fit: PmuFit, parameters: Parameters, demand: Mapping[int, complex]) -> set[int]:
+        buses = set(fit.forcing.buses or demand)
+        if idle := buses - set(demand):
+            raise InputError(f"forcing.buses: there is no load in service at bus {min(idle)}")
+        if not buses and LOAD_NOISE in parameters.free:
+            raise InputError(f"{self.case.path}: there is no load whose fluctuations could move the machines")
+        return buses
+
+    def _note_files(self, ignore: set[str]) -> None:
+        case, dynamics, note = self.case, self.dynamics, self.remarks.note
+        ignored = [*case.unsupported, *dynamics.unsupported]
+        if case.hertz_is_assumed:
+            note("grid.assumed_frequency", raw=case.path.name, hertz=case.hertz)
+        note("grid.ignored", records=listed(ignored))
+        note("grid.absent", names=sorted(ignore - {record.model for record in ignored}))
+        skipped = [f"{e.name} of '{e.id}' at bus {e.bus} (line {e.record.line})" for e in strays(case, dynamics)]
+        note("grid.strays", raw=case.path.name, dyr=dynamics.path.name, records=skipped)
+        note("grid.at_load_buses", generators=_generators(case.at_load_buses))
+
+
+def _generators(keys: Sequence[tuple[int, str]]) -> str:
+    return some([f"'{identifier}' at bus {bus}" for bus, identifier in keys])
+
+
+@dataclass(frozen=True)
+class _Events:
+    """By the name of the held input that switches each."""
+
+    switched: dict[str, list[Branch]]
+    faults: dict[str, tuple[int, complex]]
+    schedules: dict[str, Records]
+
+    @classmethod
+    def of(cls, events: Sequence[Event], case: RawCase) -> "_Events":
+        found, trips = cls({}, {}, {}), defaultdict(list)
+        for number, event in enumerate(events, 1):
+            if event.trip:
+                trips[_tripped(event, case, f"events[{number}]")].append(event)
+            elif event.fault in case.buses:
+                found.faults[f"fault {number}"] = event.fault, 1 / complex(*event.impedance)
+                found._schedule(f"fault {number}", [event], during=1.0)
+            else:
+                raise InputError(f"events[{number}].fault: {case.path.name} has no bus {event.fault} in service")
+        for number, (branch, openings) in enumerate(trips.items(), 1):
+            found.switched[f"branch {number}"] = [branch]
+            found._schedule(f"branch {number}", openings, during=0.0)
+        return found
+
+    def _schedule(self, name: str, events: Sequence[Event], during: float) -> None:
+        times = np.unique([0.0, *(time for event in events for time in (event.at, event.until) if time)])
+        active = np.any([(event.at <= times) & (times < (event.until or np.inf)) for event in events], axis=0)
+        self.schedules[name] = Records("events", times, {name: np.where(active, during, 1 - during)[None]})
+
+
+def _tripped(event: Event, case: RawCase, where: str) -> Branch:
+    assert event.trip
+    joining = [branch for branch in case.branches if set(branch.buses) == set(event.trip)]
+    between = f"between bus {event.trip[0]} and bus {event.trip[1]}"
+    if not joining:
+        raise InputError(f"{where}.trip: there is no line or two-winding transformer in service {between}")
+    chosen = [each for each in joining if event.circuit is None or each.circuit == str(event.circuit).strip().upper()]
+    if len(chosen) != 1:
+        circuits = ", ".join(f'"{branch.circuit}"' for branch in joining)
+        raise InputError(f"{where}.circuit must name one of the circuits {between}: {circuits}")
+    return chosen[0]

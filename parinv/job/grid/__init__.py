@@ -1,1 +1,0 @@
-"""Jobs of kind "grid": a PSS/E case and PMU records."""

@@ -51,7 +51,9 @@ class PmuReader:
         self.records = records and self._screened(records)
 
     def __call__(self, data: Any) -> Records:
-        return data if data is self.records else self._screened(self._pmus.read(data, self._is_random))
+        if self.records and data is self.records:
+            return self.records
+        return self._screened(self._pmus.read(data, self._is_random))
 
     def _screened(self, records: Records) -> Records:
         used = {name: rows for name, rows in records.columns.items() if name in self.quantities}

@@ -62,13 +62,13 @@ class _Whole:
     def own(self, rows: Array) -> Array:
         return rows[..., :0] if self.total.space.comm.rank else rows
 
-    def __call__(self, point: Array) -> tuple[float, Array]:
-        return self.total.space.comm.bcast(self.total(self.own(point)))
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        return self.total.space.comm.bcast(self.total(self.own(parameters)))
 
-    def value(self, point: Array) -> float:
-        return self.total.value(self.own(point))
+    def value(self, parameters: Array) -> float:
+        return self.total.value(self.own(parameters))
 
-    def parameters(self, names: Sequence[str], point: Array) -> Array:
+    def values(self, names: Sequence[str], point: Array) -> Array:
         return parameters_of(names, self.total.space.values(self.own(point)))
 
 
@@ -120,7 +120,7 @@ class _Scanned:
         whole, space, run = self._whole, self._space, self._run
 
         def shares(comparison: Batched) -> Shares:
-            own = partial(whole.parameters, comparison.names)
+            own = partial(whole.values, comparison.names)
             found = comparison.shares(own(point))
             return found._replace(at=lambda trial: found.at(own(trial)))
 
@@ -144,7 +144,7 @@ class _Scanned:
         search, result, fit = self._search, solution.remarks, solution.fit
 
         def values_at(points: Sequence[Array] | Array) -> Array:
-            return np.reshape([self._whole.parameters(self._names, each) for each in points], (-1, len(self._names)))
+            return np.reshape([self._whole.values(self._names, each) for each in points], (-1, len(self._names)))
 
         if np.nanargmin(search.scan_values):
             result.note("series.scanned", count=len(search.scanned))

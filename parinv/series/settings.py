@@ -31,6 +31,7 @@ def _plural(value: Any) -> Any:
 
 
 TimeUnit = Literal["seconds", "minutes", "hours", "days", "weeks", "years"]
+StatedNoise = NonNegative | Name | dict[str, NonNegative | Name]
 FormulaText = Number | str
 Scheme = Annotated[Literal["tr-bdf2", "backward-euler", "trapezoid", "euler", "rk4"], LowerCase]
 

@@ -123,8 +123,7 @@ def test_hdf5_of_mismatched_shapes(tmp_path):
 
 
 def test_a_real_phasor_record():
-    reading = Reading(["v", "angle"], {"v": "L1-Mag", "angle": "l1-ang"})
-    records = read_records(shared("data/pmu/voltage_sag.csv"), reading)
+    records = read_records(shared("data/pmu/voltage_sag.csv"), columns={"v": "L1-Mag", "angle": "l1-ang"})
     assert records.interval == pytest.approx(1 / 120, rel=1e-6)
     assert (records.times[0], records.columns["v"][0, 0]) == (0, 284.0966796875)
     assert not np.isnan(records.columns["angle"]).any()

@@ -35,7 +35,7 @@ def read_table(source: Source, required: Sequence[str | Sequence[str]], hint: st
     A column that may go by several names is required as a list of them.
     """
     choices = [[column] if isinstance(column, str) else column for column in required]
-    path, likeliest = name_of(source), list[str]()
+    path, likeliest = Path(name_of(source)), list[str]()
     for separator, read_rows in _readings(source):
         for number, row in enumerate(islice(read_rows(), HEADER_WITHIN)):
             names = [cell.strip() for cell in row]
@@ -96,7 +96,7 @@ def _readings(path: Source) -> Iterator[tuple[str | None, Callable[[], Iterator[
         yield separator, partial(rows, separator)
 
 
-def _table(path: str, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
+def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
     width = len(names)
     kept: dict[int, list[str]] = {}
     for line, row in enumerate(rows, first_line):

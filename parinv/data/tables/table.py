@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ _SUMMARY = re.compile(
 class Table:
     """Cells as text, under their header. Columns are found whatever their letter case, spacing or (unit)."""
 
-    def __init__(self, path: str, names: list[str], cells: pd.DataFrame, separator: str | None = None) -> None:
+    def __init__(self, path: Path, names: list[str], cells: pd.DataFrame, separator: str | None = None) -> None:
         self.path, self.names, self._cells, self._separator = path, names, cells, separator
 
     def __len__(self) -> int:

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from parinv.job.equations.search import Search
 from support import ROOT
 
 from parinv.base.errors import InputError, SolveError

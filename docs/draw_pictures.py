@@ -1,0 +1,41 @@
+"""Runs the tutorials' first jobs, and copies a figure of each report to docs/pictures/.
+
+./run python docs/draw_pictures.py [NAME...]
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
+
+from parinv import starters
+
+DOCS = Path(__file__).resolve().parent
+PICTURES = {
+    "subsurface": (DOCS.parent / "jobs" / "subsurface.toml", "field"),
+    "aquifer": ("darcy", "field"),
+    "equations": ("equations", "ensemble"),
+    "grid": ("grid", "inertia"),
+    "correction": ("correction", "states"),
+    "own-pde": ("pde", "field"),
+}
+"""The job or the kind of starter job, and the figure."""
+
+
+def draw(name, folder):
+    job, figure = PICTURES[name]
+    if job in starters.KINDS:
+        starters.write(job, folder)
+        job = folder / "job.toml"
+    program = [folder / "model.py"] if (folder / "model.py").exists() else ["-m", "parinv"]
+    subprocess.run([sys.executable, *program, "invert", job, "--out", folder / "fit"], check=True)
+    picture = Image.open(folder / "fit" / "figures" / f"{figure}.png").convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(DOCS / "pictures" / f"{name}.png", optimize=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or PICTURES:
+        with TemporaryDirectory() as folder:
+            draw(name, Path(folder))

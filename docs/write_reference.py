@@ -1,4 +1,4 @@
-"""Writes docs/jobs.md from the job schemas: ./run python docs/write_reference.py"""
+"""Writes docs/reference/jobs.md from the job schemas: ./run python docs/write_reference.py"""
 
 import json
 import types
@@ -10,13 +10,15 @@ from pydantic import BaseModel
 from parinv.job.kinds import CORRECTION, KINDS
 from parinv.job.schema import Job
 
-HEAD = """# Job reference
+PAGE = Path(__file__).parent / "reference" / "jobs.md"
+HEAD = """# Job keys
 
 <!-- Written by docs/write_reference.py from the schemas. Change those, not this page. -->
 
-A job is a TOML file. Paths in it are relative to it, and unknown keys are errors. `--set dotted.key=VALUE` changes any
-key. A table whose type is named, such as *Box*, is described once, where it first appears.
+A job is a TOML file. Paths in it are relative to it. Unknown keys are errors, and so are keys that would have no effect.
+`--set dotted.key=VALUE` changes any key. A type such as *BoxMesh* is a table, and is described where it first appears.
 """
+TITLES = {"darcy": "Aquifer", "pde": "Your own PDE", "equations": "Equations", "grid": "Grid"}
 WORDS = {int: "integer", float: "number", str: "text", bool: "true or false", Path: "file", Any: "value"}
 
 
@@ -44,34 +46,51 @@ def section_of(annotation):
     return members[0] if plain and isinstance(members[0], type) and issubclass(members[0], BaseModel) else None
 
 
+def value_of(field, met):
+    """The type, with the default."""
+    kind = describe(field.annotation, met)
+    if field.is_required():
+        return f"{kind}; required"
+    default = field.default.model_dump(exclude_none=True) if isinstance(field.default, BaseModel) else field.default
+    if default in (None, [], {}):
+        return kind
+    shown = f"`{json.dumps(default)}`"
+    if isinstance(default, bool) or kind in ("number", "integer", "text"):
+        return f"**{shown}**"
+    return kind.replace(shown, f"**{shown}**") if shown in kind else f"{kind}; **{shown}**"
+
+
 def rows(schema, prefix, met):
     for name, field in schema.model_fields.items():
-        key = prefix + (field.alias or name)
-        if section := section_of(field.annotation):
+        key, section = prefix + (field.alias or name), section_of(field.annotation)
+        if section and section not in met:
             yield from rows(section, f"{key}.", met)
-            continue
-        plain = field.default.model_dump(exclude_none=True) if isinstance(field.default, BaseModel) else field.default
-        default = "required" if field.is_required() else f"`{json.dumps(plain)}`" * (plain not in (None, [], {}))
-        meaning = " ".join((field.description or "").split()).replace("|", "\\|")
-        yield f"| `{key}` | {describe(field.annotation, met)} | {default} | {meaning} |"
+        elif key != "model.kind":
+            meaning = " ".join((field.description or "").split()).replace("|", "\\|")
+            yield f"| `{key}` | {value_of(field, met)} | {meaning} |"
+
+
+def sections():
+    """Each one's title, the way to ask for it, and its schema."""
+    yield "Every job", "A default is in bold.", Job
+    for name, kind in KINDS.items():
+        yield TITLES[name], f'`model.kind = "{name}"`.', kind.schema()
+    yield "Correction", '`model.kind = "equations"`, with a table `[correction]`.', CORRECTION.schema()
 
 
 def page():
-    kinds = {f'kind = "{name}"': kind for name, kind in KINDS.items()} | {
-        'kind = "equations" with [correction]': CORRECTION
-    }
     parts, listed, named = [HEAD], {}, set()
-    for title, schema in {"Every job": Job, **{f"`{title}`": kind.schema() for title, kind in kinds.items()}}.items():
+    for title, opening, schema in sections():
         met = []
         everything = list(rows(schema, "", met))
-        earlier = dict.fromkeys(listed[row] for row in everything if row in listed and listed[row] != "Every job")
+        earlier = dict.fromkeys(listed[row] for row in everything if listed.get(row, "Every job") != "Every job")
         own = [row for row in everything if row not in listed]
         listed |= dict.fromkeys(own, title)
-        parts += [
-            f"## {title}\n",
-            *[f"Also the keys of {' and '.join(earlier)} that apply.\n"] * bool(earlier),
-            table(own),
-        ]
+        if earlier:
+            opening += f" It also has the keys under {' and '.join(earlier)} that apply."
+        parts += [f"## {title}\n", f"{opening}\n"]
+        if own:
+            parts.append(table(own))
         for inner in met:
             if inner not in named:
                 named.add(inner)
@@ -80,8 +99,8 @@ def page():
 
 
 def table(lines):
-    return "\n".join(["| Key | Type | Default | Meaning |", "|---|---|---|---|", *lines, ""])
+    return "\n".join(["| Key | Value | Meaning |", "|---|---|---|", *lines, ""])
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("jobs.md").write_text(page(), encoding="utf-8")
+    PAGE.write_text(page(), encoding="utf-8")

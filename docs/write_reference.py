@@ -2,6 +2,7 @@
 
 import json
 import types
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -19,6 +20,7 @@ A job is a TOML file. Paths in it are relative to it. Unknown keys are errors, a
 `--set dotted.key=VALUE` changes any key. A type such as *BoxMesh* is a table, and is described where it first appears.
 """
 TITLES = {"darcy": "Aquifer", "pde": "Your own PDE", "equations": "Equations", "grid": "Grid"}
+FIRST = ("model", "parameters", "forcing", "inputs", "events", "correction")
 WORDS = {int: "integer", float: "number", str: "text", bool: "true or false", Path: "file", Any: "value"}
 
 
@@ -32,7 +34,7 @@ def describe(annotation, met):
         return " or ".join(dict.fromkeys(describe(member, met) for member in members if member is not type(None)))
     if origin in (list, tuple):
         return f"[{describe(members[0], met)}, …]"
-    if origin is dict:
+    if origin in (dict, Mapping):
         return f"{{name = {describe(members[1], met)}}}"
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         met.append(annotation)
@@ -42,7 +44,7 @@ def describe(annotation, met):
 
 def section_of(annotation):
     members = [member for member in get_args(annotation) or [annotation] if member is not type(None)]
-    plain = get_origin(annotation) not in (list, dict) and len(members) == 1
+    plain = get_origin(annotation) not in (list, dict, Mapping) and len(members) == 1
     return members[0] if plain and isinstance(members[0], type) and issubclass(members[0], BaseModel) else None
 
 
@@ -61,7 +63,7 @@ def value_of(field, met):
 
 
 def rows(schema, prefix, met):
-    for name, field in schema.model_fields.items():
+    for name, field in sorted(schema.model_fields.items(), key=lambda item: item[0] not in FIRST):
         key, section = prefix + (field.alias or name), section_of(field.annotation)
         if section and section not in met:
             yield from rows(section, f"{key}.", met)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, launch, parinv
 
-from parinv import cli, starters
+from parinv import cli, interface, starters
 from parinv.base import stack
 from parinv.base.errors import InputError, ParinvError
 from parinv.job import execute
@@ -19,8 +19,8 @@ from parinv.job.kinds import kind_of
 from parinv.job.schema import SweepJob
 from parinv.job.sweep import plan
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
 QUICK_FIELD = ["model.mesh.cells=[6,6]", "scenarios=8", "observations.sensors=12"]
 
 
@@ -28,10 +28,17 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def links(page):
+    return re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+
+
 def run_here(words, monkeypatch):
     """A command of parinv or of a script, on one rank and in this process. A field gets a small mesh."""
     script = words[1] if words[0] == "python" else None
     arguments = words[2 if script else 1 :]
+    if not arguments:  # a script that is no command line of parinv
+        runpy.run_path(script, run_name="__main__")
+        return
     if arguments[0] == "sweep":
         _, cases = plan(execute.Request("sweep", Path(arguments[1])), Path("results/sweep"))
         assert not any(case.invalid for case in cases)
@@ -54,7 +61,7 @@ def workplace(tmp_path_factory):
     """The pages share it, as a reader's checkout would: one page may open what an earlier one wrote."""
     folder = tmp_path_factory.mktemp("manual") / "checkout"
     folder.mkdir()
-    for name in ("jobs", "examples"):
+    for name in ("jobs", "examples", "parinv"):
         (folder / name).symlink_to(ROOT / name)
     return folder
 
@@ -71,8 +78,7 @@ def test_commands_and_snippets_run(page, at_work, monkeypatch):
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         words = shlex.split(re.sub(r"^(\w+=\S+ )?(\./run )?(mpiexec -n \d+ )?", "", line), comments=True)
         if words and (words[0] == "parinv" or (words[0] == "python" and not words[1].startswith("bench/"))):
-            if "tanks" not in line:  # its data are public, and have a test of their own
-                run_here(words, monkeypatch)
+            run_here(words, monkeypatch)
         else:  # benchmarks take minutes, and installations are tested below
             assert all((ROOT / word).exists() for word in words if re.match(r"(bench|jobs|tests)/", word)), line
     names = {"__name__": "snippet"}
@@ -90,7 +96,7 @@ def test_jobs_are_valid_and_links_lead_somewhere(page, monkeypatch):
             kind.schema().model_validate(document)
         elif "sweep" in document:
             SweepJob.model_validate(document)
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in links(page):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
@@ -98,16 +104,38 @@ def test_jobs_are_valid_and_links_lead_somewhere(page, monkeypatch):
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], anchor
 
 
+@every_page
+def test_the_files_that_a_page_names_exist(page):
+    for path in re.findall(r"`((?:bench|docs|examples|jobs|parinv|tests)/[^` ]*)", page.read_text()):
+        assert list(ROOT.glob(path)), path
+
+
+def test_every_page_and_picture_can_be_reached():
+    linked = {(page.parent / target).resolve() for page in PAGES for target, _ in links(page) if target}
+    pictures = list((ROOT / "docs" / "pictures").iterdir())
+    assert {path.resolve() for path in (*PAGES[1:], *pictures)} <= linked
+    assert {path.stem for path in pictures} == runpy.run_path(ROOT / "docs" / "draw_pictures.py")["PICTURES"].keys()
+    assert max(path.stat().st_size for path in pictures) < 100_000
+
+
 def test_the_job_reference_is_current():
-    assert runpy.run_path(ROOT / "docs" / "write_reference.py")["page"]() == (ROOT / "docs" / "jobs.md").read_text()
+    writer = runpy.run_path(ROOT / "docs" / "write_reference.py")
+    assert writer["page"]() == writer["PAGE"].read_text()
 
 
-@pytest.mark.parametrize("kind", sorted(set(starters.KINDS) - {"darcy", "pde"}))  # those two run in the manual
-def test_a_starter_job_runs_as_it_is(kind, at_work, monkeypatch):
-    advice = starters.write(kind, Path(f"starter-{kind}"))
-    run_here(advice.partition("with: ")[2].split(), monkeypatch)
-    with pytest.raises(InputError, match="exists already"):
-        starters.write(kind, Path(f"starter-{kind}"))
+def test_the_python_reference_has_every_public_name():
+    listed = re.findall(r"`(\w+)", (ROOT / "docs" / "reference" / "python.md").read_text())
+    assert not set(interface.__all__) - set(listed)
+
+
+def test_every_starter_job_has_a_tutorial_and_replaces_no_file(tmp_path):
+    commands = "".join(block for page in PAGES for block in blocks(page, "sh"))
+    assert sorted(re.findall(r"parinv init (\w+)", commands)) == starters.KINDS
+    for kind in starters.KINDS:
+        advice = starters.write(kind, tmp_path / kind).partition("with: ")[2]
+        assert re.fullmatch(rf"(parinv|python .*model\.py) invert .*{kind}/job\.toml", advice)
+        with pytest.raises(InputError, match="exists already"):
+            starters.write(kind, tmp_path / kind)
 
 
 def test_an_installed_wheel_needs_no_checkout(tmp_path):

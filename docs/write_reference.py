@@ -16,8 +16,8 @@ HEAD = """# Job keys
 
 <!-- Written by docs/write_reference.py from the schemas. Change those, not this page. -->
 
-A job is a TOML file. Paths in it are relative to it. Unknown keys are errors, and so are keys that would have no effect.
-`--set dotted.key=VALUE` changes any key. A type such as *BoxMesh* is a table, and is described where it first appears.
+A job is a TOML file. Paths in it are relative to it. A key that is unknown, or would have no effect, is an error.
+`--set dotted.key=VALUE` changes any key. Defaults are in bold, and a type such as *BoxMesh* is a table.
 """
 TITLES = {"darcy": "Aquifer", "pde": "Your own PDE", "equations": "Equations", "grid": "Grid"}
 FIRST = ("model", "parameters", "forcing", "inputs", "events", "correction")
@@ -57,7 +57,7 @@ def value_of(field, met):
     if default in (None, [], {}):
         return kind
     shown = f"`{json.dumps(default)}`"
-    if isinstance(default, bool) or kind in ("number", "integer", "text"):
+    if kind in WORDS.values():
         return f"**{shown}**"
     return kind.replace(shown, f"**{shown}**") if shown in kind else f"{kind}; **{shown}**"
 
@@ -74,9 +74,10 @@ def rows(schema, prefix, met):
 
 def sections():
     """Each one's title, the way to ask for it, and its schema."""
-    yield "Every job", "A default is in bold.", Job
+    yield "Every job", "Whatever its kind.", Job
     for name, kind in KINDS.items():
-        yield TITLES[name], f'`model.kind = "{name}"`.', kind.schema()
+        statistics = " Only from Python can a size or a length be a name." if name == "darcy" else ""
+        yield TITLES[name], f'`model.kind = "{name}"`.{statistics}', kind.schema()
     yield "Correction", '`model.kind = "equations"`, with a table `[correction]`.', CORRECTION.schema()
 
 

@@ -139,5 +139,5 @@ def test_a_real_phasor_record():
     ],
 )
 def test_real_records(name, columns, rows, last):
-    records = read_records(shared(f"data/{name}"), ["v"], columns)
+    records = read_records(shared(f"data/{name}"), ["v"], columns=columns)
     assert (np.isfinite(records.columns["v"]).sum(), records.times[-1]) == (rows, pytest.approx(last, rel=1e-5))

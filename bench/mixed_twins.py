@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 import parinv as pv
-from parinv.uncertainty.posterior import NINETY_PERCENT
+from parinv.base.randomness import NINETY_PERCENT
 
 GUESSES = {"size": 1.0, "noise": 0.01, "spread": 0.5, "length": 0.6}
 

@@ -1,6 +1,9 @@
 """What `import parinv` shows."""
 
+from parinv.correction import Corrected, Correction, Evanescence, FreeRun, TrueSystem
+from parinv.data.records import Records, read_records
 from parinv.data.well_settings import Surveys
+from parinv.grid.builder import Grid
 from parinv.groundwater.darcy import Darcy
 from parinv.inference.settings import Optimiser, Uncertainty
 from parinv.inference.unknowns import Scalar
@@ -11,27 +14,41 @@ from parinv.problem.definition import Problem, Term
 from parinv.problem.estimate import Estimate
 from parinv.scores.rule import Rule
 from parinv.scores.series import Features, Series
+from parinv.series.equations import Equations
+from parinv.series.settings import Forcing, Input, Recording
 from parinv.uncertainty.posterior import Posterior
 
 __all__ = [
     "BoxMesh",
+    "Corrected",
+    "Correction",
     "Darcy",
+    "Equations",
     "Estimate",
+    "Evanescence",
     "Features",
     "Field",
     "FieldForcing",
+    "Forcing",
+    "FreeRun",
+    "Grid",
+    "Input",
     "Optimiser",
     "Pde",
     "Posterior",
     "Problem",
+    "Recording",
+    "Records",
     "Rule",
     "Scalar",
     "Series",
     "Solver",
     "Surveys",
     "Term",
+    "TrueSystem",
     "Uncertainty",
     "check",
     "fit",
+    "read_records",
     "simulate",
 ]

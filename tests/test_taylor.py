@@ -13,7 +13,7 @@ ZERO, ONE = np.zeros(1), np.ones(1)
 @pytest.mark.parametrize("value", [lambda x: 0.0, lambda x: 7.0, lambda x: np.floor(150 * x)])
 def test_a_constant_or_a_staircase_does_not_pass(value):
     test = taylor_test(lambda x: (value(x[0]), ZERO), ZERO, ONE)
-    assert not test.passed and "does not change" in test.finding
+    assert not test.passed and test.is_constant
 
 
 @pytest.mark.parametrize(

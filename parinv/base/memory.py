@@ -1,18 +1,26 @@
 """This process's memory: how much it has used and may use, and how it is allocated."""
 
 import ctypes
+import gc
 import os
 import resource
 from contextlib import suppress
 from pathlib import Path
 
 from mpi4py import MPI
+from petsc4py import PETSc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def peak_bytes() -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def collect_garbage(comm: MPI.Comm) -> None:
+    """PETSc frees what ranks share only when all of them ask."""
+    gc.collect()
+    PETSc.garbage_cleanup(comm)
 
 
 def reuse_freed_blocks() -> None:

@@ -9,6 +9,9 @@ from scipy.special import ndtri
 
 from parinv.base.chain import Array
 
+NINETY_PERCENT = 1.6448536269514722
+"""Standard deviations on either side of a Gaussian's mean."""
+
 
 @dataclass(frozen=True)
 class Stream:

@@ -1,6 +1,5 @@
 """Many cases of one job in one allocation, each going to the first team of ranks that is free."""
 
-import gc
 import json
 import shutil
 import tempfile
@@ -12,11 +11,10 @@ from typing import Any
 
 import pandas as pd
 from mpi4py import MPI
-from petsc4py import PETSc
 
 from parinv.base.atomic import replacing, writing
 from parinv.base.errors import Failure, InputError
-from parinv.base.memory import bytes_per_rank
+from parinv.base.memory import bytes_per_rank, collect_garbage
 from parinv.base.parallel import Layout, on_root
 from parinv.base.progress import Progress
 from parinv.job.cases import FAILURE, STARTS, Case, plan, sweep_folder
@@ -144,8 +142,7 @@ def _run(case: Case, team: MPI.Intracomm) -> None:
 
     if (outcome := attempt(work, team)) != _ELSEWHERE:
         on_root(team, partial(end, outcome))
-    gc.collect()
-    PETSc.garbage_cleanup(team)
+    collect_garbage(team)
 
 
 def _row(number: int, case: Case) -> dict[str, Any]:

@@ -47,6 +47,7 @@ class FieldComparison(Comparison):
     def __init__(self, simulator: "FieldSimulator", wells: Wells) -> None:
         self.simulator, self.wells, self._rule, self._run = simulator, wells, simulator.term.score, simulator.run
         self.blocks = {name: field.prior for name, field in simulator.fields.items()}
+        self.points = dict.fromkeys(self.blocks, simulator.domain.points)
         self.names = [*simulator.parameters, *([simulator.noise] if isinstance(simulator.noise, str) else [])]
         self.statistics, self.needs_weight = simulator.statistics, not (self._rule.weight or self._rule.is_log_density)
         self.assumed_noise, self.weight = self._assumed_noise(), self._rule.weight or 1.0

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from parinv.base.chain import Array
+from parinv.base.randomness import NINETY_PERCENT
 from parinv.data.well_settings import AXES
 from parinv.data.wells import Wells
 from parinv.inference.unknowns import Values
@@ -14,7 +15,7 @@ from parinv.storage.results import Result
 from parinv.stored import RESULT
 from parinv.uncertainty.diagnostics import similarity
 from parinv.uncertainty.forecast import Forecast
-from parinv.uncertainty.posterior import NINETY_PERCENT, Posterior
+from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator

@@ -31,7 +31,11 @@ class Estimate:
         self._formulation, self._solution, self._run = formulation, solution, formulation.run
         self._posterior, space = solution.posterior, formulation.space
         self.values: dict[str, Any] = {name: space.gathered(name, each) for name, each in solution.values.items()}
-        """Each unknown's: a number, or an array."""
+        """Each unknown's: a number, or an array. A field has a value at each of its `points`."""
+        self.points = {
+            name: space.gathered(name, points) for each in solution.comparisons for name, points in each.points.items()
+        }
+        """For each field, the vertices of its mesh: a row for each."""
         self._terms = [Result() for _ in solution.comparisons]
         self._verdicts = [Result() for _ in solution.comparisons]
         for comparison, result in zip(solution.comparisons, self._terms, strict=True):
@@ -57,7 +61,7 @@ class Estimate:
         return self.result.tables
 
     def __repr__(self) -> str:
-        return "\n".join(self.result.findings)
+        return repr(self.result)
 
     def verify(self, data: Any, term: int = 0) -> dict[str, Any]:
         """Whether the fitted model predicts other data as well as it claims to. The verdict joins the report.

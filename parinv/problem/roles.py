@@ -74,6 +74,8 @@ class Comparison(ABC):
     """On the scale of a negative log-likelihood, where the score allows."""
     blocks: Mapping[str, Block] = {}
     """The priors of the unknowns whose shape the model decides."""
+    points: Mapping[str, Array] = {}
+    """Where the entries of each field are."""
     statistics: Collection[str] = ()
     """The scalars that are sizes or lengths of something random."""
     method: "Method | None" = None

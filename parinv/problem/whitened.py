@@ -1,7 +1,7 @@
 """The method for any mix of unknowns: quasi-Newton steps in whitened variables, then Laplace's approximation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -12,6 +12,7 @@ from parinv.base.errors import SolveError, Stopped
 from parinv.inference.optimiser import Fit, Function, Variables, joined
 from parinv.inference.total import Summand
 from parinv.problem.formulation import Formulation
+from parinv.problem.refinement import with_short_steps
 from parinv.problem.roles import Comparison, Solution
 from parinv.storage.results import Result
 from parinv.uncertainty.laplace import Laplace, laplace_at
@@ -26,20 +27,28 @@ _USUAL_RANK = 40
 
 
 def whitened(formulation: Formulation) -> Solution:
-    return _Whitened(formulation).solution()
+    def refit(earlier: Solution, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Solution:
+        later = _Whitened(formulation, comparisons, stage).solution(earlier.fit.point)
+        return replace(later, fit=joined(earlier.fit, later.fit))
+
+    first = _Whitened(formulation, formulation.comparisons).solution(formulation.space.box.start)
+    return with_short_steps(formulation, first, refit)
 
 
 class _Whitened:
-    def __init__(self, formulation: Formulation) -> None:
+    def __init__(
+        self, formulation: Formulation, comparisons: Sequence[Comparison], stage: Callable[[str], str] = str
+    ) -> None:
+        self._stage = stage
         self._formulation, self._run, self._space = formulation, formulation.run, formulation.space
         self._settings, self._remarks = formulation.problem.uncertainty, Result()
         self._statistics = self._space.axes(formulation.statistics)
-        self._comparisons = self._weighed(formulation.comparisons)
+        self._comparisons = self._weighed(comparisons)
         self._total = formulation.total(self._comparisons)
 
-    def solution(self) -> Solution:
+    def solution(self, start: Array) -> Solution:
         """What is done before a stop or a failed solve is kept."""
-        fit = self._minimise(self._total, self._space.box.start, "fit")
+        fit = self._minimise(self._total, start, "fit")
         point, posterior, single = fit.point, None, not self._space.scalars and len(self._space.blocks) == 1
         try:
             self._run.pause()
@@ -70,7 +79,9 @@ class _Whitened:
 
         variables = Variables.within(space.box, start, space.comm, divided=space.keys is not None)
         settings = self._formulation.problem.optimiser
-        return self._run.minimise(held if len(self._statistics) else function, variables, settings, stage, looseness)
+        return self._run.minimise(
+            held if len(self._statistics) else function, variables, settings, self._stage(stage), looseness
+        )
 
     def _weighed(self, comparisons: Sequence[Comparison]) -> Sequence[Comparison]:
         """An automatic weight depends on the unknowns, so it is found at their start and again at rough fits."""
@@ -81,7 +92,7 @@ class _Whitened:
                 point = self._minimise(total, start, f"fit for the weight {number}", _ROUGHLY).point
                 self._run.pause()
             stages = (f"weight {number}" + (f" of term {term + 1}" if term else "") for term in count())
-            comparisons = [each.weighed(self._space, point, next(stages)) for each in comparisons]
+            comparisons = [each.weighed(self._space, point, self._stage(next(stages))) for each in comparisons]
         return comparisons
 
     def _over_levels(self, mode: Array) -> LevelPosterior | None:

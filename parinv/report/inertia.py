@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
+from parinv.base.randomness import NINETY_PERCENT
 from parinv.report.style import BEFORE, FITTED, TRUE, new_figure
 from parinv.stored import Stored
-from parinv.uncertainty.standard_errors import LEVEL
 
 
 def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
@@ -16,7 +16,7 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     table = stored.table("machines")
     caption = "Each machine's inertia with its 90% interval, on its own base and against the DYR file."
     figure, [[absolute, relative]] = new_figure(caption, 1, 2, size=(4.2, min(1.6 + 0.22 * len(table), 30)))
-    rows, filed, reach = np.arange(len(table)), table["H in the file"], LEVEL * table["standard error"]
+    rows, filed, reach = np.arange(len(table)), table["H in the file"], NINETY_PERCENT * table["standard error"]
     reach = reach.clip(upper=table["H"])
     for axes, shift, factor in ((absolute, 0, 1), (relative, 100, 100 / filed)):
         axes.plot(filed * factor - shift, rows, "|", color=BEFORE, markersize=14, mew=2, label="DYR file")

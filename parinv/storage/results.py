@@ -11,7 +11,7 @@ from parinv.base.notes import Note
 from parinv.report.findings import worded
 
 
-@dataclass
+@dataclass(repr=False)
 class Result:
     """Everything goes into result.h5. The first rank's values count, except in `divided`."""
 
@@ -38,6 +38,9 @@ class Result:
     def findings(self) -> list[str]:
         """The notes, in plain sentences."""
         return worded(self.notes)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.findings)
 
     def absorb(self, other: "Result", term: int = 0) -> None:
         """Take in another's contents. Those of a later `term` get its number, where their names are taken."""

@@ -10,12 +10,10 @@ from numpy.typing import ArrayLike
 from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.base.parallel import Layout, blocks_of, summed
-from parinv.base.randomness import Stream
+from parinv.base.randomness import NINETY_PERCENT, Stream
 from parinv.inference.unknowns import Space, box_of
 from parinv.uncertainty.laplace import Laplace
 
-NINETY_PERCENT = 1.6448536269514722
-"""Standard deviations on either side of a Gaussian's mean."""
 _EXACT_VARIABLES = 10_000
 _PROBES = 1024
 """With more variables, a variance is the mean square of this many draws: the deviation is then good to 2%."""

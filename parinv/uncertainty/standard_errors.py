@@ -14,9 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from parinv.base.chain import Array, Mask
+from parinv.base.randomness import NINETY_PERCENT
 
-LEVEL = 1.645
-"""Standard errors from the estimate to the ends of a 90% interval."""
 _GROWTH, _MOST_GROWTHS = 1.4, 10
 """An interval that is too short by less than this factor is left as it is."""
 _UNSEEN = 1e-8
@@ -80,9 +79,9 @@ def widening(statistic: Callable[[float], float]) -> float:
     def reach(side: int) -> float:
         factor, before = _GROWTH, None
         for _ in range(_MOST_GROWTHS):
-            now = side * statistic(side * LEVEL * factor)
-            if now >= LEVEL:
-                return 1.0 if before is None else factor / _GROWTH ** (1 - (LEVEL - before) / (now - before))
+            now = side * statistic(side * NINETY_PERCENT * factor)
+            if now >= NINETY_PERCENT:
+                return 1.0 if before is None else factor / _GROWTH ** (1 - (NINETY_PERCENT - before) / (now - before))
             factor, before = factor * _GROWTH, now
         return factor
 

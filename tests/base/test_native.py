@@ -8,7 +8,7 @@ from parinv.base.errors import ParinvError
 
 
 def test_ranks_that_compile_at_once_share_one_library(tmp_path):
-    script = "from parinv.native import load_library; print(load_library('int f(void) { return 7; }').f())"
+    script = "from parinv.base.native import load_library; print(load_library('int f(void) { return 7; }').f())"
     done = launch("env", f"PARINV_CACHE={tmp_path}", sys.executable, "-c", script, ranks=3)
     assert done.stdout.count("7") == 3, done.stderr
     assert sorted(path.suffix for path in (tmp_path / "kernels").iterdir()) == [".c", ".lock", ".so"]

@@ -33,7 +33,7 @@ def aquifer(data=None, **options):
 
 def fitted_aquifer(comm, groups=None):
     estimate = pv.fit(aquifer(), comm=comm, groups=groups)
-    order = np.lexsort(np.concatenate(comm.allgather(estimate.result.divided["mesh/points"]))[:49].T)
+    order = np.lexsort(estimate.points["m"].T)
     found = {name: [estimate.values[name], estimate.posterior.std(name)] for name in ("stage", "size")}
     return estimate, found | {"m": [estimate.values["m"][order].tolist(), estimate.posterior.std("m")[order].tolist()]}
 

@@ -64,7 +64,7 @@ def test_standardising_skips_gaps_and_survives_a_constant():
 
 
 def test_pullbacks_past_their_memory_budget_are_made_again(monkeypatch):
-    total = study_of(ROOT / "jobs" / "inertia.toml", "scenarios=100", "observations.batches=2").chain().total
+    total = study_of(ROOT / "jobs" / "inertia.toml", "scenarios=100", "observations.batches=2").objective()
     expected = np.append(*total(np.array([12.0])))
     monkeypatch.setattr("parinv.base.cache.BUDGET", 0)
     assert np.append(*total(np.array([12.0]))) == pytest.approx(expected, rel=1e-12)

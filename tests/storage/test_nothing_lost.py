@@ -196,12 +196,7 @@ def test_dates_come_back_as_dates(tmp_path):
 AS_ANOTHER_USER = """
 import os, sys
 from parinv import cli
-from parinv.job import execute
-from parinv.job import failure
-from parinv.job import fingerprint
-from parinv.job import slurm
-from parinv.job import sweep
-from parinv.job.equations import model
+from parinv.job import equations, execute, failure, fingerprint, slurm, sweep
 cli.app(["check", "--help"], standalone_mode=False)
 fingerprint.code_digest()
 for folder in (".", "out"):

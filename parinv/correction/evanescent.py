@@ -38,12 +38,8 @@ class Evanescent:
         misfit, section, hidden = model.misfit, model.trials.section, model.trials.hidden
         names = ("parameter_sizes", "state_sizes", "weights")
         self.misfit = replace(misfit, **{name: np.ones_like(getattr(misfit, name)) for name in names})
-        self._model, self._settings, self._is_adam = (
-            replace(model, misfit=self.misfit),
-            settings,
-            section.method == "adam",
-        )
-        self._lambdas = lambdas = section.evanescent
+        self._model, self._settings = replace(model, misfit=self.misfit), settings
+        self._lambdas, self._is_adam = (lambdas := section.evanescent), section.method == "adam"
         self._rounds = lambdas.rounds or (_ADAM_STEPS if self._is_adam else _PROXIMAL_ROUNDS)
         self._weights, weights = model.weights, model.term.weights
         self._bounds = self._model.variables(misfit.zero).bounds or (-np.inf, np.inf)

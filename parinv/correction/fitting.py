@@ -24,8 +24,8 @@ from parinv.problem.refinement import FIT_FLOOR, Shift, Steps, refined
 from parinv.series.setup import Setup
 from parinv.storage.results import Result
 
-_NETWORK_MARGIN, _NETWORK_LEAST_PENALTY = 0.02, 1e-9
-"""A weaker penalty must lower the held-out error by 2%."""
+_MARGIN, _LEAST_PENALTY = 0.02, 1e-9
+"""For a network. A weaker penalty must lower the held-out error by 2%."""
 _PARAMETER_PENALTY = 1e-5
 _HELD_OUT_BLOCKS = 2
 _GRACE = 2.0
@@ -44,6 +44,7 @@ class Reached:
     """None if the fit was stopped."""
     misled: str = ""
     """An unknown whose values belie its gradient."""
+    steps: Steps = field(default_factory=Steps)
 
     def add_to(self, result: Result) -> None:
         section, errors = self.model.trials.section, self.held_out_errors
@@ -59,13 +60,12 @@ class Reached:
     def on(self, setup: Setup) -> Augmented:
         """Its model, on other steps."""
         trials = Trials.of(setup, self.model.trials.records, self.model.trials.section)
-        misfit = self.model.misfit.with_each(
-            timeline=trials.timelines, series=[e.series for e in trials.misfit.courses]
-        )
+        series = [each.series for each in trials.misfit.courses]
+        misfit = self.model.misfit.with_each(timeline=trials.timelines, series=series)
         return replace(self.model, trials=trials, misfit=misfit)
 
 
-def refined_fit(first: Reached) -> tuple[Reached, Steps]:
+def refined_fit(first: Reached) -> Reached:
     """Carried on to steps so short that they do not bias it."""
 
     def shift_of(reached: Reached, setup: Setup) -> Shift | str:
@@ -77,7 +77,7 @@ def refined_fit(first: Reached) -> tuple[Reached, Steps]:
         return Stages(earlier.on(setup)).refitted(earlier)
 
     reached, _, steps = refined(first.model.trials.setup, first, shift_of, again)
-    return reached, steps
+    return replace(reached, steps=steps)
 
 
 class _Start(NamedTuple):
@@ -90,12 +90,8 @@ class Stages:
     """Every rank makes one, and all get the same answer."""
 
     def __init__(self, model: Augmented) -> None:
-        self._trials, self._settings, self._section = (
-            model.trials,
-            model.trials.setup.problem.optimiser,
-            model.trials.section,
-        )
-        self._model, self._run = model, model.trials.setup.run
+        self._model, self._trials, self._section = model, model.trials, model.trials.section
+        self._run, self._settings = model.trials.setup.run, model.trials.setup.problem.optimiser
         self._reached = Reached(model, Fit(model.misfit.zero, "running", [np.nan], [np.nan], [np.nan]))
 
     def fitted(self) -> Reached:
@@ -166,10 +162,8 @@ class Stages:
 
     def _by_evanescence(self) -> Reached:
         model, run, stage = self._model, self._run, self._trials.setup.stage("fit")
-        method, descent = (
-            Evanescent(model, self._settings),
-            Descent(Fit(model.misfit.zero), 0, np.zeros((4, model.count))),
-        )
+        method = Evanescent(model, self._settings)
+        descent = Descent(Fit(model.misfit.zero), 0, np.zeros((4, model.count)))
         if kept := run.checkpoint.get(stage):
             descent = Descent(fit_of(kept.arrays), int(kept.arrays["rounds"]), kept.arrays["memory"])
         while True:
@@ -223,7 +217,7 @@ class Stages:
         training, held = _without(whole, masks), _without(whole, [~mask for mask in masks])
         if not (training.count and held.count):
             raise InputError(
-                f"{self._trials.records.source}: the records are too short to hold out correction.held_out"
+                f"{model.trials.records.source}: the records are too short to hold out correction.held_out"
             )
         interrupted = self._after_grace()
 
@@ -242,9 +236,7 @@ class Stages:
             if penalty := self._section.penalty:
                 ladder.descend(penalty, ROUGH)
             else:
-                penalty = ladder.choose(
-                    lambda _: np.log(error() + 1e-300), _NETWORK_MARGIN, _NETWORK_LEAST_PENALTY, ROUGH
-                )
+                penalty = ladder.choose(lambda _: np.log(error() + 1e-300), _MARGIN, _LEAST_PENALTY, ROUGH)
             return _Start(ladder.fit, penalty, error())
         except SolveError:
             return _Start(ladder.fit, np.nan, np.inf)

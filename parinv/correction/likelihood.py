@@ -1,4 +1,4 @@
-"""A corrected model as the engine sees it: named values, their prior, their likelihood and their posterior."""
+"""A corrected model as the engine sees it: named values, their prior and their likelihood."""
 
 from dataclasses import dataclass, replace
 
@@ -8,10 +8,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError, SolveError
 from parinv.correction.augmented import Augmented
 from parinv.correction.misfit import Misfit
-from parinv.inference.total import by_name
-from parinv.inference.unknowns import Space
 from parinv.series.setup import Setup
-from parinv.uncertainty.posterior import Posterior
 
 
 def initial_name(correction: str) -> str:
@@ -61,7 +58,8 @@ class Likelihood:
         return self(parameters)[0]
 
 
-def refuse_for_general_method(model: Augmented) -> None:
+def likelihood_of(model: Augmented) -> Likelihood:
+    """For the general method."""
     section, setup = model.trials.section, model.trials.setup
     because = "beside another term, a prior or an unknown noise"
     if not setup.noise.all():
@@ -70,6 +68,7 @@ def refuse_for_general_method(model: Augmented) -> None:
         raise InputError(f'correction.method = "{section.method}" cannot be used {because}')
     if idle := section.model_fields_set & {"starts", "held_out"}:
         raise InputError(f"correction.{min(idle)} has no effect {because}; remove it")
+    return Likelihood(model.opened(model.misfit.zero), setup)
 
 
 def priors_of(model: Augmented, by: str) -> dict[str, Independent]:
@@ -80,18 +79,3 @@ def priors_of(model: Augmented, by: str) -> dict[str, Independent]:
         widths[model.weights] *= noise / np.sqrt(penalty * whole.count)
     parts = {by: model.weights, initial_name(by): slice(model.weights.stop, None)}
     return {name: Independent(whole.values[part], widths[part]) for name, part in parts.items()}
-
-
-def posterior_of(model: Augmented, by: str, whole: Misfit, root: Array) -> Posterior:
-    """About the point zero of the `opened` misfit, whose covariance is root rootᵀ. Its variables are the values."""
-    setup, layout = model.trials.setup, model.trials.setup.run.layout
-    plain = {name: Independent(0 * each.mean, np.ones(len(each.mean))) for name, each in priors_of(model, by).items()}
-    space = Space(setup.model.parameters, plain, layout.within)
-    return Posterior(space, layout, setup.stream, whole.values, root.T * whole.sizes)
-
-
-def root_of(posterior: Posterior, names: list[str], sizes: Array) -> Array:
-    """F, where F Fᵀ is the covariance of those unknowns' values over their `sizes`."""
-    rows = by_name(names, posterior.space.values(posterior.point), np.diag(1 / sizes))
-    variances, directions = np.linalg.eigh(posterior.covariance(posterior.space.pull_back(posterior.point, rows)))
-    return directions * np.sqrt(variances.clip(0))

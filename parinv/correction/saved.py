@@ -17,7 +17,6 @@ from parinv.correction.trials import Trials
 from parinv.series.equations import Equations
 from parinv.series.pictures import time_axis
 from parinv.storage.results import Result
-from parinv.uncertainty.posterior import NINETY_PERCENT
 
 JOB, INPUTS = "corrected.toml", "corrected-inputs"
 _MOST_PRINTED = 12
@@ -29,31 +28,23 @@ def table_of(trials: Trials, curves: Sequence[Array]) -> pd.DataFrame:
     return pd.concat([trials.places, table[list(dict.fromkeys([*trials.system.unknowns, *table]))]], axis=1)
 
 
-def add_curves(result: Result, view: str, trials: Trials, curves: Mapping[str, Sequence[Array]]) -> None:
-    """All batches end to end: row, output."""
-    result.arrays |= {f"{view}/{key}": np.vstack(each) for key, each in {**curves, "observed": trials.observed}.items()}
+def add_run(
+    result: Result, view: str, trials: Trials, corrected: Misfit, skipped: Sequence[int] | None = None
+) -> tuple[list[Array], dict[str, float], dict[str, float]]:
+    """All batches end to end. It returns the corrected curves, their errors, and the uncorrected model's."""
+    # A fit that is stopped early may have followed only a first stretch of the records.
+    after, before = corrected.partial_curves(), trials.misfit.partial_curves()
+    result.tables[view] = table_of(trials, after)
     result.arrays |= time_axis(view, trials.clocks) | {
+        f"{view}/corrected": np.vstack(after),
+        f"{view}/uncorrected": np.vstack(before),
+        f"{view}/observed": np.vstack(trials.observed),
         f"{view}/names": trials.system.outputs,
         f"{view}/labels": trials.records.labels,
-        f"{view}/batch": np.repeat(np.arange(len(trials.observed)), [len(rows) for rows in trials.observed]),
+        f"{view}/batch": np.repeat(np.arange(len(after)), [len(rows) for rows in after]),
         f"{view}/times": np.concatenate([each.samples for each in trials.timelines]),
     }
-
-
-def add_errors(result: Result, trials: Trials, curves: Mapping[str, Sequence[Array]], is_exact: bool) -> None:
-    """Each output's mean error over its mean size, in percent, and the mean of that over each group."""
-    ours, true, deviation = (np.vstack(curves[key]) for key in ("corrected", "true", "deviation"))
-    misses, hidden = np.abs(ours - true), np.isin(trials.system.outputs, trials.hidden)
-    groups: dict[str, Any] = {"measured": np.s_[:, : len(trials.measured)]}
-    if trials.hidden:
-        firsts = np.cumsum([0, *map(len, trials.observed[:-1])])
-        groups |= {"hidden": np.s_[:, hidden], "initial": np.ix_(firsts, hidden)}
-        if not is_exact:
-            result.summary["hidden_coverage_90"] = float(np.mean((misses <= NINETY_PERCENT * deviation)[:, hidden]))
-    with np.errstate(all="ignore"):
-        errors = {key: float(np.mean(100 * misses[at].sum(0) / np.abs(true[at]).sum(0))) for key, at in groups.items()}
-    result.summary["percent_errors"] = errors
-    result.note("correction.against_truth", errors=errors, coverage=result.summary.get("hidden_coverage_90"))
+    return after, trials.errors(after, skipped), trials.errors(before, skipped)
 
 
 def add_model(result: Result, model: Equations, augmented: Augmented, fitted: Misfit) -> None:
@@ -111,9 +102,8 @@ def _add_equations(result: Result, trials: Trials, term: Linear, weights: Array,
     for (row, column), value in zip(term.entries, weights, strict=True):
         rates[row] += float(value) * sympy.Symbol(column)
     for name, rate in rates.items():
-        result.note(
-            "correction.equation", state=name, rate=sympy.sstr(rate.evalf(6), full_prec=False).replace("**", "^")
-        )
+        text = sympy.sstr(rate.evalf(6), full_prec=False).replace("**", "^")
+        result.note("correction.equation", state=name, rate=text)
 
 
 def _unused(name: str, taken: set[str]) -> str:

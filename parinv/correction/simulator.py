@@ -1,5 +1,6 @@
 """Equations with a correction, as a term's model."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,19 +15,21 @@ from parinv.base.randomness import Stream
 from parinv.correction.augmented import Augmented
 from parinv.correction.comparison import CorrectedComparison
 from parinv.correction.likelihood import initial_name
-from parinv.correction.settings import Correction, TrueSystem
+from parinv.correction.settings import Correction
 from parinv.correction.trials import Trials, first_point
 from parinv.correction.truth import Twin
 from parinv.correction.validation import FreeRun, Validation
+from parinv.correction.verdict import LEAST_NOISE
 from parinv.data.records import Records
 from parinv.inference.run import Run
 from parinv.problem.definition import Problem, Term
 from parinv.scores.rule import Rule
 from parinv.series.equations import Equations
-from parinv.series.examination import add_modes, add_sizes
+from parinv.series.examination import add_modes
 from parinv.series.made import add_made, steps_for_records
 from parinv.series.setup import Setup
 from parinv.storage.results import Result
+from parinv.uncertainty.identifiability import undetermined_directions
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,9 @@ class Corrected:
 
 class CorrectedSimulator:
     def __init__(self, physics: Corrected, setup: Setup) -> None:
-        self._by, self._setup, self._section = physics.by, setup, setup.problem.unknowns[physics.by]
-        if not isinstance(truth := (setup.problem.truth or {}).get(self._by, TrueSystem()), TrueSystem):
-            raise InputError(f"truth.{self._by} must be a TrueSystem(rates=..., initial=...)")
-        self._twin = Twin(physics.equations, setup, truth)
-        self.names = [*setup.names, self._by, initial_name(self._by)]
+        self._setup, self._section = setup, setup.problem.unknowns[physics.by]
+        self._twin = Twin(physics.equations, setup, physics.by)
+        self.names = [*setup.names, physics.by, initial_name(physics.by)]
         if self._section.kind == "parameters" and not setup.names:
             raise InputError('correction.kind = "parameters" needs a free one, as NAME = { start = 1 } in [parameters]')
 
@@ -78,8 +79,7 @@ class CorrectedSimulator:
         if data is setup.term.data:
             return setup.given
         run = (data if isinstance(data, FreeRun) else FreeRun(data)).read(setup)
-        if self.has_readings(run):
-            Validation(run, setup, self._section)  # refuses bad ones before the fit
+        Validation(run, self._trials)  # refuses bad ones before the fit
         return run
 
     def has_readings(self, data: Records | FreeRun) -> bool:
@@ -102,15 +102,26 @@ class CorrectedSimulator:
         add_made(result, setup, records, steps, planned.timelines)
 
     def examine(self, result: Result) -> None:
-        setup = self._setup
-        misfit = Trials.of(setup, setup.given if setup.has_data else self.made(), self._section).misfit
-        point = first_point(misfit.integrator.system, misfit.courses[0], misfit.parameters)
-        add_sizes(result, setup)
-        add_modes(result, misfit.integrator.kernels, point)
+        trials, misfit = self._trials, self._trials.misfit
+        model = Augmented.of(trials, misfit)
+        near, started = model.misfit.shortened(model.misfit.followed()), time.perf_counter()
+        jacobian = near.linearised(near.zero).jacobian
+        result.note("correction.cost", seconds=time.perf_counter() - started)
+        sizes = {"batches": len(misfit.courses), "unknowns": model.count}
+        result.note("correction.sizes", **sizes, measured=trials.measured, hidden=trials.hidden)
+        if self._section.kind != "network":
+            count = undetermined_directions(jacobian, max(trials.stated_noise, LEAST_NOISE)).shape[1]
+            result.summary["undetermined"] = count
+            result.note("correction.directions_at_start", count=count)
+        add_modes(result, misfit.integrator.kernels, first_point(trials.system, misfit.courses[0], misfit.parameters))
 
     def compared(self, data: Records) -> CorrectedComparison:
         trials = Trials.of(self._setup, data, self._section)
-        return CorrectedComparison(Augmented.of(trials, trials.misfit), self._by, self._twin)
+        return CorrectedComparison(Augmented.of(trials, trials.misfit), self._twin)
+
+    @cached_property
+    def _trials(self) -> Trials:
+        return Trials.of(self._setup, self._setup.given if self._setup.has_data else self.made(), self._section)
 
     @cached_property
     def _true_paths(self) -> tuple[Trials, list[Array]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,22 @@ from parinv.dynamics import System
 from parinv.dynamics.timeline import shortest_gap
 from parinv.series.equations import Equations
 from parinv.series.setup import Setup
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import NINETY_PERCENT
 
 
 @dataclass(frozen=True)
 class Twin:
     equations: Equations
     setup: Setup
-    truth: TrueSystem
+    name: str
+    """Of the correction, under which the problem's truth states the true system."""
+
+    @cached_property
+    def truth(self) -> TrueSystem:
+        if not isinstance(truth := (self.setup.problem.truth or {}).get(self.name, TrueSystem()), TrueSystem):
+            raise InputError(f"truth.{self.name} must be a TrueSystem(rates=..., initial=...)")
+        return truth
 
     def planned(self, setup: Setup) -> Trials:
         """The model at the times and inputs of the records to make. It needs only the initial values that all lack."""
@@ -53,17 +63,35 @@ class Twin:
         for batch, (path, timeline) in enumerate(zip(curves, planned.timelines, strict=True)):
             noise = setup.noise_at(setup.truth) * stream.generator(batch).standard_normal((len(path), len(values)))
             noise[0] *= is_first_row_noisy
-            values[:, batch, np.searchsorted(records.times, timeline.samples - slack)] = (
-                path[:, : len(values)] + noise
-            ).T
+            rows = np.searchsorted(records.times, timeline.samples - slack)
+            values[:, batch, rows] = (path[:, : len(values)] + noise).T
         measured = dict(zip(planned.measured, values, strict=True))
         return replace(records, source="the made records", columns={**records.columns, **measured})
+
+    def add_errors(self, result: Result, trials: Trials, curves: list[Array], bands: list[Array] | None) -> None:
+        """Each output's mean error over its mean size, in percent, and the mean of that over each group."""
+        if self.setup.problem.truth is None:
+            return
+        if self.setup.has_data and trials.hidden and not self.truth.initial:
+            result.note("correction.truth_unused")
+            return
+        true = result.arrays["states/true"] = np.vstack(self.curves(trials))
+        misses, hidden = np.abs(np.vstack(curves) - true), np.isin(trials.system.outputs, trials.hidden)
+        groups: dict[str, Any] = {"measured": np.s_[:, : len(trials.measured)]}
+        if trials.hidden:
+            groups |= {"hidden": np.s_[:, hidden], "initial": np.ix_(np.cumsum([0, *map(len, curves[:-1])]), hidden)}
+        if trials.hidden and bands:
+            result.summary["hidden_coverage_90"] = np.mean((misses <= NINETY_PERCENT * np.vstack(bands))[:, hidden])
+        with np.errstate(all="ignore"):
+            errors = {key: np.mean(100 * misses[at].sum(0) / np.abs(true[at]).sum(0)) for key, at in groups.items()}
+        result.summary["percent_errors"] = errors
+        result.note("correction.against_truth", errors=errors, coverage=result.summary.get("hidden_coverage_90"))
 
     @cached_property
     def _system(self) -> System:
         equations, setup, stated = self.equations, self.setup, self.setup.problem.truth or {}
-        for key, names in (("rates", self.truth.rates), *(("initial", table) for table in self.truth.tables)):
-            if strays := set(names) - set(equations.rates):
+        for key, names in {"rates": set(self.truth.rates), "initial": set[str]().union(*self.truth.tables)}.items():
+            if strays := names - equations.rates.keys():
                 raise InputError(f"truth.{key}.{min(strays)}: the model has no such state")
         constants = {name: stated.get(name, value) for name, value in equations.constants.items()}
         constants |= {name: stated.get(name, scalar.first) for name, scalar in setup.problem.scalars.items()}

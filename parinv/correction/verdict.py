@@ -90,7 +90,7 @@ class Verdict:
             gradient = misfit.aimed_at(finer.curves(point + moves)).with_gradient(point)[1] / self._noise**2
             return misfit.comm.bcast(root @ ((gradient - moves / self._widths**2) @ root))
 
-        errors, sizes = misfit.comm.bcast(np.linalg.norm(root, axis=1)), misfit.sizes
+        errors, sizes = misfit.comm.bcast(np.linalg.norm(self.root[self._model.fitted], axis=1)), misfit.sizes
         return Shift(self._model.names, sizes * followed(newton_step, errors), sizes * errors, floor * sizes)
 
     def overlooked(self) -> str:

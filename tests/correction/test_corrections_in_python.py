@@ -67,6 +67,13 @@ def test_the_weights_and_the_initial_values_have_error_bars(estimate):
         assert np.std(draws, axis=0) == pytest.approx(error, rel=0.15)
 
 
+def test_error_bars_allow_for_the_noise_in_a_pinned_first_row():
+    unknowns = {"C": Correction(**FRICTION | {"first_row": "pinned"}), "k": pv.Scalar(1.5)}
+    fits = [pv.fit(pv.Problem(unknowns, alone(data=records(seed=seed)).terms)) for seed in range(16)]
+    scores = [(each.values["C"] + 0.3) / each.posterior.std("C") for each in fits]
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.4
+
+
 def test_a_forecast_has_the_bands_of_the_hidden_state(estimate):
     hidden = estimate.forecast(samples=300).query("quantity == 'v'")
     assert hidden["std"].to_numpy() == pytest.approx(estimate.tables["deviations"].v.to_numpy(), rel=0.15)
@@ -128,7 +135,7 @@ def test_a_mix_is_fitted_alike_on_one_rank_and_two():
         ),
         (lambda: pv.Problem({"k": pv.Scalar(1)}, alone().terms), "no Correction of that name"),
         (lambda: pv.Problem(alone().unknowns, alone().terms * 2), "two terms are corrected by C"),
-        (lambda: pv.Problem(alone().unknowns, alone().terms, truth={"C": {"rate": 1}}), "truth.C"),
+        (lambda: pv.Problem(alone().unknowns, alone(data=None).terms, truth={"C": {"rate": 1}}), "truth.C"),
         (lambda: alone(score=pv.Rule(kind="energy")), r"Term\(score=...\) has no effect"),
         (lambda: alone(held_out={"time": [0], "x": [1]}), "has 1 measured row"),
     ],

@@ -26,6 +26,7 @@ from parinv.series.ensembles import as_if_halved
 OSCILLATOR = ROOT / "tests/faults/damped-oscillator/job.toml"
 ROBERTSON = ROOT / "tests/faults/stiff-log-spaced-times/job.toml"
 CORRECTION = "correction.kind=parameters"
+FITTED_START = [CORRECTION, "correction.first_row=fitted"]
 LAG = """
 scenarios = 400
 [model]
@@ -87,7 +88,7 @@ def test_every_scheme_has_an_order():
     assert ORDERS.keys() == SCHEMES.keys()
 
 
-@pytest.mark.parametrize("settings", [[], [CORRECTION], [CORRECTION, "correction.method=proximal"]])
+@pytest.mark.parametrize("settings", [[], FITTED_START, [*FITTED_START, "correction.method=proximal"]])
 def test_the_oscillator_keeps_its_damping(settings):
     result = study_of(OSCILLATOR, *settings).invert()
     summary = result.summary

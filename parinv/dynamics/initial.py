@@ -122,8 +122,8 @@ def _values_and_slopes(formulas: Mapping[int, Expression], system: System, param
     kernels = _compiled(tuple(formulas.values()), tuple(system.parameters), tuple(system.constants.items()))
     point = np.concatenate([np.zeros(len(formulas)), parameters, [0.0]])
     values, slopes = kernels.linearised(point).values, kernels.parameter_slopes(point)
-    for row in compress(formulas, ~np.isfinite(values + slopes.sum(axis=1))):
-        raise SolveError(f"the initial value of {system.states[row]}, or its derivative, is not a finite number")
+    if rows := list(compress(formulas, ~np.isfinite(values + slopes.sum(axis=1)))):
+        raise SolveError(f"the initial value of {system.states[rows[0]]}, or its derivative, is not a finite number")
     return values, slopes
 
 

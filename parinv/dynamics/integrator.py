@@ -169,8 +169,9 @@ class Integrator:
         call = record(self._model, task, *arguments)
         if not self._library[function](*map(ctypes.c_long, call.words)):
             raise ParinvError("there is not enough memory to integrate the equations")
-        for path in np.flatnonzero(failures >= 0)[:1]:
-            raise SolveError(self._failure(paths, int(path), int(failures[path]), start[path]))
+        if (failures >= 0).any():
+            path = int(np.argmax(failures >= 0))
+            raise SolveError(self._failure(paths, path, int(failures[path]), start[path]))
 
     def _failure(self, paths: Paths, path: int, step: int, start: Array) -> str:
         values = zip(self.system.parameters[:6], start[len(self.system.unknowns) :], strict=False)

@@ -42,9 +42,10 @@ class Kernels:
         self.columns = np.ascontiguousarray(self.pattern[:, 1])
         states = len(system.states)
         partners = maximum_bipartite_matching(self.matrix(np.ones(len(self.pattern)))[states:, states:], "column")
-        for row in np.flatnonzero(partners < 0)[:1]:
+        if (partners < 0).any():
+            name = system.algebraic[int(np.argmax(partners < 0))]
             raise InputError(
-                f"the constraint '{system.algebraic[row]}' has no algebraic variable left to determine, so the index "
+                f"the constraint '{name}' has no algebraic variable left to determine, so the index "
                 "is above 1; put its time derivative in its place"
             )
 

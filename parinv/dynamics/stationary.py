@@ -28,7 +28,7 @@ _DIFFERENCE = 1e-4
 _NULL, _SLOW = 1e-11, 0.03
 
 
-class LinearSystem:
+class LinearisedSystem:
     """Of a system whose `start` is at rest, and whose only series are these Ornstein–Uhlenbeck processes."""
 
     def __init__(self, system: System, start: Start, processes: Mapping[str, Process], near: Array) -> None:
@@ -84,7 +84,7 @@ class Filter:
 class Stationary:
     """A `MomentModel`: it maps parameters to the moments of a window of `length` values of the filtered series."""
 
-    linearisation: LinearSystem
+    linearisation: LinearisedSystem
     filter: Filter
     length: int
     step: float

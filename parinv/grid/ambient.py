@@ -8,7 +8,7 @@ import numpy as np
 from parinv.base.chain import MomentModel
 from parinv.base.errors import InputError
 from parinv.dynamics import Ensemble
-from parinv.dynamics.stationary import Filter, LinearSystem, Stationary
+from parinv.dynamics.stationary import Filter, LinearisedSystem, Stationary
 from parinv.objective import Objective
 from parinv.scores import DawidSebastiani
 from parinv.scores.features import Composed
@@ -38,7 +38,7 @@ def ambient_scores(setup: Setup, batches: Batches, scored: Scored, ensembles: Se
     score = DawidSebastiani(rows.reshape(-1, rows.shape[2]), covariance)
     with run.timings.phase("compilation"):
         system = replace(ensemble.integrator.system, parameters=setup.names[:own])
-        linearised = LinearSystem(system, ensemble.start, setup.model.processes, setup.box.start[:own])
+        linearised = LinearisedSystem(system, ensemble.start, setup.model.processes, setup.box.start[:own])
     # An oscillation with no damping gains variance for as long as the records last.
     least, modes = 1 / (len(rows) * np.ptp(timeline.samples)), linearised.modes
     decay = least if (modes.real[modes.imag > least] > -least).any() else _SLIGHT_DECAY

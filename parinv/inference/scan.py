@@ -55,7 +55,7 @@ class Search:
     def scan(self, count: int | None, box: Box) -> Array:
         """The best of the start and `count` points between those bounds."""
         if count is None:
-            count = _POINTS_EACH * len(box.start) * (len(box.start) <= _SCANNED_PARAMETERS)
+            count = _POINTS_EACH * len(box.start) if len(box.start) <= _SCANNED_PARAMETERS else 0
         self.scanned = np.vstack([box.start, *(box.spread(count) if count and box.is_finite else [])])
         self.scan_values = self._values(self.scanned, "scan")
         if np.isnan(self.scan_values).all():

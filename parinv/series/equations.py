@@ -64,6 +64,9 @@ class Equations(EquationsSection):
         return world.size
 
     def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> SeriesSimulator:
+        lengths = {entry.length for entry in self.forcing.values()}
+        if known := [name for name in problem.truth or () if name in lengths and name in self.constants]:
+            raise InputError(f"truth.{known[0]}: a forcing's length can have a truth of its own only if it is fitted")
         with together(run.layout.world):
             model = self.dynamic_model(problem.scalars)
         return SeriesSimulator(Setup(model, term, problem, run, stream))

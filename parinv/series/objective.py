@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parinv.base.chain import Array, Model, MomentModel
 from parinv.base.errors import InputError, SolveError
@@ -43,18 +44,17 @@ class BatchScores:
     scenarios: float
     """Infinite where the ensemble's moments have no error."""
     weight: float
-    noises: Sequence[int]
-    """The positions of the fitted noises among the parameters."""
-    own: int
-    """The experiments' objectives take so many first parameters, and then those noises."""
+    taken: NDArray[np.intp]
+    """The positions of the parameters that the experiments' objectives take: the model's, then the fitted noises."""
+    noises: NDArray[np.intp]
 
     @classmethod
     def of(cls, setup: Setup, experiments: Sequence[ScoredExperiment], scenarios: float, own: int) -> "BatchScores":
+        """The model takes the first `own` parameters."""
         if not experiments:
             raise InputError(NOTHING_TO_SCORE)
-        return cls(
-            experiments, scenarios, setup.term.score.weight or 1.0, [*map(setup.names.index, setup.sensors)], own
-        )
+        noises = np.array([setup.names.index(name) for name in setup.sensors], dtype=int)
+        return cls(experiments, scenarios, setup.term.score.weight or 1.0, np.append(np.arange(own), noises), noises)
 
     @property
     def rows(self) -> int:
@@ -67,7 +67,7 @@ class BatchScores:
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         values, gradients = zip(*(each.objective(self._taken(parameters)) for each in self.experiments), strict=True)
         gradient = np.zeros(len(parameters))
-        np.add.at(gradient, [*range(self.own), *self.noises], np.sum(gradients, axis=0))
+        np.add.at(gradient, self.taken, np.sum(gradients, axis=0))
         return self.weight * sum(values), self.weight * gradient
 
     def value(self, parameters: Array) -> float:
@@ -82,9 +82,9 @@ class BatchScores:
         return self.weight * np.hstack([each.sum(axis=-1) for each in shares])
 
     def _taken(self, parameters: Array) -> Array:
-        if (parameters[list(self.noises)] <= 0).any():
+        if (parameters[self.noises] <= 0).any():
             raise SolveError("a sensor noise is not positive")
-        return parameters[[*range(self.own), *self.noises]]
+        return parameters[self.taken]
 
 
 def scored_rows(scored: Scored, observed: Array) -> Array:

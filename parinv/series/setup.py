@@ -259,9 +259,8 @@ class Setup:
                 f"{records.source}: none of the columns {', '.join(records.ignored[:20])} is a quantity of the "
                 "model; say which holds which in observations.columns"
             )
-        for name in listed if found else ():
-            if name not in found:
-                raise InputError(f"{records.source}: there is no column '{name}', which observations.quantities lists")
+        if found and (absent := [name for name in listed if name not in found]):
+            raise InputError(f"{records.source}: there is no column '{absent[0]}', which observations.quantities lists")
         return list(dict.fromkeys(listed)) or found or self.model.measured
 
     def _noise(self) -> tuple[Array, dict[str, Array]]:
@@ -274,6 +273,8 @@ class Setup:
             entry = stated.get(quantity, 0.0)
             if not isinstance(entry, str):
                 noise[channel] = entry
+            elif entry in constants and entry in (self.problem.truth or {}):
+                raise InputError(f"truth.{entry}: a noise can have a truth of its own only if it is fitted")
             elif entry in constants:
                 noise[channel] = constants[entry]
             elif entry in scalars and scalars[entry].first > 0:

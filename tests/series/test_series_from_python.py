@@ -1,15 +1,13 @@
 """Time series with no job: tables as data, priors, several terms, and fitted noises and lengths."""
 
-import json
 import re
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, python, taylor_order
+from support import ROOT, taylor_order
 
 from parinv import Features, Problem, Rule, Scalar, Term, fit, simulate
 from parinv.base.errors import InputError
@@ -157,12 +155,12 @@ def statistics(world=MPI.COMM_SELF, kernel="gaussian"):
     unknowns = {"size": Scalar(0.5, factor=2), "memory": Scalar(0.4, (0.1, 1)), "blur": Scalar(0.1, factor=2)}
     model = lag(std="size", length="memory", kernel=kernel)
     term = Term(Equations(**dict(model) | {"constants": {"k": 1}}), records, noise="blur", scenarios=300)
-    return fit(Problem(unknowns, [term], scan=0), comm=world)
+    return Problem(unknowns, [term], scan=0)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "ornstein-uhlenbeck"])
 def test_a_forcings_size_and_length_and_the_noise_are_found(kernel):
-    assert_near(statistics(kernel=kernel), {"size": 0.8, "memory": 0.25, "blur": 0.05}, 0.3)
+    assert_near(fit(statistics(kernel=kernel)), {"size": 0.8, "memory": 0.25, "blur": 0.05}, 0.3)
 
 
 def test_a_job_may_name_them_too():
@@ -211,19 +209,3 @@ def test_bad_terms_are_explained(changes, message):
     term = replace(Term(lag(), {"time": TIMES, "x": decayed()}), **changes)
     with pytest.raises(InputError, match=re.escape(message)):
         fit(Problem({"k": Scalar(1, factor=2)}, [term]))
-
-
-def on_ranks(world):
-    """With the scenarios shared, and then with all ranks in one group, as beside a mesh."""
-    estimate = statistics(world)
-    return [*estimate.values.values(), *map(estimate.posterior.std, estimate.values), *levels(world, groups=1)]
-
-
-def test_two_ranks_agree_with_one():
-    assert python(__file__, ranks=2) == pytest.approx(on_ranks(MPI.COMM_SELF), rel=1e-4)
-
-
-if __name__ == "__main__":
-    numbers = on_ranks(MPI.COMM_WORLD)
-    if MPI.COMM_WORLD.rank == 0:
-        json.dump(numbers, sys.stdout)

@@ -138,8 +138,8 @@ def _hdf5_rows(path: Path, reading: Reading) -> Rows:
             datasets = {
                 name: item for name, title in titles.items() if isinstance(item := file.get(title), h5py.Dataset)
             }
-            for name in {"time", *reading.columns} - set(datasets):
-                raise InputError(f"{path}: there is no dataset '{titles[name]}'; the file holds {', '.join(file)}")
+            if absent := [titles[name] for name in ("time", *reading.columns) if name not in datasets]:
+                raise InputError(f"{path}: there is no dataset '{absent[0]}'; the file holds {', '.join(file)}")
             if sum(dataset.size or 0 for dataset in datasets.values()) > MAX_VALUES:
                 raise InputError(f"{path}: the datasets are past the limit of {MAX_VALUES:,} values")
             arrays = {name: np.asarray(dataset[()]) for name, dataset in datasets.items()}

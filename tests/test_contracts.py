@@ -27,20 +27,20 @@ def test_jobs_are_a_thin_layer():
 
 
 def test_every_note_has_its_wording_and_every_wording_its_note():
+    paths = (ROOT / "parinv/report/wording").glob("*.jinja")
+    trees = {path.stem: jinja2.Environment().parse(path.read_text()) for path in paths}
     macros = {
-        f"{path.stem}.{macro.name}": {argument.name for argument in macro.args}
-        for path in (ROOT / "parinv/report/wording").glob("*.jinja")
-        for macro in jinja2.Environment().parse(path.read_text()).find_all(jinja2.nodes.Macro)
-        if not macro.name.startswith("_")
+        f"{file}.{macro.name}": {argument.name for argument in macro.args}
+        for file, tree in trees.items()
+        for macro in tree.find_all(jinja2.nodes.Macro)
     }
-    used = set()
     for call in (node for node in NODES if isinstance(node, ast.Call) and node.args):
         function, name = getattr(call.func, "attr", getattr(call.func, "id", "")), getattr(call.args[0], "value", "")
-        if function in ("note", "lead", "say", "Note") and isinstance(name, str) and " " not in name and "." in name:
-            facts = {each.arg for each in call.keywords if each.arg not in (None, "leads")}
-            assert facts <= macros[name], name
-            used.add(name)
-    assert used == macros.keys()
+        if function in ("note", "lead", "say", "Note") and isinstance(name, str) and name and " " not in name:
+            assert {each.arg for each in call.keywords} - {None, "leads"} <= macros[name], name
+    noted = {node.value for node in NODES if isinstance(node, ast.Constant)}
+    called = {getattr(call.node, "name", "") for tree in trees.values() for call in tree.find_all(jinja2.nodes.Call)}
+    assert [name for name in macros if name not in noted and name.split(".")[1] not in called] == []
 
 
 def test_the_library_leaves_the_allocator_alone(monkeypatch):

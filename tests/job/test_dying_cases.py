@@ -23,7 +23,7 @@ from parinv.job import execute
 from parinv.inference import run
 
 pause = run.Run.pause
-run.Run.pause = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.job.seed == 2 else pause(self)
+run.Run.pause = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.seed == 2 else pause(self)
 execute.report_of = lambda out: out
 cli.main()
 """

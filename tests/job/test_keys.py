@@ -83,6 +83,11 @@ REFUSED = {
 }
 
 
+def place_of(table, name):
+    """A job's table hands its keys on to a class of Python's, which has them from the same base."""
+    return next((base for base in reversed(table.__mro__) if name in vars(base).get("__annotations__", ())), None), name
+
+
 def keys_of(annotation, prefix=""):
     """Each dotted key that holds a value, with its table and its name there."""
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
@@ -90,7 +95,7 @@ def keys_of(annotation, prefix=""):
     keys = {}
     for name, field in annotation.model_fields.items():
         key = prefix + (field.alias or name)
-        keys |= keys_of(field.annotation, f"{key}.") or {key: (annotation, name)}
+        keys |= keys_of(field.annotation, f"{key}.") or {key: place_of(annotation, name)}
     return keys
 
 
@@ -102,6 +107,10 @@ def test_every_key_is_used_or_refused(kind, tmp_path, monkeypatch):
         read.add((type(section), name))
         return object.__getattribute__(section, name)
 
+    def dumping(section, include=None, **options):
+        read.update((type(section), name) for name in include or ())
+        return BaseModel.model_dump(section, include=include, **options)
+
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
     for text, *settings in KINDS[kind]:
@@ -110,9 +119,10 @@ def test_every_key_is_used_or_refused(kind, tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("parinv.job.execute.load_job", lambda *_, job=job: job)  # validators are no use of a key
             patch.setattr(Section, "__getattribute__", noting)
+            patch.setattr(Section, "model_dump", dumping)
             study_of(path).invert()
-    keys = keys_of(type(job[1]))
-    unused = {key for key, place in keys.items() if place not in read and not key.startswith(ELSEWHERE)}
+    keys, used = keys_of(type(job[1])), {place_of(*each) for each in read}
+    unused = {key for key, place in keys.items() if place not in used and not key.startswith(ELSEWHERE)}
     refused = REFUSED.get(kind, {})
     assert not (ignored := [key for key in unused if not key.startswith(tuple(refused))]), ignored
     for key, value in refused.items():

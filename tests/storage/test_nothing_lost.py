@@ -24,7 +24,7 @@ from parinv.base.progress import Progress
 from parinv.job.execute import Request
 from parinv.job.sweep import sweep
 from parinv.report.files import mark, remove_report, write_marked
-from parinv.storage import checksum, results
+from parinv.storage import checksum, saving
 from parinv.storage.results import Result
 from parinv.storage.saving import store
 from parinv.stored import Stored
@@ -47,7 +47,7 @@ def damaged_copies(data, count, seed):
 
 def stored(folder, command="invert", **files):
     result = Result({"status": "done"}, **files)
-    store(result, command, {}, folder / "job.toml", folder, Layout.serial())
+    store(result, command, {}, folder, Layout.serial(), folder / "job.toml")
     return result
 
 
@@ -88,7 +88,7 @@ def test_a_replacement_that_fails_leaves_the_folder_as_it_was(tmp_path, finished
     def full(path, contents):
         raise OSError(errno.ENOSPC, "")
 
-    monkeypatch.setattr(results, "write_contents", full)
+    monkeypatch.setattr(saving, "write_contents", full)
     with pytest.raises(ParinvError, match="No space left"):
         run("invert", tmp_path, "seed=2", overwrite=True)
     assert finished.items() <= contents(out).items()

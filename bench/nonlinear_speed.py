@@ -37,6 +37,7 @@ def solver_for(u, m, xi):
 peer, ours, theirs = taped(study, solver_for), iter(points), iter(points)
 own, other = median_seconds(lambda: objective(next(ours)), lambda: peer(next(theirs)), repeats=STEPS - 1)
 gradient, peer_gradient = objective(points[-1])[1], peer(points[-1])[1]
-print(f"{forms.space.dim()} unknowns, {objective.scenarios} scenarios: {own:.3f} s against {other:.3f} s")
+scenarios = objective.summands[0].objective.scenarios
+print(f"{forms.space.dim()} unknowns, {scenarios} scenarios: {own:.3f} s against {other:.3f} s")
 difference = np.linalg.norm(gradient - peer_gradient) / np.linalg.norm(gradient)
 print(f"{other / own:.1f} times faster; the gradients differ by {difference:.0e}")

@@ -18,10 +18,17 @@ class Progress:
         self._speaks = speaks
         self._live = False
         self._started = time.monotonic()
+        self._told: set[str] = set()
 
     def say(self, line: str) -> None:
         if self._speaks:
             print(_ERASE * self._live + line, flush=True)
+
+    def tell(self, finding: str) -> None:
+        """One that was told while the work ran is not repeated at its end."""
+        if finding not in self._told:
+            self._told.add(finding)
+            self.say(finding)
 
     @contextmanager
     def task(self, title: str, announce: bool = True) -> Iterator[None]:

@@ -5,7 +5,11 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic._internal._model_construction import ModelMetaclass
+
+from parinv.base.errors import InputError
+from parinv.base.explanation import explain
 
 MAX_SCENARIOS = 10_000_000
 
@@ -48,7 +52,18 @@ Count = Annotated[int, BeforeValidator(_no_truth_value), Field(ge=1)]
 LowerCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
-class Section(BaseModel):
+class _Explaining(ModelMetaclass):
+    """Only a call in Python passes here. The tables of a job are explained together, by their place in its file."""
+
+    def __call__(cls: Any, *values: Any, **keys: Any) -> Any:
+        try:
+            return super().__call__(*values, **keys)
+        except ValidationError as error:
+            given = dict(zip(cls.model_fields, values, strict=False)) | keys
+            raise InputError(f"{cls.__name__}: {explain(error.errors(), given, cls)}") from None
+
+
+class Section(BaseModel, metaclass=_Explaining):
     """Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)

@@ -110,7 +110,7 @@ def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | N
         raise InputError(f"parameters.{name}: a value of 0 changes the equations, so give another start")
     bounds = entry.bounds or (_usual_bounds(*owner, start) if owner else _LOAD_NOISE_BOUNDS)
     try:
-        return Scalar(start=start, bounds=bounds)
+        return Scalar.model_validate({"start": start, "bounds": bounds})
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(f"parameters.{name}: {cause} [{bounds[0]:g}, {bounds[1]:g}]") from None

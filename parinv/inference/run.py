@@ -49,7 +49,7 @@ class Run:
     def say(self, name: str, /, **facts: Any) -> None:
         """A note that cannot wait for the result."""
         for sentence in worded([Note(name, facts)]):
-            self.progress.say(sentence)
+            self.progress.tell(sentence)
 
     def should_stop(self) -> bool:
         self.stopped_by = self.stopped_by or max(self.layout.world.allgather(self.stop.requested()))

@@ -91,7 +91,7 @@ def earlier_status(out: Path) -> str | None:
 
 def conclude(result: Result, out: Path, world: MPI.Intracomm, progress: Progress, report: bool) -> None:
     for finding in result.findings:
-        progress.say(finding)
+        progress.tell(finding)
     start = f"; start with {on_root(world, lambda: report_of(out)).name}" if report else ""
     progress.say(f"The results are in {out}{start}")
 

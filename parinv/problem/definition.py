@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from parinv.base.errors import InputError
+from parinv.base.settings import Section
 from parinv.inference.settings import Optimiser, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.scores.rule import Rule
@@ -47,6 +48,10 @@ class Term:
     noise_floor: float | None = None
     """For wells, the least noise that the default score assumes."""
 
+    def __post_init__(self) -> None:
+        if not hasattr(self.model, "simulator"):
+            raise InputError(f"Term: {type(self.model).__name__} is no model; give Equations(...) or Pde(physics, ...)")
+
     def refuse(self, because: str, *options: str) -> None:
         """For a model that has no use for these."""
         for option in options:
@@ -74,6 +79,13 @@ class Problem:
     uncertainty: Uncertainty = field(default_factory=Uncertainty)
     outputs: Sequence[Callable[[Result, Mapping[str, Any], Posterior | None], None]] = ()
     """Each adds to a command's result, given the unknowns' values and any posterior: a grid's total inertia, say."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.terms, Sequence) and self.terms and all(isinstance(t, Term) for t in self.terms)):
+            raise InputError("Problem: give the terms as a list, such as [Term(model, data)]")
+        for name, unknown in self.unknowns.items():
+            if not isinstance(unknown, Section):
+                raise InputError(f"Problem: the unknown '{name}' must be a Scalar, a Field or a Correction")
 
     @property
     def scalars(self) -> dict[str, Scalar]:

@@ -159,13 +159,18 @@ class SeriesComparison(Comparison):
         """A row for each time and quantity of each experiment, which goes by its first batch."""
         setup, batches, tables = self.setup, self.setup.batches(data, whole=True), []
         ensembles = ensembles_of(setup, batches, setup.stream.child("forecast"), parameters_of(self.names, values))
-        for first in (experiment.batches[0] for experiment in batches.experiments):
-            times = {"batch": first + 1} | pictures.time_columns(batches.clocks[first], batches.timeline.samples)
+        samples = batches.timeline.samples
+        rows = np.ones((len(data.labels), len(samples)), bool) if data.rows is None else data.rows[:, -len(samples) :]
+        asked = np.array([rows[experiment.batches].any(axis=0) for experiment in batches.experiments])
+        for experiment, is_asked in zip(batches.experiments, asked, strict=True):
+            first = experiment.batches[0]
+            times = {"batch": first + 1} | pictures.time_columns(batches.clocks[first], samples[is_asked])
             tables.append(pd.DataFrame(times).merge(pd.DataFrame({"quantity": setup.quantities}), how="cross"))
 
         def outputs(parameters: Array, number: int) -> Array:
             simulations = (replace(each, derivatives="none").at(parameters) for each in ensembles)
-            return np.array([each.forward(range(number, number + 1)) for each in simulations])
+            paths = np.array([each.forward(range(number, number + 1)) for each in simulations])
+            return paths.reshape(*asked.shape, -1)[asked]
 
         return pd.concat(tables, ignore_index=True), outputs
 

@@ -207,6 +207,8 @@ class Setup:
         records = self._even_times(section) if source is None else self.read(source, section, names)
         for name in self._columns_needed:
             if name not in records.columns:
+                if data is not self.term.data:
+                    raise InputError(f"{records.source}: there is no column for the model's input '{name}'")
                 cause = f"inputs.{name} has no values: give it a file, or give the observations such a column"
                 raise InputError(self.model.undeclared.get(name, cause))
         return records

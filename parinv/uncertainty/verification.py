@@ -1,5 +1,6 @@
 """The verification of a fit: whether data look like members of the fitted ensemble."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -53,8 +54,8 @@ def verification(trial: Trial | None, rule: Rule, stream: Stream) -> Result:
     summary = result.summary["verification"] = {
         "against": trial.against,
         "members": len(members),
-        "rmse": np.sqrt(np.nanmean((batches - members.mean(axis=0)) ** 2)),
-        **{f"member_{name}": np.median(values) for name, values in errors.items()},
+        "rmse": math.sqrt(np.nanmean((batches - members.mean(axis=0)) ** 2)),
+        **{f"member_{name}": float(np.median(values)) for name, values in errors.items()},
         "scores": _every_score(rule, trial.scored) if trial.scored else {},
     }
     result.arrays |= {f"verification/members/{name}": values for name, values in errors.items()}
@@ -80,4 +81,4 @@ def _every_score(rule: Rule, rows: ScoredRows) -> dict[str, float]:
         with suppress(SolveError):
             values["dawid-sebastiani"] = scores.DawidSebastiani(observed, noise)(members)[0]
     values["least-squares"] = scores.LeastSquares(observed, np.where(np.asarray(noise) > 0, noise, 1.0))(members)[0]
-    return values
+    return {name: float(value) for name, value in values.items()}

@@ -84,6 +84,33 @@ def test_an_estimate_is_verified_and_forecast_on_other_records():
     assert (row.mean, row.std) == pytest.approx((slope / 5, slope * estimate.posterior.std("k")), rel=0.2)
 
 
+def test_a_forecast_is_of_the_times_and_inputs_given_for_each_batch():
+    driven = Equations({"x": "u - k*x"}, initial={"x": 1}, dt=0.02, scheme="rk4")
+    estimate = fit(Problem(RATE, [Term(driven, {"time": TIMES, "u": 0 * TIMES, "x": decayed()}, noise=0.05)]))
+    asked = {"batch": [1, 1, 2, 2], "time": [0, 1, 0, 0.5], "u": [0, 0, 0.7, 0.7]}
+    forecast = estimate.forecast(asked, samples=20)
+    assert forecast[["batch", "time"]].to_dict("list") == {"batch": asked["batch"], "time": asked["time"]}
+    assert list(forecast["mean"]) == pytest.approx([1, np.exp(-0.7), 1, 1], abs=0.02)
+    with pytest.raises(InputError, match="no column for the model's input 'u'"):
+        estimate.forecast({"time": [0, 1]})
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda: Scalar(5, (1, 2)), "Scalar: the start 5 lies outside the bounds"),
+        (lambda: Scalar(1, sdt=2), r"Scalar: unknown key sdt; did you mean std\?"),
+        (lambda: Equations({"x": "-x"}, initial={"x": 1}, dt=-1), "Equations: dt = -1: should be greater than 0"),
+        (lambda: Problem({"k": 2.0}, [Term(DECAY)]), "the unknown 'k' must be a Scalar"),
+        (lambda: Problem(RATE, Term(DECAY)), "give the terms as a list"),
+        (lambda: Term({"x": "-x"}), "dict is no model"),
+    ],
+)
+def test_a_slip_in_a_program_gets_one_line(slip, message):
+    with pytest.raises(InputError, match=message):
+        slip()
+
+
 def levels(world=MPI.COMM_SELF, groups=None):
     """Two records of one level, and a prior that is about as good as both."""
     terms = [Term(LEVEL, {"time": TIMES, "x": 3 + noise(n, std)}, noise=std) for n, std in enumerate([0.1, 0.2])]

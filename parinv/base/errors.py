@@ -37,3 +37,9 @@ class Failure(NamedTuple):
         if isinstance(error, PermissionError):
             return cls(f"parinv: {error.filename}: {error.strerror}", InputError.exit_status)
         return cls("".join(traceback.format_exception(error)).rstrip(), 1)
+
+
+def require_type(place: str, value: object, wanted: type) -> None:
+    """For an argument in a user's program."""
+    if not isinstance(value, wanted):
+        raise InputError(f"{place} must be a {wanted.__name__}(...), not a {type(value).__name__}")

@@ -3,7 +3,7 @@
 import re
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic._internal._model_construction import ModelMetaclass
@@ -56,10 +56,12 @@ class _Explaining(ModelMetaclass):
     """Only a call in Python passes here. The tables of a job are explained together, by their place in its file."""
 
     def __call__(cls: Any, *values: Any, **keys: Any) -> Any:
+        given = dict(zip(cls.positional, values, strict=False)) | keys
+        if len(given) < len(values) + len(keys):
+            raise InputError(f"{cls.__name__}: give keywords, out of {', '.join(cls.model_fields)}")
         try:
-            return super().__call__(*values, **keys)
+            return super().__call__(**given)
         except ValidationError as error:
-            given = dict(zip(cls.model_fields, values, strict=False)) | keys
             raise InputError(f"{cls.__name__}: {explain(error.errors(), given, cls)}") from None
 
 
@@ -67,6 +69,8 @@ class Section(BaseModel, metaclass=_Explaining):
     """Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    positional: ClassVar[tuple[str, ...]] = ()
+    """The keys that a call may give without their names."""
 
     def refuse_idle(self, because: str, *keys: str) -> None:
         """For validators: refuse any of these dotted keys that is not at its default, since it would have no effect."""

@@ -38,9 +38,18 @@ class Trials:
 
     @classmethod
     def of(
-        cls, setup: Setup, records: Records, section: Correction, initial: Mapping[str, float] = {}, alone: bool = False
+        cls,
+        setup: Setup,
+        records: Records,
+        section: Correction,
+        initial: Mapping[str, float] = {},
+        alone: bool = False,
+        since: float | None = None,
     ) -> Self:
-        """`initial` values overrule the model's. Records that stand `alone` hold all inputs, and have no window."""
+        """`initial` values overrule the model's. Records that stand `alone` hold all inputs, and have no window.
+
+        A forecast runs `since` that time, through all rows.
+        """
         run, measured, model = setup.run, setup.quantities, setup.model
         start = replace(model.start, given={**model.start.given, **initial})
         model = replace(model, start=start, first_row=model.system.states, schedules={} if alone else model.schedules)
@@ -55,7 +64,11 @@ class Trials:
                 raise InputError(f"{records.source}: the column for '{name}' is blank; leave it out if that is hidden")
         with together(run.layout.world):
             window = None if alone else setup.term.window
-            batches = [_batch(setup, model, records, i, kernels, section, window) for i in range(len(records.labels))]
+            spans = (
+                _measured(setup, records, index, window) if since is None else _asked(records, index, since)
+                for index in range(len(records.labels))
+            )
+            batches = [_batch(setup, model, records, each, kernels, section) for each in spans]
         (courses, observed), first = zip(*batches, strict=True), setup.box.start
         integrator = Integrator(kernels, model.scheme_used, first_point(system, courses[0], first))
         sizes, weights = setup.box.sizes(first), _weights(np.vstack(observed), setup.noise)
@@ -133,18 +146,10 @@ def first_point(system: System, course: Course, parameters: Array) -> Array:
     return np.concatenate([course.initial, parameters, series, course.timeline.times[:1]])
 
 
-def _batch(
-    setup: Setup,
-    model: DynamicModel,
-    records: Records,
-    index: int,
-    kernels: Kernels,
-    section: Correction,
-    window: tuple[float, float] | None,
-) -> tuple[Course, Array]:
-    """It runs from its first measured row to its last. Records that are yet to be made run through all their rows."""
-    system, label, (begin, end) = kernels.system, records.labels[index], window or (0.0, np.inf)
-    slack = 1e-3 * (records.interval or shortest_gap(records.times, model.dt))
+def _measured(setup: Setup, records: Records, index: int, window: tuple[float, float] | None) -> Piece:
+    """A batch runs from its first measured row to its last. One that is yet to be made runs through all its rows."""
+    label, (begin, end) = records.labels[index], window or (0.0, np.inf)
+    slack = 1e-3 * (records.interval or shortest_gap(records.times, setup.model.dt))
     filled = {name: ~np.isnan(rows[index]) for name, rows in records.columns.items()}
     telling = [filled[name] for name in setup.quantities if name in filled] or list(filled.values())
     inside = (records.times >= begin - slack) & (records.times <= end + slack)
@@ -152,9 +157,22 @@ def _batch(
     if (count := len(np.unique(records.times[rows]))) < 2:
         place = " within observations.window" if window else ""
         raise InputError(f"{records.source}: batch '{label}' has {count} measured row(s){place}, and needs two")
+    return Piece(index, records.times[rows[0]], rows)
 
-    first = records.times[rows[0]]
-    piece = Piece(index, first, np.arange(rows[0], rows[-1] + 1))
+
+def _asked(records: Records, index: int, since: float) -> Piece:
+    """Rows before the start serve only to give the inputs."""
+    rows = np.flatnonzero((records.times >= since) & (True if records.rows is None else records.rows[index]))
+    if not (records.times[rows] > since).any():
+        raise InputError(f"{records.source}: no time lies after t = {since:g}, where the corrected model starts")
+    return Piece(index, since, rows)
+
+
+def _batch(
+    setup: Setup, model: DynamicModel, records: Records, sampled: Piece, kernels: Kernels, section: Correction
+) -> tuple[Course, Array]:
+    system, label, first, rows = kernels.system, records.labels[sampled.batch], sampled.shift, sampled.samples
+    piece = replace(sampled, samples=np.arange(rows[0], rows[-1] + 1))
     times = records.times[piece.samples] - first
     batches = batches_of_pieces(model, records, system.outputs, times, [piece])
     setup.bridged.update(batches.bridged)

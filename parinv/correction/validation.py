@@ -62,7 +62,8 @@ class Validation:
         """Records with no readings start wholly as the first fitted batch did."""
         states, has_readings = fitted.system.states, fitted.setup.has_readings(run.data)
         initial = {} if has_readings else dict(zip(states, fitted.misfit.courses[0].initial.tolist(), strict=False))
-        self.trials = Trials.of(fitted.setup, run.data, fitted.section, initial, run.stands_alone)
+        since = None if has_readings else float(fitted.timelines[0].times[0])
+        self.trials = Trials.of(fitted.setup, run.data, fitted.section, initial, run.stands_alone, since)
         self.fitted = fitted
         self.settle = settle = run.settle if has_readings else 0.0
         self._carried = np.isin(fitted.system.unknowns, fitted.hidden if has_readings else states)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 from mpi4py import MPI
@@ -38,14 +38,10 @@ class Scalar(Section):
     factor: Number | None = Field(None, gt=1)
     """Or a log-normal prior: one standard deviation of the logarithm is ln `factor`."""
 
-    def __init__(
-        self,
-        start: float | None = None,
-        bounds: tuple[float, float] | None = None,
-        **prior: float | None,
-    ) -> None:
-        stated = {key: value for key, value in {"start": start, "bounds": bounds}.items() if value is not None}
-        super().__init__(**stated, **prior)
+    positional = ("start", "bounds")
+    if TYPE_CHECKING:
+
+        def __init__(self, start: float | None = None, bounds: tuple[float, float] | None = None, **prior: Any): ...
 
     @property
     def limits(self) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from mpi4py import MPI
 
 from parinv.base import stack
+from parinv.base.errors import require_type
 from parinv.base.randomness import Stream
 from parinv.inference.run import Run
 from parinv.pde.plan import Size, default_groups
@@ -50,6 +51,10 @@ class Pde:
     """The name of the problem's `Field` that is m. If it names a `Scalar`, m is uniform."""
     fresh_scenarios: int | None = None
     """For predictions; by default 2,000 for a linear equation, and 128 for another."""
+
+    def __post_init__(self) -> None:
+        require_type("Pde: the forcing", self.forcing, FieldForcing)
+        require_type("Pde: the solver", self.solver, Solver)
 
     @property
     def flow(self) -> Flow | None:

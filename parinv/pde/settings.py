@@ -34,7 +34,10 @@ Spatial = Annotated[Number | str | FieldFile, BeforeValidator(_recognise_file)]
 
 
 class BoxMesh(Section):
-    """A rectangle or a brick, whose boundaries are left, right, bottom, top and in three dimensions front and back."""
+    """A rectangle or a brick, whose boundaries are left, right, bottom, top and in three dimensions front and back.
+
+    In Python, `from` and `to` are `lower` and `upper`.
+    """
 
     model_config = ConfigDict(populate_by_name=True)
 

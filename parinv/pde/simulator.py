@@ -211,7 +211,8 @@ class FieldSimulator:
         """Terms that share a field share its prior."""
         given, is_m = self.problem.unknowns.get(name), name == self.pde.unknown
         if not isinstance(given, Field):
-            raise InputError(f"the equation needs '{name}' among the problem's unknowns, as a Field or a Scalar")
+            hint = "; Pde(unknown=...) gives it another name" if is_m else ""
+            raise InputError(f"the equation needs '{name}' among the problem's unknowns, as a Field or a Scalar{hint}")
         self._require_scalars(given.std)
         if ("field", name) not in self.run.shared:
             stream = self.stream.child("true field" if is_m else f"true {name}")

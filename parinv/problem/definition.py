@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from parinv.base.errors import InputError
+from parinv.base.errors import InputError, require_type
 from parinv.base.settings import Section
 from parinv.inference.settings import Optimiser, Uncertainty
 from parinv.inference.unknowns import Scalar
@@ -51,6 +51,8 @@ class Term:
     def __post_init__(self) -> None:
         if not hasattr(self.model, "simulator"):
             raise InputError(f"Term: {type(self.model).__name__} is no model; give Equations(...) or Pde(physics, ...)")
+        require_type("Term: the score", self.score, Rule)
+        require_type("Term: the features", self.features or Features(), Features)
 
     def refuse(self, because: str, *options: str) -> None:
         """For a model that has no use for these."""
@@ -85,7 +87,12 @@ class Problem:
             raise InputError("Problem: give the terms as a list, such as [Term(model, data)]")
         for name, unknown in self.unknowns.items():
             if not isinstance(unknown, Section):
-                raise InputError(f"Problem: the unknown '{name}' must be a Scalar, a Field or a Correction")
+                raise InputError(
+                    f"Problem: the unknown '{name}' must be a Scalar, a Field or a Correction; "
+                    "write a known number into the model, or among the constants of its Equations"
+                )
+        require_type("Problem: the optimiser", self.optimiser, Optimiser)
+        require_type("Problem: the uncertainty", self.uncertainty, Uncertainty)
 
     @property
     def scalars(self) -> dict[str, Scalar]:

@@ -17,7 +17,7 @@ from parinv.problem.roles import Comparison, Method
 
 def layout_for(problem: Problem, world: MPI.Intracomm, groups: int | None, memory: float | None = None) -> Layout:
     if groups is None:
-        groups = min((term.model.groups(term, world, memory) for term in problem.terms), default=world.size)
+        groups = min(term.model.groups(term, world, memory) for term in problem.terms)
     return Layout.split(world, groups)
 
 
@@ -25,8 +25,6 @@ class Formulation:
     """Building it checks every input, and fits nothing. Every rank makes one."""
 
     def __init__(self, problem: Problem, run: Run) -> None:
-        if not problem.terms:
-            raise InputError("a problem needs at least one term")
         self.problem, self.run, terms = problem, run, problem.terms
         streams = [run.stream.child(f"term {number}") if number else run.stream for number in range(len(terms))]
         self.simulators = [t.model.simulator(t, problem, run, stream) for t, stream in zip(terms, streams, strict=True)]
@@ -37,7 +35,8 @@ class Formulation:
         ]
         self.is_made = [not each.has_readings(data) for each, data in zip(self.simulators, self.given, strict=True)]
         if unused := problem.unknowns.keys() - {name for each in self.simulators for name in each.names}:
-            raise InputError(f"{min(unused)} is to be fitted, but no equation uses it")
+            hint = "" if min(unused) in problem.scalars else "; name it in Pde(unknown=...) or Corrected(by=...)"
+            raise InputError(f"{min(unused)} is to be fitted, but no equation uses it{hint}")
 
     @cached_property
     def data(self) -> list[Any]:

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
@@ -57,8 +57,10 @@ class Equations(EquationsSection):
     constants: dict[Name, Number] = {}
     """Known parameters."""
 
-    def __init__(self, rates: Mapping[str, FormulaText], **keys: Any) -> None:
-        super().__init__(rates=rates, **keys)
+    positional = ("rates",)
+    if TYPE_CHECKING:
+
+        def __init__(self, rates: Mapping[str, FormulaText], **keys: Any) -> None: ...
 
     def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
         return world.size

@@ -15,6 +15,7 @@ from parinv.base.memory import bytes_per_rank
 from parinv.base.parallel import on_root, together
 from parinv.base.randomness import Stream
 from parinv.data.records import MAX_VALUES, Records
+from parinv.data.records.grid import on_clock_of
 from parinv.dynamics.integrator import ORDERS
 from parinv.dynamics.timeline import MAX_STEPS
 from parinv.inference.run import Run
@@ -93,14 +94,24 @@ class Setup:
         return any(name in records.columns for name in self.quantities)
 
     def accepted(self, data: Any) -> Records:
-        """The term's own data, or others that are read as those were and put in their units."""
+        """The term's own data, or others that are read as those were and put in their units.
+
+        Those with no readings are the times of a forecast.
+        """
         if data is self.term.data:
             return self.given
         records = on_root(self.run.layout.world, lambda: self._with_inputs(data, self.quantities).like(self.given))
         self._quantities(records, self.quantities)
         if self.has_readings(records):
             self.batches(records)  # refuses bad ones before the fit
-        return records
+            return records
+        asked, first = on_clock_of(self.given, records), self.given.times[0]
+        if self._columns_needed and asked.times[0] > first + self.model.dt / 2:
+            raise InputError(
+                f"{asked.source}: a forecast runs from the start of the fitted records, so give the input "
+                f"'{self._columns_needed[0]}' from t = {first:g} on; it is given from {asked.times[0]:g}"
+            )
+        return asked
 
     def read(self, data: Any, recording: Recording | None = None, names: Sequence[str] | None = None) -> Records:
         """The quantities of these `names`, by default any, and the known inputs that have no records of their own."""
@@ -259,7 +270,7 @@ class Setup:
         if not found and records.ignored:
             raise InputError(
                 f"{records.source}: none of the columns {', '.join(records.ignored[:20])} is a quantity of the "
-                "model; say which holds which in observations.columns"
+                "model; say which holds which in observations.columns, or in Python with read_records(columns=...)"
             )
         if found and (absent := [name for name in listed if name not in found]):
             raise InputError(f"{records.source}: there is no column '{absent[0]}', which observations.quantities lists")

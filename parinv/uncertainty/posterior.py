@@ -24,7 +24,7 @@ def is_undetermined(std: ArrayLike, size: ArrayLike) -> Mask:
     return NINETY_PERCENT * np.asarray(std) > 0.5 * np.asarray(size)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Posterior:
     """The uncertainty of an estimate: `std(name)` for error bars, and `sample(k)` to carry it into other work.
 
@@ -47,6 +47,9 @@ class Posterior:
     """The scalars that are pressed against a bound, and which the others' errors take as known."""
     _deviations_of: dict[str, Array] = field(default_factory=dict)
     _wholes: dict[str, Array | float] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"The posterior of {', '.join([*self.space.scalars, *self.space.blocks])}; see std(name) and sample(k)"
 
     def std(self, name: str) -> Array | float:
         """The standard error of an unknown; for a field, at each vertex.
@@ -76,7 +79,7 @@ class Posterior:
         return math.inf if self.unseen(gradient[0]) else math.sqrt(self.covariance(gradient)[0, 0])
 
     def correlations(self) -> Array:
-        """Of the scalars, with NaN for those that have no standard error."""
+        """Of the scalars in their order, with NaN for those with no standard error. The summary has them by name."""
         covariance = self.covariance(self.space.axes(list(self.space.scalars)))
         known = np.isfinite([self.local_std(name)[0] for name in self.space.scalars])
         errors = np.where(known, np.sqrt(np.diag(covariance)), np.nan)

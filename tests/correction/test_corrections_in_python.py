@@ -83,6 +83,13 @@ def test_a_forecast_has_the_bands_of_the_hidden_state(estimate):
     assert other["mean"].to_numpy() == pytest.approx(swing((0, -1))[:, 1], abs=0.05)
 
 
+@pytest.mark.parametrize("rows", [[25], [10, 25], [38, 39, 40], [0, 5, 20]])
+def test_a_forecast_starts_where_the_fit_did_whichever_times_are_asked(estimate, rows):
+    later = estimate.forecast({"time": TIMES[rows]}, samples=20).query("quantity == 'x'")
+    assert later["time"].to_numpy() == pytest.approx(TIMES[rows])
+    assert later["mean"].to_numpy() == pytest.approx(swing()[rows, 0], abs=0.02)
+
+
 def test_it_is_verified_and_saved(estimate, tmp_path):
     other = records((0, -1), 1)
     assert estimate.verify(FreeRun(other, settle=0.3))["calibration"] == "calibrated"

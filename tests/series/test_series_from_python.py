@@ -93,6 +93,20 @@ def test_a_forecast_is_of_the_times_and_inputs_given_for_each_batch():
     assert list(forecast["mean"]) == pytest.approx([1, np.exp(-0.7), 1, 1], abs=0.02)
     with pytest.raises(InputError, match="no column for the model's input 'u'"):
         estimate.forecast({"time": [0, 1]})
+    with pytest.raises(InputError, match="give the input 'u' from t = 0 on"):
+        estimate.forecast({"time": [5, 30], "u": [1, 1]})
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [lambda t: t, lambda t: t + 1000, lambda t: pd.Timestamp("2024-05-31") + pd.to_timedelta(t, "s")],
+    ids=["from zero", "far from zero", "dates"],
+)
+def test_a_forecast_keeps_the_clock_of_the_fitted_records(clock):
+    estimate = fit(Problem(RATE, [Term(DECAY, pd.DataFrame({"time": clock(TIMES), "x": decayed()}), noise=0.05)]))
+    asked = np.array([4.5, 4.6])
+    forecast = estimate.forecast(pd.DataFrame({"time": clock(asked)}), samples=20)
+    assert forecast["mean"].to_numpy() == pytest.approx(np.exp(-0.7 * asked), abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +118,8 @@ def test_a_forecast_is_of_the_times_and_inputs_given_for_each_batch():
         (lambda: Problem({"k": 2.0}, [Term(DECAY)]), "the unknown 'k' must be a Scalar"),
         (lambda: Problem(RATE, Term(DECAY)), "give the terms as a list"),
         (lambda: Term({"x": "-x"}), "dict is no model"),
+        (lambda: Term(DECAY, score="energy"), r"the score must be a Rule\(...\), not a str"),
+        (lambda: Rule("energy"), "Rule: give keywords, out of kind, "),
     ],
 )
 def test_a_slip_in_a_program_gets_one_line(slip, message):

@@ -71,11 +71,30 @@ def evened(records: Records, jitter: float) -> Records:
     """As if they had been read with this much `jitter`."""
     if records.interval or records.rows is None or not np.diff(records.times).all():
         return records
+    return replace(_moved(records, np.zeros(len(records.labels)), jitter), origins=records.origins)
+
+
+def on_clock_of(fitted: Records, asked: Records) -> Records:
+    """Times that are asked for count from the start of the first fitted batch, and not from their own first row."""
+    if asked.origins is None or fitted.origins is None:
+        return asked
+    if asked.clock.start is None and fitted.clock.start is not None:
+        shifts = asked.origins
+    else:
+        shifts = -np.array([fitted.start_among(asked, 0, batch) for batch in range(len(asked.labels))])
+    if (asked.times[0] + shifts).min() < 0:
+        raise InputError(f"{asked.source}: a time lies before the start of {fitted.source}, where the model starts")
+    return replace(_moved(asked, shifts, 1e-9), clock=fitted.clock, origins=np.full(len(shifts), fitted.origins[0]))
+
+
+def _moved(records: Records, shifts: Array, jitter: float) -> Records:
+    """With each batch later by its shift."""
+    assert records.rows is not None
     batch, node = np.nonzero(records.rows)
-    times = Times(records.times[node], 0.0, records.clock, origin=0.0)
+    times = Times(records.times[node] + shifts[batch], 0.0, records.clock, origin=0.0)
     columns = {name: values[batch, node] for name, values in records.columns.items()}
     rows = Rows(times, np.take(records.labels, batch).tolist(), columns, str, records.ignored, records.units)
-    return replace(on_grid(rows, records.source, jitter, replicates=False), origins=records.origins)
+    return on_grid(rows, records.source, jitter, replicates=True)
 
 
 def _are_replicates(rows: Rows, order: NDArray[np.intp], batch: NDArray[np.intp], is_new: NDArray[np.bool_]) -> bool:

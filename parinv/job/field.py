@@ -36,6 +36,8 @@ class WellsSection(Surveys):
     """The standard deviation of a reading's error."""
     noise_floor: NonNegative | None = None
     """The least noise that the default score assumes: 2% of the readings' span, or the forcing's effect if less."""
+    screen: bool = True
+    """Set aside the readings that the others contradict, and name them."""
 
 
 class TrueField(Section):
@@ -71,6 +73,8 @@ class FieldJob(Job):
             self.refuse_idle("without prior.measured", "prior.measured_error")
         if self.prior.informed and not self.truth:
             raise ValueError("prior.informed looks at [truth]; for real measurements, give prior.measured")
+        if not self.observations.file:
+            self.refuse_idle("without observations.file", "observations.screen")
         if not (self.observations.file or self.predictions.file):
             self.refuse_idle("without observations.file or predictions.file", "observations.columns")
         if self.score.kind != "dawid-sebastiani":
@@ -103,6 +107,7 @@ def field_problem(job: FieldJob, physics: Callable[..., Any] | None) -> Problem:
         scenarios=job.scenarios,
         held_out=Surveys(file=further.file, columns=wells.columns) if further.file else None,
         noise_floor=wells.noise_floor,
+        screen=wells.screen,
     )
     truth = {"m": job.truth.field} if job.truth else None
     return Problem({"m": job.prior}, [term], truth=truth, optimiser=job.optimiser, uncertainty=job.uncertainty)

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
 
-from parinv.base.chain import Array, Function, Model, MomentModel
+from parinv.base.chain import Array, Function, Model, MomentModel, Moments
 from parinv.base.errors import InputError
 from parinv.base.notes import Note
+from parinv.base.parallel import on_root, summed
 from parinv.data.wells import Wells
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.optimiser import Fit
@@ -23,6 +24,7 @@ from parinv.objective import Objective
 from parinv.pde.outputs import add_fields, places_table
 from parinv.pde.paths import FieldModel
 from parinv.pde.predictions import Outlook
+from parinv.pde.screening import add_set_aside, least_noise, screened, span, with_noise
 from parinv.problem.roles import Against, Comparison
 from parinv.scores import DawidSebastiani, Score
 from parinv.scores.noise import SensorNoise, WithDrawnNoise, WithExactNoise
@@ -30,13 +32,12 @@ from parinv.scores.rule import build_score
 from parinv.storage.results import Result
 from parinv.uncertainty.level import LevelAverage, LevelPosterior
 from parinv.uncertainty.posterior import Posterior
+from parinv.uncertainty.screening import Outlier
 from parinv.uncertainty.verification import Trial
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
-_FLOOR = 0.02
-"""The least noise that the default score assumes, as a share of the readings' span."""
 _WEIGHT_SURVEYS = 16
 _JACOBIAN_BYTES, _JACOBIAN_WELLS = 2**31, 5000
 
@@ -50,8 +51,11 @@ class FieldComparison(Comparison):
         self.points = dict.fromkeys(self.blocks, simulator.domain.points)
         self.names = [*simulator.parameters, *([simulator.noise] if isinstance(simulator.noise, str) else [])]
         self.statistics, self.needs_weight = simulator.statistics, not (self._rule.weight or self._rule.is_log_density)
+        self._given, self._set_aside = wells, list[Outlier]()
+        if simulator.term.screen and simulator.wells.surveys:
+            self._screen()
         self.assumed_noise, self.weight = self._assumed_noise(), self._rule.weight or 1.0
-        self.objective = self._objective(self.weight, wells.readings)
+        self.objective = self._objective(self.weight, self.wells.readings)
         self._best_fit: Values | None = None
         self._run.say("field.sizes", **self._sizes())
 
@@ -60,6 +64,7 @@ class FieldComparison(Comparison):
         result.summary |= {"path": simulator.model.name, "solver": simulator.method}
         result.summary |= {"weight": self.weight, "assumed_noise": self.assumed_noise}
         result.note("field.sizes", **self._sizes())
+        add_set_aside(result, self._given, self._set_aside)
         result.notes += simulator.notes
         if self.needs_weight and self.weight != 1:
             result.note("field.weight", weight=self.weight)
@@ -73,7 +78,7 @@ class FieldComparison(Comparison):
 
     def trial(self, values: Values, posterior: Posterior | None, data: Wells, against: Against) -> Trial:
         if against != "held out":
-            return self._outlook.at_fitted_wells(data, against)
+            return self._outlook.at_fitted_wells(self.wells if against == "fitted" else data, against)
         is_predicted = data is self._outlook.further
         return (self._outlook if is_predicted else Outlook(self, values, posterior, data)).at_further_wells()
 
@@ -135,6 +140,24 @@ class FieldComparison(Comparison):
         wells, vertices = len(model.sensors), domain.space.dim() / domain.comm.size
         return wells <= _JACOBIAN_WELLS and 8 * wells * vertices * len(self.blocks) <= _JACOBIAN_BYTES
 
+    def _screen(self) -> None:
+        """By what the priors and the forcing allow, linearised where the fit starts."""
+        simulator, layout, model = self.simulator, self._run.layout, self.simulator.model
+        if not self.has_room_for(model):
+            simulator.notes.append(Note("field.not_screened", {}))
+            return
+        space = Space(simulator.problem.scalars, self.blocks, layout.within, True, self.statistics)
+        values = space.values(space.box.start)
+        with self._run.progress.task("screening the readings"):
+            moments = ensemble_moments(model, parameters_of(simulator.parameters, values), simulator.scenarios, layout)
+            jacobian = self.jacobian(model, space, space.box.start)
+            moments = Moments(moments.mean, moments.covariance + summed(layout.within, jacobian @ jacobian.T))
+            readings, self._set_aside = on_root(
+                layout.world,
+                lambda: screened(self.wells.readings, partial(with_noise, moments, simulator.noise_at(values))),
+            )
+        self.wells = replace(self.wells, readings=readings)
+
     def _total(self, space: Space, objective: Objective) -> Total:
         return Total(space, [Summand(self.names, objective)], self._run.layout, self._run.timings)
 
@@ -144,13 +167,13 @@ class FieldComparison(Comparison):
         if isinstance(noise, str):
             return 0.0
         if simulator.is_only_checked and not noise:  # where nothing flows, the readings differ by rounding alone
-            return max(_span(self.wells.readings), 1e-4 * float(np.abs(self.wells.readings).max())) or 1.0
+            return max(span(self.wells.readings), 1e-4 * float(np.abs(self.wells.readings).max())) or 1.0
         if self._rule.kind != "dawid-sebastiani":
             return noise
         if not self._rule.noise:
             return floor or 0.0
         if floor is None:
-            floor = _FLOOR * _span(self.wells.readings)
+            floor = least_noise(self.wells.readings)
             if floor > noise:
                 floor = min(floor, simulator.spread(simulator.start()))
             if floor > noise:
@@ -196,26 +219,3 @@ class FieldComparison(Comparison):
             "path": simulator.model.name,
             "solver": simulator.method,
         }
-
-
-def level_of_readings(simulator: "FieldSimulator") -> float:
-    """The uniform ln k that fits them best."""
-    readings, model, scenarios = simulator.wells.readings, simulator.model, simulator.scenarios
-    if not (len(readings) and model.modes and scenarios > 1 and _span(readings)):
-        raise InputError(
-            "prior.mean is needed: give the typical ln k in the units of the mesh and the forcing. It can be "
-            "derived only from readings under a random forcing, and 0 suits only a dimensionless problem"
-        )
-    noise = max(simulator.noise_at(simulator.start(level=0.0)), _FLOOR * _span(readings))
-    objective = Objective(model, DawidSebastiani(readings, noise), scenarios, simulator.run.layout)
-
-    def misfit(rise: float) -> float:
-        return objective.value(parameters_of(simulator.parameters, simulator.start(lowest + rise)))
-
-    # The forcing's effect goes as 1/k. At `lowest` it would exceed the whole span of the readings.
-    lowest = math.log(simulator.spread(simulator.start(level=0.0)) / _span(readings))
-    return lowest + round(minimize_scalar(misfit, bounds=(0, 8)).x, 3)
-
-
-def _span(readings: Array) -> float:
-    return float(np.nanmax(readings) - np.nanmin(readings))

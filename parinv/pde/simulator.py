@@ -24,7 +24,8 @@ from parinv.inference.total import parameters_of
 from parinv.inference.unknowns import Values
 from parinv.pde import geometry
 from parinv.pde.algebra import Method
-from parinv.pde.comparison import FieldComparison, level_of_readings
+from parinv.pde.comparison import FieldComparison
+from parinv.pde.derived_mean import level_of_readings
 from parinv.pde.domain import Domain
 from parinv.pde.equation import Forms
 from parinv.pde.fields import UnknownField

@@ -47,6 +47,8 @@ class Term:
     """Cut long records into batches as long as the window. The time before it is each simulation's warm-up."""
     noise_floor: float | None = None
     """For wells, the least noise that the default score assumes."""
+    screen: bool = True
+    """For wells, set aside the readings that the others contradict."""
 
     def __post_init__(self) -> None:
         if not hasattr(self.model, "simulator"):

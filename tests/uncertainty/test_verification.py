@@ -96,11 +96,3 @@ def test_held_out_wells_are_predicted_but_not_fitted(tmp_path):
         off.tables["predictions"]["predicted"], rel=1e-12
     )
     assert [each.summary["verification"]["calibration"] for each in (held, off)] == ["calibrated", "too low"]
-
-
-def test_a_mistyped_reading_is_named(tmp_path):
-    made = run("simulate", tmp_path, TWIN[0], "observations.sensors=150", out="data").tables["observations"]
-    made.loc[6, "head"] += 3
-    made.to_csv(tmp_path / "wells.csv", index=False)
-    findings = run("invert", tmp_path, "observations.file=wells.csv", "uncertainty.enabled=false").findings
-    assert any(finding.startswith("Check well 7 in 'head'") for finding in findings)

@@ -81,7 +81,7 @@ class SeriesComparison(Comparison):
         if self._has_few_batches:
             made = made_rows(self.setup, scores, self._mapped, estimate, self.batches.observed.size)
             draws = [np.concatenate(pair) for pair in zip(draws, made, strict=True)]
-        return Shares(partial(scores.by_batch, observed=draws), scores.scenarios)
+        return Shares(partial(scores.by_batch, observed=draws), scores.scenarios, self.setup.term.cut)
 
     @property
     def stepped(self) -> Setup | None:
@@ -158,13 +158,18 @@ class SeriesComparison(Comparison):
     def forecaster(self, data: Records, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
         """A row for each time and quantity of each experiment, which goes by its first batch."""
         setup, batches, tables = self.setup, self.setup.batches(data, whole=True), []
-        ensembles = ensembles_of(setup, batches, setup.stream.child("forecast"), parameters_of(self.names, values))
+        estimate, first = parameters_of(self.names, values), self.batches.experiments[0]
+        if not setup.has_readings(data):
+            start = dict(zip(setup.model.system.states, self.ensembles[0].initial(estimate)[0].tolist(), strict=False))
+            measured = {name: start[name] for name in first.initial}
+            batches = replace(batches, experiments=[replace(each, initial=measured) for each in batches.experiments])
+        ensembles = ensembles_of(setup, batches, setup.stream.child("forecast"), estimate)
         samples = batches.timeline.samples
         rows = np.ones((len(data.labels), len(samples)), bool) if data.rows is None else data.rows[:, -len(samples) :]
         asked = np.array([rows[experiment.batches].any(axis=0) for experiment in batches.experiments])
         for experiment, is_asked in zip(batches.experiments, asked, strict=True):
-            first = experiment.batches[0]
-            times = {"batch": first + 1} | pictures.time_columns(batches.clocks[first], samples[is_asked])
+            batch = experiment.batches[0]
+            times = {"batch": batch + 1} | pictures.time_columns(batches.clocks[batch], samples[is_asked])
             tables.append(pd.DataFrame(times).merge(pd.DataFrame({"quantity": setup.quantities}), how="cross"))
 
         def outputs(parameters: Array, number: int) -> Array:

@@ -8,6 +8,7 @@ from parinv.base.parallel import together
 from parinv.base.randomness import Stream
 from parinv.dynamics import Ensemble, ForcingDraws, Integrator, Kernels, Start
 from parinv.series.batches import Batches
+from parinv.series.first_row import with_fitted_start
 from parinv.series.setup import Setup
 
 
@@ -27,7 +28,12 @@ def ensembles_of(
     # Later searches for the start begin from this solution, and so are short.
     guesses = dict(zip(system.unknowns, typical.tolist(), strict=False))
     return [
-        Ensemble(integrator, batches.timeline, Start(start.given, guesses), draws, experiment.known)
+        with_fitted_start(
+            Ensemble(integrator, batches.timeline, Start(start.given, guesses), draws, experiment.known),
+            setup,
+            batches,
+            experiment,
+        )
         for start, experiment in zip(starts, batches.experiments, strict=True)
     ]
 

@@ -14,7 +14,7 @@ from parinv.base.chain import Array, Function, Mask
 from parinv.base.errors import SolveError
 from parinv.inference.box import Box
 from parinv.inference.run import Run
-from parinv.uncertainty.standard_errors import Errors, deviations_of, sandwich, widening
+from parinv.uncertainty.standard_errors import Errors, deviations_of, sandwich, variance_from_neighbours, widening
 
 _SLOPE_STEP = 1e-5
 _CURVATURE_STEP, _ROUGH_STEP = 1e-3, 1e-2
@@ -31,6 +31,8 @@ class Shares(NamedTuple):
     at: Callable[[Array], Array]
     """From a point to (draw, batch). The first draw is the data; any others are made, if the batches are few."""
     scenarios: float
+    is_cut: bool = False
+    """The batches follow one another in a record, and so may not be independent."""
 
     def split(self, changes: Array) -> tuple[float, Array]:
         """From the change in each share: that in the term, and a column of deviations."""
@@ -65,6 +67,10 @@ class Scatter:
         relative, factors = errors.standard_errors / self.box.sizes(self.point), np.ones(count)
         for i in np.flatnonzero(np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
             factors[i] = run.remember(stage(f"interval {i + 1}"), partial(self._tested, errors, i))["factor"]
+        for term in (number for number, each in enumerate(self.terms) if each.is_cut):
+            shifts = np.column_stack([each[f"batches {term}"] for each in found]) @ errors.influence
+            added = variance_from_neighbours(shifts) / errors.standard_errors**2
+            factors = np.sqrt(factors**2 + np.nan_to_num(added))
         return replace(errors, deviations=errors.deviations * factors)
 
     def _along(self, index: int) -> dict[str, ArrayLike]:
@@ -74,8 +80,14 @@ class Scatter:
         low, high = np.maximum(point - reach, box.low), np.minimum(point + reach, box.high)
         curvature = (self.total(high)[1] - self.total(low)[1]) / (high - low)[index]
         step = axis * _SLOPE_STEP * box.inward(point)
-        change, deviations = self._changes(point, step, self._at_estimate)
-        return {"curvature": curvature, "gradient": change / step[index], "deviations": deviations / step[index]}
+        changes = self._changes(point, step, self._at_estimate)
+        change, deviations = self._pooled(point, step, changes)
+        found = {f"batches {term}": each[0] / step[index] for term, each in enumerate(changes)}
+        return found | {
+            "curvature": curvature,
+            "gradient": change / step[index],
+            "deviations": deviations / step[index],
+        }
 
     def _tested(self, errors: Errors, index: int) -> dict[str, float]:
         """The widening of one parameter's error. The others move with it as they are correlated."""
@@ -88,7 +100,8 @@ class Scatter:
             if box.low[index] <= moved[index] <= box.high[index]:
                 moved = moved.clip(box.low + np.abs(step), box.high - np.abs(step))
                 with suppress(SolveError):
-                    change, deviations = self._changes(moved, step, [term.at(moved) for term in self.terms])
+                    changes = self._changes(moved, step, [term.at(moved) for term in self.terms])
+                    change, deviations = self._pooled(moved, step, changes)
                     return change / (float(np.linalg.norm(deviations)) or math.inf)
             return math.copysign(math.inf, distance)
 
@@ -98,8 +111,12 @@ class Scatter:
     def _at_estimate(self) -> list[Array]:
         return [term.at(self.point) for term in self.terms]
 
-    def _changes(self, point: Array, step: Array, shares: Sequence[Array]) -> tuple[float, Array]:
-        """Over a short step from a point with these `shares`: the total's change, and a column of deviations."""
-        parts = [term.split(term.at(point + step) - before) for term, before in zip(self.terms, shares, strict=True)]
+    def _changes(self, point: Array, step: Array, shares: Sequence[Array]) -> list[Array]:
+        """In each term's `shares`, over a short step from the point that has them."""
+        return [term.at(point + step) - before for term, before in zip(self.terms, shares, strict=True)]
+
+    def _pooled(self, point: Array, step: Array, changes: Sequence[Array]) -> tuple[float, Array]:
+        """The total's change, and a column of deviations."""
+        parts = [term.split(each) for term, each in zip(self.terms, changes, strict=True)]
         parts.append((float(point @ (step * self.has_prior)), step[self.has_prior, None]))
         return sum(change for change, _ in parts), np.vstack([deviations for _, deviations in parts])

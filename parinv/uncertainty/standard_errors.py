@@ -97,3 +97,19 @@ def deviations_of(gradients: Array, batches: int, scenarios: float) -> Array:
     draws, parts, count = gradients.shape
     factor = batches / parts / (draws - 1) * (1 + batches / scenarios)
     return np.sqrt(factor) * (gradients - gradients.mean(axis=0)).reshape(-1, count)
+
+
+def variance_from_neighbours(shifts: Array) -> Array:
+    """What correlation adds to the variance of each column's sum, where the rows are batches that follow one another.
+
+    Each is taken to depend on the one before it alone. A correlation that chance could give is shrunk to nothing.
+    """
+    count, centred = len(shifts), shifts - shifts.mean(axis=0)
+    if count < 4:
+        return np.zeros(shifts.shape[1])
+    squares = np.sum(centred**2, axis=0)
+    seen = np.sum(centred[1:] * centred[:-1], axis=0) / np.where(squares > 0, squares, np.inf)
+    # Centring biases it low (Kendall, 1954).
+    unbiased = np.maximum((count * seen + 1) / (count - 3), count**-0.5)
+    correlation = np.minimum(unbiased - 1 / (count * unbiased), 1 - 2 / count)
+    return squares * count / (count - 1) * 2 * correlation / (1 - correlation)

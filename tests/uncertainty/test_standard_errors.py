@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
+from scipy.signal import lfilter
 from scores.test_scores import every_score, sample
 from support import ROOT, python
 
+import parinv as pv
 from parinv.job.execute import study_of
 from parinv.report.findings import with_error
 from parinv.uncertainty.posterior import NINETY_PERCENT
-from parinv.uncertainty.standard_errors import deviations_of, sandwich, widening
+from parinv.uncertainty.standard_errors import deviations_of, sandwich, variance_from_neighbours, widening
 
 LINE = """
 [model]
@@ -142,6 +144,25 @@ def errors_of_small_fits(world):
 
 def test_two_ranks_agree_with_one():
     assert python(__file__, ranks=2) == pytest.approx(errors_of_small_fits(MPI.COMM_SELF), rel=1e-3)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.3, 0.7])
+def test_batches_that_follow_one_another_add_the_variance_of_their_correlation(correlation):
+    shifts = lfilter([1], [1, -correlation], np.random.default_rng(0).normal(size=(200, 2000)), axis=0)
+    stated = len(shifts) * shifts.var(axis=0, ddof=1) + variance_from_neighbours(shifts)
+    assert np.median(stated) == pytest.approx(shifts.sum(axis=0).var(), rel=0.15)
+
+
+def test_the_mean_of_a_slow_process_is_no_better_known_for_being_cut_into_short_batches():
+    rate, length, forcing = 0.02, 6000, pv.Forcing(std=1, length=2, kernel="ornstein-uhlenbeck")
+    white = np.random.default_rng(0).normal(size=length + 500)
+    path = lfilter([1], [1, rate - 1], lfilter([np.sqrt(1 - np.exp(-1))], [1, -np.exp(-0.5)], white))[500:]
+    keys = {"outputs": {"f": "level + w"}, "initial": {"w": 0}, "forcing": {"P": forcing}, "scheme": "euler", "dt": 1}
+    model = pv.Equations({"w": f"P - {rate}*w"}, **keys)
+    term = pv.Term(model, {"time": np.arange(length), "f": path}, cut=True, window=(150, 190))
+    estimate = pv.fit(pv.Problem({"level": pv.Scalar(1)}, [term], scan=0))
+    # The forcing's covariance sums to 4. Taken as independent, the batches would give half of this.
+    assert estimate.posterior.std("level") == pytest.approx(np.sqrt(4 / length) / rate, rel=0.4)
 
 
 if __name__ == "__main__":

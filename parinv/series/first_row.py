@@ -32,13 +32,10 @@ class WithFittedStart(Ensemble):
     noise_at: Callable[[Array], Array]
 
     def initial(self, parameters: Array) -> tuple[Array, Array]:
-        (point, slopes), present, noise = (
-            super().initial(parameters),
-            ~np.isnan(self.observed),
-            self.noise_at(parameters),
-        )
-        directions = self.deviations[:, None] * np.eye(len(slopes) + len(parameters))[self.rows]
-        changes = np.eye(len(point))[self.rows] * self.deviations[:, None]
+        point, slopes = super().initial(parameters)
+        present, noise = ~np.isnan(self.observed), self.noise_at(parameters)
+        changes = self.deviations[:, None] * np.eye(len(point))[self.rows]
+        directions = changes[:, : len(slopes) + len(parameters)]
         if (noise <= 0).any():
             raise SolveError("a sensor noise is not positive")
 
@@ -56,7 +53,7 @@ class WithFittedStart(Ensemble):
                 return np.full(present.sum(), np.inf)  # the search backs off
 
         as_read = np.zeros(len(self.rows))
-        if not np.abs(linearised(*as_read)[0]).max() < 1e100:
+        if not np.abs(linearised(*as_read)[0]).max() < 1e100:  # its square would overflow
             return point, slopes
         tight = {"ftol": None, "xtol": 1e-9, "gtol": 1e-9, "max_nfev": 30}
         found = least_squares(residuals, as_read, lambda at: linearised(*at)[1], (-_REACH, _REACH), "dogbox", **tight)
@@ -68,7 +65,8 @@ def with_fitted_start(ensemble: Ensemble, setup: Setup, batches: Batches, experi
     rule, names = setup.term.score, [name for name in experiment.initial if name in setup.quantities]
     is_least_squares = rule.is_log_density and rule.noise and not setup.term.features
     has_first_row = batches.timeline.sampled[0] == 0 and np.isfinite(batches.observed[experiment.batches, 0]).any()
-    if not (names and is_least_squares and setup.noise.all() and has_first_row):
+    has_room = 8 * len(names) * len(experiment.batches) * batches.observed[0].size <= ensemble.memory
+    if not (names and is_least_squares and setup.noise.all() and has_first_row and has_room):
         return ensemble
     return WithFittedStart(
         **vars(ensemble),

@@ -15,7 +15,9 @@ from scipy.stats import t as student
 from parinv.base.chain import Array, Moments
 
 _FALSE_ALARMS = 0.01
-"""The share of clean files that would lose a reading, if they were Gaussian."""
+"""The share of clean files that may lose a reading."""
+_FREEDOM = 10
+"""The most degrees of freedom. However many the readings, a linearised model leaves their errors heavy tails."""
 _MOST = 0.2
 """Of a batch. If more than this share disagree, the fault is likely to be the model's."""
 
@@ -37,7 +39,8 @@ def outliers(readings: Array, moments: Moments) -> list[Outlier]:
         if len(outputs) < 3:  # of two that disagree, either may be wrong
             continue
         precision, mean = inv(moments.covariance[np.ix_(outputs, outputs)]), moments.mean[outputs]
-        limits = student.isf(chance / 2, len(outputs) - 1 - np.arange(math.ceil(_MOST * len(outputs))))
+        others = len(outputs) - 1 - np.arange(math.ceil(_MOST * len(outputs)))
+        limits = student.isf(chance / 2, 1 / (1 / others + 1 / _FREEDOM))
         for batch in np.flatnonzero(kinds == kind):
             residuals = readings[batch, outputs] - mean
             gross = _gross(residuals / deviations[outputs], limits[0])

@@ -55,7 +55,10 @@ def check(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_WOR
 def estimated(formulation: Formulation) -> Estimate:
     problem = formulation.problem
     if not problem.unknowns:
-        raise InputError("no parameter is free; write one as NAME = { start = 1, bounds = [0, 10] } in [parameters]")
+        raise InputError(
+            "no parameter is free; write one as NAME = { start = 1, bounds = [0, 10] } in [parameters], "
+            "or H = {} for every inertia of a grid"
+        )
     for simulator, is_made in zip(formulation.simulators, formulation.is_made, strict=True):
         untold = [name for name in simulator.names if name in problem.scalars and name not in (problem.truth or {})]
         if is_made and (problem.truth is None or (untold and set(simulator.names) <= set(problem.scalars))):

@@ -37,8 +37,14 @@ def level_of_readings(simulator: "FieldSimulator") -> float:
         lowest = math.log(simulator.spread(simulator.start(level=0.0)) / span(readings))
         return lowest + round(minimize_scalar(lambda up: objective.value(uniform(lowest + up)), bounds=(0, 8)).x, 3)
 
+    if not simulator.term.screen:
+        return best(readings)
+    levels = []
+
     def moments_for(readings: Array) -> Moments:
-        moments = ensemble_moments(model, uniform(best(readings)), scenarios, layout)
+        levels.append(best(readings))
+        moments = ensemble_moments(model, uniform(levels[-1]), scenarios, layout)
         return layout.world.bcast(with_noise(moments, noise, readings))
 
-    return best(screened(readings, moments_for)[0] if simulator.term.screen else readings)
+    screened(readings, moments_for)  # its last round is on the readings that it keeps
+    return levels[-1]

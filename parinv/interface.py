@@ -5,6 +5,7 @@ from parinv.data.records import Records, read_records
 from parinv.data.well_settings import Surveys
 from parinv.grid.builder import Grid
 from parinv.groundwater.darcy import Darcy
+from parinv.inference.guesses import Guess, Known
 from parinv.inference.settings import Optimiser, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.pde.model import Pde
@@ -32,7 +33,9 @@ __all__ = [
     "Forcing",
     "FreeRun",
     "Grid",
+    "Guess",
     "Input",
+    "Known",
     "Optimiser",
     "Pde",
     "Posterior",

@@ -1,6 +1,7 @@
 """Equations with a correction, as a term's model."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ from parinv.correction.validation import FreeRun, Validation
 from parinv.correction.verdict import LEAST_NOISE
 from parinv.data.records import Records
 from parinv.inference.run import Run
+from parinv.inference.unknowns import Scalar
 from parinv.problem.definition import Problem, Term
 from parinv.scores.rule import Rule
 from parinv.series.equations import Equations
@@ -73,6 +75,11 @@ class CorrectedSimulator:
         self.names = [*setup.names, physics.by, initial_name(physics.by)]
         if self._section.kind == "parameters" and not setup.names:
             raise InputError('correction.kind = "parameters" needs a free one, as NAME = { start = 1 } in [parameters]')
+
+    @property
+    def guesses(self) -> Mapping[str, Scalar]:
+        """A correction estimates its noise from its residuals."""
+        return {}
 
     def accepted(self, data: Any) -> Records | FreeRun:
         setup = self._setup

@@ -19,8 +19,13 @@ class Optimiser(Section):
     """PETSc options, such as `{ tao_monitor = true }`."""
 
 
-class Uncertainty(Section):
-    """How the posterior of a field is worked out."""
+class Statistics(Section):
+    guesses: bool = True
+    """Whether a plain number for a statistic is a guess, good to a factor of two, which the data refine."""
+
+
+class Uncertainty(Statistics):
+    """What is taken as known, and how the posterior of a field is worked out."""
 
     enabled: bool = True
     """Whether to work out the field's uncertainty, which takes longer than the fit."""

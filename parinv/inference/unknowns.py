@@ -60,8 +60,8 @@ class Scalar(Section):
             raise ValueError("give a start, or two finite bounds")
         if not low <= self.first <= high:
             raise ValueError(f"the start {self.first:g} lies outside the bounds")
-        if self.factor and (self.std or self.first <= 0):
-            raise ValueError("a factor needs a positive start, and no std")
+        if self.factor and (self.std or not self.first or (self.first < 0 and self.bounds)):
+            raise ValueError("a factor needs no std, and a start that is positive, or negative with no bounds")
         return self
 
 
@@ -205,8 +205,8 @@ class Space:
 
     def _variables(self, values: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
-            steps = np.where(self._is_log, np.log(values.clip(0) / self._centres), values - self._centres)
-        return steps / self._widths
+            steps = np.where(self._is_log, np.log((values / self._centres).clip(0)), values - self._centres)
+        return np.where(self._is_log & (self._centres < 0) & np.isinf(values), values, steps / self._widths)
 
     def _slopes(self, whole: Array) -> Array:
         return self._widths * np.where(self._is_log, self._scalar_values(whole), 1.0)

@@ -58,6 +58,7 @@ class FieldSimulator:
             raise InputError("wells have one noise: give a number, or the name of a Scalar")
         self.pde, self.term, self.problem, self.run, self.stream = pde, term, problem, run, stream
         self.noise, self.scenarios = term.noise, term.scenarios or SCENARIOS
+        self.guesses = problem.guesses_of(term).scalars
         self.notes: list[Note] = []
         """Choices made for the user."""
         self.is_only_checked = False

@@ -53,14 +53,14 @@ def check(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_WOR
 
 
 def estimated(formulation: Formulation) -> Estimate:
-    problem = formulation.problem
-    if not problem.unknowns:
+    problem, scalars = formulation.problem, formulation.problem.scalars.keys() - formulation.guesses
+    if not problem.unknowns.keys() - formulation.guesses:
         raise InputError(
             "no parameter is free; write one as NAME = { start = 1, bounds = [0, 10] } in [parameters], "
             "or H = {} for every inertia of a grid"
         )
     for simulator, is_made in zip(formulation.simulators, formulation.is_made, strict=True):
-        untold = [name for name in simulator.names if name in problem.scalars and name not in (problem.truth or {})]
+        untold = [name for name in simulator.names if name in scalars and name not in (problem.truth or {})]
         if is_made and (problem.truth is None or (untold and set(simulator.names) <= set(problem.scalars))):
             truth = f"truth.{untold[0]}" if untold else "a [truth]"
             raise InputError(
@@ -76,7 +76,7 @@ def simulated(formulation: Formulation) -> Result:
         result.absorb(made, number)
     truth = problem.truth or {}
     values = result.summary["parameters"] = {
-        name: truth.get(name, each.first) for name, each in problem.scalars.items()
+        name: truth.get(name, each.first) for name, each in problem.scalars.items() if name not in formulation.guesses
     }
     result.note("run.untold", names=[name for name in values if name not in truth])
     return _with_outputs(result, problem, values)
@@ -108,7 +108,8 @@ def _test_gradient(formulation: Formulation, result: Result) -> None:
     started = time.perf_counter()
     value, _ = total(point)
     seconds, memory = (max(world.allgather(each)) for each in (time.perf_counter() - started, peak_bytes()))
-    is_only_a_model = all(formulation.is_made) and formulation.problem.truth is None and not space.scalars
+    stated = space.scalars.keys() - formulation.guesses
+    is_only_a_model = all(formulation.is_made) and formulation.problem.truth is None and not stated
     result.summary |= {
         "status": "done" if test.passed or (test.is_constant and is_only_a_model) else "failed",
         "taylor_order": test.order,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from parinv.base.errors import InputError, require_type
 from parinv.base.settings import Section
+from parinv.inference.guesses import Guess, Guesses, Known
 from parinv.inference.settings import Optimiser, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.scores.rule import Rule
@@ -16,7 +17,7 @@ from parinv.uncertainty.posterior import Posterior
 if TYPE_CHECKING:
     from parinv.problem.roles import Physics
 
-Noise = float | str
+Noise = float | str | Guess | Known
 """A standard deviation, or the name of the unknown that is."""
 
 
@@ -99,3 +100,8 @@ class Problem:
     @property
     def scalars(self) -> dict[str, Scalar]:
         return {name: unknown for name, unknown in self.unknowns.items() if isinstance(unknown, Scalar)}
+
+    def guesses_of(self, term: Term) -> Guesses:
+        """An empty collection. Those of later terms are named as `term_2.forcing.std`."""
+        number = next(number for number, each in enumerate(self.terms, 1) if each is term)
+        return Guesses(self.uncertainty.guesses, f"term_{number}." if number > 1 else "")

@@ -17,6 +17,7 @@ from parinv.problem.formulation import Formulation
 from parinv.problem.roles import Against, Solution
 from parinv.storage.results import Result
 from parinv.storage.saving import save_result
+from parinv.uncertainty.guesses import add_guesses
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import verification
 
@@ -152,14 +153,20 @@ class Estimate:
             return
         if truth := {name: value for name, value in (problem.truth or {}).items() if isinstance(value, int | float)}:
             result.summary["truth"] = truth
-        result.lead("fit.values", values=values, errors=errors, truth=truth)
+        guesses = self._formulation.guesses
+        if asked := {name: value for name, value in values.items() if name not in guesses}:
+            result.lead("fit.values", values=asked, errors=errors, truth=truth)
+        add_guesses(result, guesses, values, errors)
         correlations = posterior.correlations() if posterior else np.full((len(names),) * 2, np.nan)
-        undetermined = result.summary["undetermined_parameters"] = posterior.undetermined() if posterior else []
+        undetermined = result.summary["undetermined_parameters"] = [
+            name for name in (posterior.undetermined() if posterior else []) if name not in guesses
+        ]
         result.summary["correlations"] = pd.DataFrame(correlations, names, names).to_dict()
         if not posterior:
             return
         at_bound = np.array(names)[box_of(problem.scalars).at_bound(np.array(list(values.values())))].tolist()
-        pairs = np.triu(np.nan_to_num(correlations), 1)
+        is_asked = np.isin(names, list(asked))
+        pairs = np.triu(np.nan_to_num(correlations), 1) * (is_asked[:, None] | is_asked)
         i, j = np.unravel_index(np.abs(pairs).argmax(), pairs.shape)
         result.note("fit.unseen", names=[name for name in undetermined if np.isinf(errors[name])])
         result.note("fit.undetermined", names=[name for name in undetermined if np.isfinite(errors[name])])

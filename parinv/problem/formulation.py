@@ -1,6 +1,7 @@
 """A problem on its ranks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -25,9 +26,12 @@ class Formulation:
     """Building it checks every input, and fits nothing. Every rank makes one."""
 
     def __init__(self, problem: Problem, run: Run) -> None:
-        self.problem, self.run, terms = problem, run, problem.terms
+        self.run, terms = run, problem.terms
         streams = [run.stream.child(f"term {number}") if number else run.stream for number in range(len(terms))]
         self.simulators = [t.model.simulator(t, problem, run, stream) for t, stream in zip(terms, streams, strict=True)]
+        self.guesses = {name: scalar for each in self.simulators for name, scalar in each.guesses.items()}
+        self.problem = replace(problem, unknowns={**problem.unknowns, **self.guesses})
+        """With its guesses among the unknowns."""
         self.given = [each.accepted(term.data) for each, term in zip(self.simulators, terms, strict=True)]
         self.held_out = [
             None if term.held_out is None else each.accepted(term.held_out)

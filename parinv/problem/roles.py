@@ -18,7 +18,7 @@ from parinv.base.randomness import Stream
 from parinv.inference.optimiser import Fit, Function
 from parinv.inference.run import Run
 from parinv.inference.total import Differentiable
-from parinv.inference.unknowns import Block, Space, Values
+from parinv.inference.unknowns import Block, Scalar, Space, Values
 from parinv.problem.definition import Problem, Term
 from parinv.storage.results import Result
 from parinv.uncertainty.level import LevelPosterior
@@ -47,6 +47,10 @@ class Simulator(Protocol):
     @property
     def names(self) -> Sequence[str]:
         """The unknowns that the term depends on."""
+
+    @property
+    def guesses(self) -> Mapping[str, Scalar]:
+        """Those of them that stand for the user's guesses, and so are not among the problem's."""
 
     def accepted(self, data: Any) -> Any:
         """The user's data, or none, as this kind keeps them. Bad data are refused here, before any fit."""

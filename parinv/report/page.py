@@ -38,12 +38,16 @@ def write_report(folder: Path) -> Path:
     )
     environment.filters |= {"shown": _shown, "base64": lambda data: base64.b64encode(data).decode()}
     summary = stored.summary
+    guesses = stored.table("guesses") if "tables/guesses" in stored else None
+    guessed = [] if guesses is None else guesses["name"].tolist()
     html = environment.get_template("page.html").render(
         mark=mark("report"),
         stored=stored,
         summary=summary,
         title=folder.resolve().name,
         badges=_badges(summary),
+        asked={name: value for name, value in summary.get("parameters", {}).items() if name not in guessed},
+        guesses=guesses,
         answer=[picture for picture in drawn if picture.name not in ("convergence", *_VERIFYING)],
         convergence=[picture for picture in drawn if picture.name == "convergence"],
         verifying=[picture for picture in drawn if picture.name in _VERIFYING],

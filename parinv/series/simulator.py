@@ -1,6 +1,6 @@
 """A dynamic model, ready to make records and to be compared with them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from parinv.base.errors import InputError
 from parinv.data.records import Records
+from parinv.inference.unknowns import Scalar
 from parinv.problem.refinement import is_one_score
 from parinv.series.comparison import SeriesComparison, Treatment
 from parinv.series.made import add_made, made_records, steps_for_records, true_paths
@@ -37,6 +38,10 @@ class SeriesSimulator:
     @property
     def names(self) -> Sequence[str]:
         return self.setup.names
+
+    @property
+    def guesses(self) -> Mapping[str, Scalar]:
+        return {}
 
     def accepted(self, data: Any) -> Records:
         return self.setup.accepted(data)

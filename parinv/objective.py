@@ -1,17 +1,27 @@
 """The chain from a model's parameters to its score, composed into one function with its gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from parinv.base.cache import Cache
-from parinv.base.chain import Array, Feature, Model, MomentModel, MomentScore, MomentSimulation, Pullback, Simulation
+from parinv.base.chain import (
+    Array,
+    Feature,
+    Model,
+    MomentModel,
+    Moments,
+    MomentScore,
+    MomentSimulation,
+    Pullback,
+    Simulation,
+)
 from parinv.base.errors import SolveError
 from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.base.timing import Timings
 from parinv.scores import Score
-from parinv.scores.noise import SensorNoise
+from parinv.scores.noise import SensorNoise, with_moments
 
 
 @dataclass
@@ -38,10 +48,10 @@ class Objective:
         with phase("reduction"):
             gradient = self.weight * summed(layout.across, share)
             layout.across.Bcast(gradient)
-            return self._agreed(value, layout.within.allreduce(float(gradient.sum()))), gradient
+            return _agreed(layout, self.weight * value, layout.within.allreduce(float(gradient.sum()))), gradient
 
     def value(self, parameters: Array) -> float:
-        return self._agreed(self._score(self._at(parameters), pull_back=False))
+        return _agreed(self.layout, self.weight * self._score(self._at(parameters), pull_back=False))
 
     def of_each(self, parameters: Array, observed: Array) -> Array:
         """The unweighted score of each of these rows, which need not be the score's own."""
@@ -70,12 +80,6 @@ class Objective:
     def _at(self, parameters: Array) -> Simulation | MomentSimulation:
         with self.timings.phase("model"), together(self.layout.world):
             return self.model.at(parameters)
-
-    def _agreed(self, score: float, gradient_sum: float = 0.0) -> float:
-        value = self.layout.world.bcast(self.weight * score)
-        if not np.isfinite(value + gradient_sum):
-            raise SolveError("the score or its gradient is not finite")
-        return value
 
     def _score(self, simulation: Simulation | MomentSimulation, pull_back: bool) -> float:
         phase, layout = self.timings.phase, self.layout
@@ -114,6 +118,45 @@ class Objective:
         with self.timings.phase("score"):
             rows, pullback = apply_features(self.features, self.noise(scenarios, block) if self.noise else block)
         return rows, pullback, block.nbytes * bool(self.features)
+
+
+@dataclass(frozen=True)
+class MomentObjective:
+    """Likewise for any function of the ensemble's moments."""
+
+    model: Model | MomentModel
+    rule: Callable[[Moments], tuple[float, Moments]]
+    scenarios: int
+    layout: Layout
+    timings: Timings
+
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        layout, (simulation, value, slope) = self.layout, self._scored(parameters)
+        with self.timings.phase("model"):
+            simulation.pull_back_moments(self.scenarios, slope)
+            share = simulation.gradient()
+        with self.timings.phase("reduction"):
+            gradient = summed(layout.across, share)
+            layout.across.Bcast(gradient)
+            return _agreed(layout, value, layout.within.allreduce(float(gradient.sum()))), gradient
+
+    def value(self, parameters: Array) -> float:
+        return _agreed(self.layout, self._scored(parameters)[1])
+
+    def _scored(self, parameters: Array) -> tuple[MomentSimulation, float, Moments]:
+        with self.timings.phase("model"):
+            with together(self.layout.world):
+                simulation = with_moments(self.model, parameters, self.layout)
+            moments = simulation.moments(self.scenarios)
+        with self.timings.phase("score"), together(self.layout.world):
+            return simulation, *self.rule(moments)
+
+
+def _agreed(layout: Layout, value: float, gradient_sum: float = 0.0) -> float:
+    value = layout.world.bcast(value)
+    if not np.isfinite(value + gradient_sum):
+        raise SolveError("the score or its gradient is not finite")
+    return value
 
 
 def apply_features(features: Sequence[Feature], block: Array) -> tuple[Array, Pullback]:

@@ -21,7 +21,7 @@ class Independent:
 
     mean: Array
     widths: Array
-    keys = scaled_by = None
+    keys = None
 
     def colour(self, block: Array) -> Array:
         return block * self.widths

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from parinv.base.errors import InputError
 from parinv.base.settings import Section
+from parinv.inference.guesses import Guesses, StatedNumber, stated
 from parinv.pde.profiles import named_unknown, profile
 from parinv.pde.settings import FieldFile, Spatial
 
@@ -18,12 +19,12 @@ class Darcy(Section):
     """The physics −∇·(eᵐ ∇u) = ξ for a `Pde`, as in `Darcy(head={"left": 100, "right": "90 + y/50"})`.
 
     In plan view, u is a head [L], eᵐ a transmissivity [L²/T], ξ a recharge [L/T] and an inflow is [L²/T]. An inflow
-    along a curve inside the mesh is a line source. In Python, a head or an inflow may name a `Scalar`.
+    along a curve inside the mesh is a line source. A head or an inflow may be a `Guess`, or in Python name a `Scalar`.
     """
 
-    head: dict[str, Spatial] = {}
+    head: dict[str, Spatial | StatedNumber] = {}
     """The head on boundaries, by name or tag. At least one is needed."""
-    inflow: dict[str, Spatial] = {}
+    inflow: dict[str, Spatial | StatedNumber] = {}
     """exp(m) ∇u·n on boundaries. Those with neither head nor inflow are closed."""
     degree: Literal[1, 2, 3] = 2
     """Of the elements for the head. The field is linear on each element."""
@@ -36,7 +37,15 @@ class Darcy(Section):
 
     @property
     def typical_head(self) -> float | None:
-        return max((abs(head) for head in self.head.values() if isinstance(head, float)), default=0.0) or None
+        heads = map(stated, self.head.values())
+        return max((abs(head) for head in heads if isinstance(head, float)), default=0.0) or None
+
+    def resolved(self, guesses: Guesses) -> Self:
+        def named(key: str) -> dict[str, Any]:
+            given = getattr(self, key).items()
+            return {name: guesses.resolved(f"model.{key}.{name}", each, is_statistic=False) for name, each in given}
+
+        return self.model_copy(update={key: named(key) for key in ("head", "inflow")})
 
     def __call__(self, domain: "Domain") -> "Equation":
         import firedrake as fd  # a job is validated without it
@@ -45,19 +54,19 @@ class Darcy(Section):
         from parinv.pde.projection import project
 
         space, places = fd.FunctionSpace(domain.mesh, "CG", self.degree), dict[int, str]()
-        heads, inflows = dict[str | int, Any](), dict[int, Any]()
+        heads, inflows = dict[str | int, Any](), dict[Any, Any]()
         for key, given, values in (("head", self.head, heads), ("inflow", self.inflow, inflows)):
             for name, source in given.items():
                 where = f"model.{key}.{name}"
-                tag = domain.boundary(name, where)
+                tag, source = domain.boundary(name, where), stated(source)
                 if places.setdefault(tag, where) != where:
                     raise InputError(f"{where}: that boundary is given as {places[tag]} already")
                 if unknown := named_unknown(source):
-                    values[tag] = unknown
+                    values[name if key == "head" else tag] = unknown
                     continue
                 curve = domain.curve(tag) if domain.dimension == 2 and isinstance(source, FieldFile) else None
                 along = profile(source, domain.axes, where, curve)
-                values[tag] = (
+                values[name if key == "head" else tag] = (
                     domain.function(space, along, tag) if key == "head" else project(domain, space, along, tag)
                 )
         unknowns = [flux for flux in inflows.values() if isinstance(flux, str)]

@@ -82,6 +82,10 @@ StatedSize = Annotated[Guess | Known, AfterValidator(_size)]
 StatedLength = Annotated[Guess | Known, AfterValidator(_length)]
 
 
+class GuessName(str):
+    """A dotted key, which is no formula."""
+
+
 @dataclass
 class Guesses:
     """It collects those of one term."""
@@ -98,4 +102,8 @@ class Guesses:
         if not isinstance(given, Guess):
             return None
         self.scalars[self.prefix + key] = given.scalar
-        return self.prefix + key
+        return GuessName(self.prefix + key)
+
+    def resolved(self, key: str, given: Any, is_statistic: bool = True) -> Any:
+        """That name, or else what is stated."""
+        return self.name_of(key, given, is_statistic) or stated(given)

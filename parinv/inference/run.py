@@ -74,6 +74,17 @@ class Run:
         self.checkpoint.save(only_if_due=True)
         return arrays
 
+    def remember_point(self, stage: str, compute: Callable[[], Array], is_divided: bool) -> Array:
+        """Likewise for a vector of a space's variables. Those that are not divided over a mesh are too few to keep."""
+        if is_divided and (earlier := self.checkpoint.get(stage)):
+            return earlier.divided["vector"]
+        self.pause()
+        vector = compute()
+        if is_divided:
+            self.checkpoint.put(stage, Stage({}, {"vector": vector}))
+            self.checkpoint.save(only_if_due=True)
+        return vector
+
     def remember_fit(self, stage: str, compute: Callable[[], Fit], naming: Naming | None = None) -> Fit:
         """Likewise, for a short fit by another method than `minimise`."""
         self.last_fit = fit_of(self.remember(stage, lambda: _stage_of(compute(), False, naming).arrays))

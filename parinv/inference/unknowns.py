@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from copy import copy
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from parinv.base.chain import Array
-from parinv.base.parallel import summed
 from parinv.base.randomness import Stream, scramble
 from parinv.base.settings import Bound, Number, Positive, Section
 from parinv.inference.box import Box
@@ -80,15 +80,21 @@ class Block(Protocol):
     def keys(self) -> NDArray[np.uint64] | None:
         """A name for each of this rank's entries, if they are divided over the ranks that share a mesh."""
 
-    @property
-    def scaled_by(self) -> str | None:
-        """The scalar that S is in proportion to. S is given at that scalar's start."""
-
     def colour(self, block: Array) -> Array:
         """S applied to each row."""
 
     def whiten_gradients(self, block: Array) -> Array:
         """Sᵀ applied to each row."""
+
+
+class FieldBlock(Block, Protocol):
+    """One whose S is square, and can be undone."""
+
+    def whiten(self, block: Array) -> Array:
+        """S⁻¹ applied to each row."""
+
+    def colour_gradients(self, block: Array) -> Array:
+        """S⁻ᵀ applied to each row."""
 
 
 class Space:
@@ -148,7 +154,7 @@ class Space:
         whole = self._whole(point)
         values = dict(zip(self.scalars, self._scalar_values(whole)[:, None], strict=True))
         for name, block in self.blocks.items():
-            values[name] = block.mean + block.colour(self._ratio(block, whole) * whole[None, self._slices[name]])[0]
+            values[name] = block.mean + block.colour(whole[None, self._slices[name]])[0]
         return values
 
     def pull_back(self, point: Array, gradients: Values) -> Array:
@@ -157,15 +163,7 @@ class Space:
         rows = np.zeros((len(next(iter(gradients.values()))), len(whole)))
         for name, gradient in gradients.items():
             own = self._slices[name]
-            if name in self.scalars:
-                rows[:, own] += gradient
-                continue
-            block = self.blocks[name]
-            whitened = block.whiten_gradients(gradient)
-            rows[:, own] = self._ratio(block, whole) * whitened
-            if block.scaled_by:
-                along = summed(self.comm, whitened @ whole[own]) / self.scalars[block.scaled_by].first
-                rows[:, self._slices[block.scaled_by]] += along[:, None]
+            rows[:, own] = gradient if name in self.scalars else self.blocks[name].whiten_gradients(gradient)
         rows[:, : len(self.scalars)] *= self._slopes(whole)
         return rows[:, self._own]
 
@@ -174,12 +172,37 @@ class Space:
         whole, steps, own = self._whole(point), self._whole(steps), self._slices[name]
         if name in self.scalars:
             return steps[:, own] * self._slopes(whole)[own]
-        block = self.blocks[name]
-        changes = self._ratio(block, whole) * steps[:, own]
-        if block.scaled_by:
-            size = self._slices[block.scaled_by]
-            changes += steps[:, size] * self._slopes(whole)[size] / self.scalars[block.scaled_by].first * whole[own]
-        return block.colour(changes)
+        return self.blocks[name].colour(steps[:, own])
+
+    def scalars_at(self, variables: Array) -> dict[str, Array]:
+        """The scalars' values, from their variables. Unlike a point, these are whole on every rank."""
+        return dict(zip(self.scalars, self._scalar_values(variables)[:, None], strict=True))
+
+    def part(self, field: str) -> slice:
+        """Where a field's variables are in this rank's points."""
+        whole, skipped = self._slices[field], self._own.start
+        return slice(whole.start - skipped, whole.stop - skipped)
+
+    def has_variables_of(self, other: "Space") -> bool:
+        return list(self._slices) == list(other._slices) and np.array_equal(self._is_log, other._is_log)
+
+    def with_priors(self, fields: Mapping[str, FieldBlock]) -> Self:
+        other = copy(self)
+        other.blocks = {**self.blocks, **fields}
+        return other
+
+    def carried(self, point: Array, other: "Space") -> Array:
+        """The point with the same values in a space whose fields have `other` priors."""
+        point = point.copy()
+        for part, old, new in self._changed_in(other):
+            point[part] = new.whiten(old.mean - new.mean + old.colour(point[None, part]))[0]
+        return point
+
+    def carried_gradients(self, rows: Array, other: "Space") -> Array:
+        for part, old, new in self._changed_in(other):
+            rows = rows.copy()
+            rows[:, part] = new.whiten_gradients(old.colour_gradients(rows[:, part]))
+        return rows
 
     def cost(self, point: Array) -> tuple[float, Array]:
         """The priors' term of the objective, and its gradient."""
@@ -191,6 +214,11 @@ class Space:
         if name in self.scalars:
             return float(values[0])
         return np.concatenate(self.comm.allgather(values)) if name in self._fields else values
+
+    def _changed_in(self, other: "Space") -> list[tuple[slice, FieldBlock, FieldBlock]]:
+        pairs = {name: (self.blocks[name], other.blocks[name]) for name in self._fields}
+        changed = {name: pair for name, pair in pairs.items() if pair[0] is not pair[1]}
+        return [(self.part(name), *cast(tuple[FieldBlock, FieldBlock], pair)) for name, pair in changed.items()]
 
     def _whole(self, rows: Array) -> Array:
         """With the first rank's undivided variables in front, on every rank."""
@@ -210,8 +238,3 @@ class Space:
 
     def _slopes(self, whole: Array) -> Array:
         return self._widths * np.where(self._is_log, self._scalar_values(whole), 1.0)
-
-    def _ratio(self, block: Block, whole: Array) -> float:
-        if not block.scaled_by:
-            return 1.0
-        return float(self._scalar_values(whole)[self._slices[block.scaled_by]][0]) / self.scalars[block.scaled_by].first

@@ -10,6 +10,7 @@ from parinv.base.errors import InputError
 from parinv.base.settings import Count, File, LowerCase, NonNegative, Section
 from parinv.data.well_settings import Surveys
 from parinv.groundwater.darcy import Darcy
+from parinv.inference.guesses import StatedSize
 from parinv.inference.settings import Uncertainty
 from parinv.job.schema import Job
 from parinv.pde.model import Pde
@@ -32,10 +33,10 @@ class DarcyModel(Darcy):
 
 
 class WellsSection(Surveys):
-    noise: NonNegative = 0.0
-    """The standard deviation of a reading's error."""
+    noise: NonNegative | StatedSize | dict[str, NonNegative | StatedSize] = 0.0
+    """The standard deviation of a reading's error: one for all, or by well and for the `others`. Left out, it is estimated."""
     noise_floor: NonNegative | None = None
-    """The least noise that the default score assumes: 2% of the readings' span, or the forcing's effect if less."""
+    """The least noise that the default score assumes, whatever the data say."""
     screen: bool = True
     """Set aside the readings that the others contradict, and name them."""
 

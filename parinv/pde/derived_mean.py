@@ -1,50 +1,46 @@
-"""The mean of a prior that the user has left out, from the readings."""
+"""The centre of a prior whose mean the user has left out, from the readings."""
 
-import math
 from typing import TYPE_CHECKING
 
-from scipy.optimize import minimize_scalar
+import numpy as np
 
-from parinv.base.chain import Array, Moments
-from parinv.base.errors import InputError
+from parinv.base.chain import Array
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.total import parameters_of
-from parinv.objective import Objective
-from parinv.pde.screening import least_noise, screened, span, with_noise
-from parinv.scores import DawidSebastiani
+from parinv.pde.noise import robust_spread
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
+_GROSS = 5.0
+"""In spreads of the readings about their median. A mistyped one must not set the level."""
 
-def level_of_readings(simulator: "FieldSimulator") -> float:
-    """The uniform ln k that fits them best, leaving out those that would be set aside if the field were uniform."""
-    readings, model, scenarios = simulator.wells.readings, simulator.model, simulator.scenarios
-    if not (len(readings) and model.modes and scenarios > 1 and span(readings)):
-        raise InputError(
-            "prior.mean is needed: give the typical ln k in the units of the mesh and the forcing. It can be "
-            "derived only from readings under a random forcing, and 0 suits only a dimensionless problem"
+
+def level_of_readings(simulator: "FieldSimulator", readings: Array) -> float | None:
+    """The uniform ln k that fits them best beside a noise of any size, if the heads depend on it at all.
+
+    In a uniform aquifer they are a + (b + the forcing's effect)/k, so two solves give them for every k.
+    """
+    model, layout, median = simulator.model, simulator.run.layout, np.nanmedian(readings)
+    (one, covariance), (half, _) = (
+        ensemble_moments(
+            model, parameters_of(simulator.parameters, simulator.start(level)), simulator.scenarios, layout
         )
-    noise, layout = simulator.noise_at(simulator.start(level=0.0)), simulator.run.layout
-
-    def uniform(level: float) -> Array:
-        return parameters_of(simulator.parameters, simulator.start(level))
-
-    def best(readings: Array) -> float:
-        score = DawidSebastiani(readings, max(noise, least_noise(readings)))
-        objective = Objective(model, score, scenarios, layout)
-        # The forcing's effect goes as 1/k. At `lowest` it would exceed the whole span of the readings.
-        lowest = math.log(simulator.spread(simulator.start(level=0.0)) / span(readings))
-        return lowest + round(minimize_scalar(lambda up: objective.value(uniform(lowest + up)), bounds=(0, 8)).x, 3)
-
-    if not simulator.term.screen:
-        return best(readings)
-    levels = []
-
-    def moments_for(readings: Array) -> Moments:
-        levels.append(best(readings))
-        moments = ensemble_moments(model, uniform(levels[-1]), scenarios, layout)
-        return layout.world.bcast(with_noise(moments, noise, readings))
-
-    screened(readings, moments_for)  # its last round is on the readings that it keeps
-    return levels[-1]
+        for level in (0.0, np.log(2))
+    )
+    spread = robust_spread(readings)
+    survey = readings[np.isfinite(readings).sum(axis=1).argmax()].clip(
+        median - _GROSS * spread, median + _GROSS * spread
+    )
+    seen = np.isfinite(survey)
+    variances, axes = np.linalg.eigh(covariance[np.ix_(seen, seen)])
+    effect, misfit = 2 * (one - half)[seen] @ axes, (survey - 2 * half + one)[seen] @ axes
+    size = np.sqrt(np.mean(effect**2 + variances))
+    if not (spread and size > 1e-9 * np.abs(one).max()):
+        return None
+    # At the lowest level the effect would be far greater than the readings' spread.
+    levels = np.round(np.log(size / spread), 1) + np.arange(-5, 5, 0.05)
+    factors, noises = np.exp(-levels)[:, None], spread * np.exp(np.arange(-6, 1.5, 0.25))
+    totals = (factors**2 * variances.clip(0) + noise**2 for noise in noises)
+    costs = np.min([np.sum((misfit - factors * effect) ** 2 / each + np.log(each), axis=1) for each in totals], axis=0)
+    return layout.world.bcast(float(levels[costs.argmin()]))

@@ -44,6 +44,10 @@ class Equation:
     """Where Newton's method first starts; by default zero."""
     unknowns: Sequence[str] = ()
 
+    @property
+    def has_random_boundary(self) -> bool:
+        return any(map(_is_random, self.fixed.values()))
+
 
 class Forms:
     """An equation with functions in the places of its state u, its unknowns and the random part of its forcing.
@@ -54,7 +58,6 @@ class Forms:
     def __init__(
         self, domain: Domain, equation: Equation, forcing: RandomField, field: str = "m", scalars: Collection[str] = ()
     ) -> None:
-        _check(equation, domain)
         self.domain, self.equation, self.forcing, self.space = domain, equation, forcing, equation.space
         self.state, self.adjoint = fd.Function(self.space), fd.Function(self.space)
         self.size = self.space.dof_dset.size * self.space.block_size
@@ -70,13 +73,13 @@ class Forms:
         further = (self.unknowns[name] for name in equation.unknowns)
         self.residual = equation.residual(self.state, self.unknowns[field], xi, fd.TestFunction(self.space), *further)
         _check_residual(self.residual, domain)
-        random_boundary = any(map(_is_random, equation.fixed.values()))
+        random_boundary = equation.has_random_boundary
         needed = {"the state u": self.state, **{f"the field {name}": each for name, each in self.unknowns.items()}}
         for name, function in (needed if random_boundary else needed | {"the forcing ξ": self.random}).items():
             if function not in self.residual.coefficients():
                 raise InputError(f"the equation's residual does not depend on {name}")
-        if random_boundary and (shifts or forcing.statistics):
-            raise InputError("a forcing that sets boundary values needs numbers as its mean, std and length")
+        if random_boundary and shifts:
+            raise InputError("a forcing that sets boundary values needs a known mean")
         self.jacobian = derivative(self.residual, self.state)
         self.load = derivative(-self.residual, self.random)
         self._levels = {value: fd.Constant(0.0) for value in equation.fixed.values() if isinstance(value, str)}
@@ -100,7 +103,7 @@ class Forms:
         return (
             not {self.state, self.random} & set(self.jacobian.coefficients()).union(*switches)
             and not {*self.unknowns.values(), self.random} & set(self.load.coefficients())
-            and not any(map(_is_random, self.equation.fixed.values()))
+            and not self.equation.has_random_boundary
             and not self.jacobian.integrals_by_type("interior_facet")
         )
 
@@ -138,6 +141,17 @@ class Forms:
         slopes = [-multiply(assemble().petscmat, adjoints, transpose=True) for assemble in self._unknowns_matrices]
         return self._in_parameters(slopes, loads, adjoints)
 
+    def boundary_sensitivities(self, loads: Array, adjoints: Array) -> Array:
+        """Likewise, in a rise of 1 along each fixed boundary."""
+        self._rise.assign(0.0)
+        columns = []
+        for condition in self.conditions:
+            self._rise.assign(1.0, subset=condition.node_set)
+            change = self._residual_of_rise().dat.data_ro.ravel()
+            columns.append(loads @ self._rise.dat.data_ro.ravel() - adjoints @ change)
+            self._rise.assign(0.0)
+        return summed(self.domain.comm, np.reshape(columns, (len(columns), len(loads)))).T
+
     def assembler(self, form: ufl.Form, **options: Any) -> Callable[[], Any]:
         """A function that assembles `form` into the same tensor each time, and returns that."""
         # One rule for every form: a derivative is exact only if it is integrated like the residual.
@@ -153,6 +167,14 @@ class Forms:
     @cached_property
     def _unknowns_matrices(self) -> list[Callable[[], fd.MatrixBase]]:
         return [self.assembler(derivative(self.residual, each), mat_type="aij") for each in self.unknowns.values()]
+
+    @cached_property
+    def _rise(self) -> fd.Function:
+        return fd.Function(self.space)
+
+    @cached_property
+    def _residual_of_rise(self) -> Callable[[], Any]:
+        return self.assembler(ufl.action(self.jacobian, self._rise))
 
     def _lift(self, level: fd.Constant) -> tuple[Array, Callable[[], Any]]:
         """How the state moves with a boundary's value, before any solve, and the assembler of the residual's change."""
@@ -199,7 +221,7 @@ def _check_residual(residual: Any, domain: Domain) -> None:
             domain.boundary(tag, "the equation's residual")
 
 
-def _check(equation: Equation, domain: Domain) -> None:
+def checked(equation: Any, domain: Domain) -> Equation:
     if not isinstance(equation, Equation):
         raise InputError("the script's physics(domain) must return an Equation")
     if equation.space.mesh() is not domain.mesh:
@@ -216,6 +238,7 @@ def _check(equation: Equation, domain: Domain) -> None:
         raise InputError("a sensor reads one number: give the equation `observed`, as in lambda u: u[0]")
     if probe in derivative(reading * fd.dx, probe).coefficients() or not _vanishes(reading, probe):
         raise InputError("the equation's `observed` must be linear in the state; make that quantity a state")
+    return equation
 
 
 def _vanishes(expression: Expression, function: fd.Function) -> bool:

@@ -13,6 +13,8 @@ from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.base.randomness import Stream
 from parinv.data.wells import Wells
+from parinv.inference.guesses import Guesses, stated
+from parinv.inference.unknowns import Scalar, Values
 from parinv.pde.algebra import Method
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
@@ -25,6 +27,8 @@ from parinv.pde.siting import require_inside
 MAX_MEASURED = 2000
 _MAX_LN_K = 60
 """Beyond any rock in any units: the tightest shale has 1e-23 m², or −53."""
+_LOOSE_LEVEL = 3.0
+"""A mean that is left out is uncertain by so many of the field's deviations."""
 
 
 class UnknownField:
@@ -35,7 +39,8 @@ class UnknownField:
         domain: Domain,
         given: Field,
         truth: Any,
-        starts: Mapping[str, float],
+        scalars: Mapping[str, Scalar],
+        guesses: Guesses,
         stream: Stream,
         method: Method,
         is_ln_k: bool,
@@ -43,29 +48,63 @@ class UnknownField:
     ) -> None:
         self.domain, self._given, self._stream, self._method = domain, given, stream, method
         self._is_ln_k, self._usual_mean = is_ln_k, usual_mean
-        self.scaled_by = given.std if isinstance(given.std, str) else None
-        self._smoothing = self._smoothed(starts[given.std] if isinstance(given.std, str) else given.std or 1.0)
+        std, ranges = (
+            scalars[each].first if isinstance(each, str) else stated(each) for each in (given.std, given.range)
+        )
+        self._smoothing = self._smoothed(std, ranges)
+        self._std, typical_range = self._smoothing.std_and_range
+        ranges = ranges or (typical_range if given.gamma else domain.size[:2].max().item() / 2)
+        self.size = (
+            given.std
+            if isinstance(given.std, str)
+            else guesses.name_of("std", given.std or (self._std if given.gamma else 1.0))
+        )
+        self.range = given.range if isinstance(given.range, str) else guesses.name_of("range", given.range or ranges)
+        """The scalars that its deviation and range are, if they are estimated."""
+        self._starts = {name: {**scalars, **guesses.scalars}[name].first for name in (self.size, self.range) if name}
+        self._is_level_guessed = guesses.by_default and given.mean is None and not is_drawn(truth)
         self._measured = self._measurements()
         self._informed = [domain.per_axis(point, "prior.informed") for point in given.informed]
         self._stated_mean = None if given.mean is None else self._values(given.mean, "prior.mean")
-        self._is_drawn = isinstance(truth, str) and truth.lower() == "prior"
+        self._is_drawn = is_drawn(truth)
         self._stated_truth = None if truth is None or self._is_drawn else self._values(truth, "truth.field")
         if self._informed and truth is None:
             raise InputError("prior.informed looks at [truth]; for real measurements, give prior.measured")
 
     @cached_property
     def prior(self) -> FieldPrior:
-        truth = self.truth if self._informed else None
-        return self._uninformed if truth is None else self._built([(point, truth) for point in self._informed])
+        """At the size and range that were stated."""
+        return self._conditioned(self._built(1.0, 1.0, self._anchors))
 
     @cached_property
     def truth(self) -> Array | None:
         """One that is drawn comes from the prior as it is before being informed of it."""
-        return self._uninformed.draw(self._stream) if self._is_drawn else self._stated_truth
+        if not self._is_drawn:
+            return self._stated_truth
+        return (self._conditioned(self._built(1.0, 1.0, [])) if self._informed else self.prior).draw(self._stream)
+
+    def at(self, statistics: Values) -> FieldPrior:
+        return self._conditioned(self.unmeasured(statistics)) if self._starts else self.prior
+
+    def unmeasured(self, statistics: Values) -> FieldPrior:
+        if not (self._starts or self._measured):
+            return self.prior
+        size, stretch = (statistics[name][0] / self._starts[name] if name else 1.0 for name in (self.size, self.range))
+        return self._built(size, stretch, self._anchors)
+
+    def measurements(self) -> tuple[Array, Array, float]:
+        if not self._measured:
+            return np.empty((0, len(self.domain.points))), np.empty(0), 0.0
+        return self._sensors.unit_loads(range(len(self._sensors))), self._measured[1], self._given.measured_error
+
+    @property
+    def _anchors(self) -> list[tuple[Array, Array]]:
+        return [(point, self.truth) for point in self._informed if self.truth is not None]
 
     @cached_property
-    def _uninformed(self) -> FieldPrior:
-        return self._built([])
+    def _sensors(self) -> Sensors:
+        assert self._measured
+        return Sensors(self.domain, self.domain.space, self._measured[0])
 
     @cached_property
     def _mean(self) -> Array:
@@ -73,11 +112,15 @@ class UnknownField:
             return self._stated_mean
         return np.full(len(self.domain.points), self._measured[1].mean() if self._measured else self._usual_mean())
 
-    def _built(self, anchors: list[tuple[Array, Array]]) -> FieldPrior:
-        prior = FieldPrior(self.domain, self._mean, self._smoothing, anchors, self._method, self.scaled_by)
+    def _built(self, size: float, stretch: float, anchors: list[tuple[Array, Array]]) -> FieldPrior:
+        prior = FieldPrior(self.domain, self._mean, self._smoothing.scaled(size, stretch), anchors, self._method)
+        if self._is_level_guessed:
+            prior.loosen(_LOOSE_LEVEL * size * self._std)
+        return prior
+
+    def _conditioned(self, prior: FieldPrior) -> FieldPrior:
         if self._measured:
-            points, values = self._measured
-            prior.condition(Sensors(self.domain, self.domain.space, points), values, self._given.measured_error)
+            prior.condition(self._sensors, self._measured[1], self._given.measured_error)
         return prior
 
     def _values(self, source: Any, where: str) -> Array:
@@ -93,20 +136,20 @@ class UnknownField:
             )
         return values
 
-    def _smoothed(self, std: float) -> Smoothing:
+    def _smoothed(self, std: float | None, ranges: float | list[float] | None) -> Smoothing:
         given, size = self._given, self.domain.size
         theta = np.eye(len(size)) if given.theta is None else np.array(given.theta)
         if len(theta) != len(size):
             raise InputError(f"prior.theta: the mesh has {len(size)} dimensions")
         if given.gamma and given.delta:
             return Smoothing(given.gamma, given.delta, theta)
-        ranges = self.domain.per_axis(given.range or [size[:2].max() / 2] * 2 + list(size[2:] / 2), "prior.range")
-        if (ranges < size / self.domain.space.dim() ** (1 / len(size)) / 20).any():
+        each = self.domain.per_axis(ranges or [size[:2].max() / 2] * 2 + list(size[2:] / 2), "prior.range")
+        if (each < size / self.domain.space.dim() ** (1 / len(size)) / 20).any():
             raise InputError(
                 f"prior.range: it is far shorter than the elements of a mesh that measures {show(size)}; "
                 "give it in the mesh's units"
             )
-        return Smoothing.matern(std, ranges.tolist(), theta)
+        return Smoothing.matern(std or 1.0, each.tolist(), theta)
 
     def _measurements(self) -> tuple[Array, Array] | None:
         source = self._given.measured
@@ -119,3 +162,7 @@ class UnknownField:
             )
         require_inside(self.domain, replace(Wells.at(points), places=[str(source.file)] * len(points)), "measurement")
         return points, self._plausible(values, "prior.measured")
+
+
+def is_drawn(truth: Any) -> bool:
+    return isinstance(truth, str) and truth.lower() == "prior"

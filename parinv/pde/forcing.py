@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,16 +19,19 @@ from parinv.pde.settings import FieldForcing
 _PIECE_BYTES = 2**25
 _MAX_EXCESS = 0.1
 """Of the variance of the forcing's effect, which is 5% of its deviation."""
-_DIFFERENCE = 1e-5
 
 
 class RandomField:
     """mean + Φᵀ(a z), with z standard normal. The modes Φ are fixed; fitted `statistics` set the amplitudes a."""
 
-    def __init__(self, domain: Domain, given: FieldForcing, starts: Mapping[str, float]) -> None:
-        """`starts` are those of the problem's scalars."""
+    def __init__(self, domain: Domain, given: FieldForcing, starts: Mapping[str, Any]) -> None:
+        """`starts` are those of the problem's scalars. That of a length may have one for each axis."""
         self._given, self._comm, self._positions = given, domain.comm, (domain.points - domain.lower) / domain.size
-        self.statistics = [each for each in (given.std, given.length) if isinstance(each, str)]
+        self.size_name, self.length_name = (
+            each if isinstance(each, str) else None for each in (given.std, given.length)
+        )
+        self.statistics = [name for name in (self.size_name, self.length_name) if name]
+        """They are held in every fit, so no gradient is taken in them."""
         self.mean = named_unknown(given.mean) or (
             profile(given.mean, domain.axes, "forcing.mean") if given.mean else None
         )
@@ -58,12 +62,6 @@ class RandomField:
             if isinstance(given.std, str):
                 amplitudes[: waves.modes] *= statistics[0]
         return amplitudes
-
-    def pull_back(self, statistics: Array, of_amplitudes: Array) -> Array:
-        """The amplitudes are smooth and cost nothing, so central differences serve."""
-        steps = np.diag(_DIFFERENCE * statistics)
-        changes = [(self.amplitudes(statistics + step) - self.amplitudes(statistics - step)) for step in steps]
-        return np.array([change @ of_amplitudes for change in changes]) / (2 * steps.diagonal())
 
     def fields(self, coefficients: Array) -> Array:
         """A block of random parts, from a row of coefficients each."""

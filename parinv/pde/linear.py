@@ -14,6 +14,7 @@ from parinv.base.timing import Timings
 from parinv.pde.algebra import BlockSolver, Method, multiply
 from parinv.pde.contraction import Contraction
 from parinv.pde.equation import Forms
+from parinv.pde.forcing import RandomField
 
 
 class LinearSystem:
@@ -42,8 +43,8 @@ class LinearSystem:
         """It waits for a real field: beside the e¹ of the trial one, a flow in m/s is lost in rounding."""
         return BlockSolver(self._matrix, "pde_", self._method, self._may_be_definite and _looks_definite(self._matrix))
 
-    def assemble(self, parameters: Array) -> Array:
-        """Assemble and factor. Returns the mean state, as a block of one."""
+    def assemble(self, parameters: Array) -> None:
+        """Assemble, factor, and solve for the mean state."""
         forms, self._parameters = self.forms, None
         with self.timings.phase("assembly"):
             forms.assign(parameters)
@@ -58,7 +59,6 @@ class LinearSystem:
         state = forms.state.dat.data.reshape(1, -1)
         state += self.solve(-residual)
         self._parameters = parameters
-        return state.copy()
 
     def hold(self, parameters: Array) -> None:
         """Assemble again, if it has been given other parameters since these."""
@@ -68,15 +68,15 @@ class LinearSystem:
         if not self.forms.domain.comm.allreduce(same, op=MPI.LAND):
             self.assemble(parameters)
 
-    def loads(self, coefficients: Array) -> Array:
+    def loads(self, forcing: RandomField, coefficients: Array) -> Array:
         """The block L Φᵀz, for a row z of the forcing's coefficients each."""
         with self.timings.phase("loads"):
-            return multiply(self._load_matrix, self.forms.forcing.fields(coefficients))
+            return multiply(self._load_matrix, forcing.fields(coefficients))
 
-    def project(self, adjoints: Array) -> Array:
+    def project(self, forcing: RandomField, adjoints: Array) -> Array:
         """The transpose of `loads`."""
         with self.timings.phase("loads"):
-            return self.forms.forcing.project(multiply(self._load_matrix, adjoints, transpose=True))
+            return forcing.project(multiply(self._load_matrix, adjoints, transpose=True))
 
     def solve(self, loads: Array, transposed: bool = False) -> Array:
         """The responses, which vanish where the state is fixed. The loads there are set to zero."""

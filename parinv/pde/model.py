@@ -10,6 +10,7 @@ from mpi4py import MPI
 from parinv.base import stack
 from parinv.base.errors import require_type
 from parinv.base.randomness import Stream
+from parinv.inference.guesses import Guesses
 from parinv.inference.run import Run
 from parinv.pde.plan import Size, default_groups
 from parinv.pde.settings import BoxMesh, FieldForcing, Solver
@@ -29,6 +30,9 @@ class Flow(Protocol):
 
     @property
     def typical_head(self) -> float | None: ...
+
+    def resolved(self, guesses: Guesses) -> Callable[[Any], Any]:
+        """With names in the places of its guesses."""
 
 
 @dataclass(frozen=True)

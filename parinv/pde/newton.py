@@ -1,8 +1,6 @@
 """Any equation, by a Newton solve and an adjoint solve for each scenario."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
 
 import firedrake as fd
 import numpy as np
@@ -19,6 +17,7 @@ from parinv.inference.optimiser import petsc_options
 from parinv.pde import paths
 from parinv.pde.algebra import BlockSolver, Method
 from parinv.pde.equation import Forms
+from parinv.pde.forcing import RandomField
 from parinv.pde.sensors import Sensors
 
 _TOLERANCE = 1e-12
@@ -78,11 +77,6 @@ class NewtonSystem:
         with self.timings.phase("contraction"):
             return self._gradient(load)
 
-    @cached_property
-    def forcing_gradient(self) -> Callable[[], Any]:
-        """It assembles the gradient in the random field, after `gradient`."""
-        return self.forms.assembler(ufl.action(ufl.adjoint(self.forms.load), self.forms.adjoint))
-
     def _set_state(self, values: Array) -> None:
         self.forms.state.dat.data_wo.reshape(-1)[:] = values
 
@@ -104,51 +98,49 @@ class NewtonPath:
     name = "newton"
     block_size = 64
 
-    def __init__(self, system: NewtonSystem, sensors: Sensors, stream: Stream, layout: Layout) -> None:
+    def __init__(
+        self, system: NewtonSystem, forcing: RandomField, sensors: Sensors, stream: Stream, layout: Layout
+    ) -> None:
         self.system, self.sensors, self.stream, self.layout = system, sensors, stream, layout
-        self.modes = system.forms.forcing.modes
+        self.forcing, self.modes = forcing, forcing.modes
         self.states = Cache[tuple[object, Array]]()
         """Each scenario's last, with the parameters that it solves."""
 
     def at(self, parameters: Array) -> "_ByNewton":
         return _ByNewton(self, parameters.copy())
 
-    def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
+    def jacobian(self, parameters: Array, transform: Callable[[Array, Array], Array]) -> Array:
         system, forms = self.system, self.system.forms
-        forms.assign(forms.forcing.split(parameters)[0])
+        forms.assign(self.forcing.split(parameters)[0])
         forms.random.dat.data_wo[:] = 0.0
         with together(self.layout.across):
             state = system.solve(system.guess)
-        return paths.sensor_gradients(self, lambda b: transform(forms.sensitivities(b, system.adjoints(state, b))))
+        return paths.sensor_gradients(self, lambda loads: transform(loads, system.adjoints(state, loads)))
 
 
 class _ByNewton:
     def __init__(self, path: NewtonPath, parameters: Array) -> None:
-        self._path, self._system, self._forcing = path, path.system, path.system.forms.forcing
+        self._path, self._system, self._forcing = path, path.system, path.forcing
         self._parameters, self._statistics = self._forcing.split(parameters)
-        self._gradient, self._of_amplitudes = np.zeros(len(self._parameters)), np.zeros(path.modes)
+        self._gradient = np.zeros(len(self._parameters))
 
     def forward(self, scenarios: range) -> Array:
-        return self._path.sensors.read(np.array([state for _, state in self._solved(scenarios)]))
+        return self._path.sensors.read(np.array(list(self._solved(scenarios))))
 
     def pull_back(self, scenarios: range, cotangent: Array) -> None:
-        for (draws, state), load in zip(self._solved(scenarios), self._path.sensors.spread(cotangent), strict=True):
+        for state, load in zip(self._solved(scenarios), self._path.sensors.spread(cotangent), strict=True):
             self._gradient += self._system.gradient(state, load)
-            if len(self._statistics):
-                self._of_amplitudes += (
-                    draws * self._forcing.project(self._system.forcing_gradient().dat.data_ro[None])[0]
-                )
 
     def gradient(self) -> Array:
-        return np.append(self._gradient, self._forcing.pull_back(self._statistics, self._of_amplitudes))
+        return np.append(self._gradient, np.zeros(len(self._statistics)))
 
-    def _solved(self, scenarios: range) -> Iterator[tuple[Array, Array]]:
-        """Each scenario's draws and state in turn, with its forcing and these parameters in the forms."""
+    def _solved(self, scenarios: range) -> Iterator[Array]:
+        """Each scenario's state in turn, with its forcing and these parameters in the forms."""
         path, system, forms = self._path, self._system, self._system.forms
         forms.assign(self._parameters)
         draws = path.stream.normal(scenarios, path.modes)
         fields = self._forcing.fields(draws * self._forcing.amplitudes(self._statistics))
-        for scenario, own, field in zip(scenarios, draws, fields, strict=True):
+        for scenario, field in zip(scenarios, fields, strict=True):
             forms.random.dat.data_wo[:] = field
             solves, state = path.states.get(scenario) or (None, system.guess)
             if solves is not self._parameters:
@@ -157,4 +149,4 @@ class _ByNewton:
                 except SolveError as error:
                     raise SolveError(f"scenario {scenario + 1}: {error}") from None
                 path.states.offer(scenario, (self._parameters, state), 8 * forms.space.dim() / forms.domain.comm.size)
-            yield own, state
+            yield state

@@ -20,6 +20,7 @@ from parinv.base.cache import Cache
 from parinv.base.chain import Array, Model, Moments
 from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.base.randomness import Stream
+from parinv.pde.forcing import RandomField
 from parinv.pde.linear import LinearSystem
 from parinv.pde.sensors import Sensors
 
@@ -32,6 +33,7 @@ _COLUMNS = 64
 class FieldModel(Model, Protocol):
     """A path. Its parameters are those of its forms, then the statistics of its forcing."""
 
+    forcing: RandomField
     sensors: Sensors
     layout: Layout
     modes: int
@@ -39,8 +41,8 @@ class FieldModel(Model, Protocol):
     @property
     def name(self) -> str: ...
 
-    def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
-        """Each reading's gradient in the forms' parameters under the mean forcing, `transform`ed in blocks."""
+    def jacobian(self, parameters: Array, transform: Callable[[Array, Array], Array]) -> Array:
+        """A row for each reading under the mean forcing, which `transform` makes from blocks of loads and adjoints."""
 
 
 def sensor_gradients(model: FieldModel, of_loads: Callable[[Array], Array]) -> Array:
@@ -54,48 +56,67 @@ def sensor_gradients(model: FieldModel, of_loads: Callable[[Array], Array]) -> A
 class LinearPath:
     """What the simulations of a path share: the system, and the draws and loads that no parameter changes."""
 
-    def __init__(self, name: PathName, system: LinearSystem, sensors: Sensors, stream: Stream, layout: Layout) -> None:
+    def __init__(
+        self,
+        name: PathName,
+        system: LinearSystem,
+        forcing: RandomField,
+        sensors: Sensors,
+        stream: Stream,
+        layout: Layout,
+    ) -> None:
         self.name, self.system, self.sensors, self.stream, self.layout = name, system, sensors, stream, layout
-        self.modes = system.forms.forcing.modes
+        self.forcing, self.modes = forcing, forcing.modes
         self.row_bytes = 8 * system.forms.space.dim() // layout.within.size
         self.columns = min(max(_BLOCK_BYTES // self.row_bytes, 8), _COLUMNS)
         self.block_size = self.columns if name == "scenarios" else max(2**20 // max(self.modes, len(sensors)), 1)
-        self._loads, self._draws, self._draw_moments = Cache[Array](), Cache[Array](), dict[int, Moments]()
+        self._loads, self._draws, self._draw_moments = Cache[Array](), Cache[Array](), dict[int, tuple[Array, Array]]()
+        self._amplitudes = np.ones(self.modes)
+        """Of the scenarios whose loads are kept."""
 
     def at(self, parameters: Array) -> "_LinearSimulation":
         return _SIMULATIONS[self.name](self, parameters)
 
-    def jacobian(self, parameters: Array, transform: Callable[[Array], Array]) -> Array:
-        system, forms = self.system, self.system.forms
+    def jacobian(self, parameters: Array, transform: Callable[[Array, Array], Array]) -> Array:
         with together(self.layout.across):
-            system.hold(forms.forcing.split(parameters)[0])
-        return sensor_gradients(self, lambda b: transform(forms.sensitivities(b, system.solve(b.copy(), True))))
+            self.system.hold(self.forcing.split(parameters)[0])
+        return sensor_gradients(self, lambda loads: transform(loads, self.system.solve(loads.copy(), True)))
 
     def draws(self, scenarios: range) -> Array:
         size = 8 * self.modes * len(scenarios)
         return self._draws.fetch(scenarios, lambda: self.stream.normal(scenarios, self.modes), size)
 
-    def loads(self, rows: range) -> Array:
-        """Of these scenarios or, on the path of that name, of these modes."""
+    def loads(self, rows: range, amplitudes: Array) -> Array:
+        """Of these scenarios or, on the path of that name, of these modes with no amplitudes."""
+        if self.name == "scenarios" and not np.array_equal(amplitudes, self._amplitudes):
+            self._loads, self._amplitudes = Cache(), amplitudes
 
         def compute() -> Array:
             is_mode = self.name == "modes"
-            return self.system.loads(np.eye(len(rows), self.modes, rows.start) if is_mode else self.draws(rows))
+            coefficients = np.eye(len(rows), self.modes, rows.start) if is_mode else amplitudes * self.draws(rows)
+            return self.system.loads(self.forcing, coefficients)
 
         return self._loads.fetch(rows, compute, len(rows) * self.row_bytes)
 
-    def moments_of_draws(self, count: int) -> Moments:
-        """These never change, so a score of moments costs the same for any number of scenarios."""
-        if count not in self._draw_moments:
+    def moments_of_draws(self, count: int) -> tuple[Array, Array]:
+        """Their mean, and rows whose outer products add up to their covariance.
+
+        These never change, so a score of moments costs the same for any number of scenarios.
+        """
+        if count in self._draw_moments:
+            return self._draw_moments[count]
+        if count <= 2 * self.modes or not self.modes:
+            draws = self.stream.normal(range(count), self.modes)
+            mean, root = draws.mean(axis=0), draws - draws.mean(axis=0)
+        else:
             total, scatter = np.zeros(self.modes), np.zeros((self.modes, self.modes))
             for scenarios in blocks_of(self.layout.share(count), self.block_size):
                 draws = self.stream.normal(scenarios, self.modes)
                 total += draws.sum(axis=0)
                 scatter += draws.T @ draws
             mean = summed(self.layout.across, total) / count
-            scatter = summed(self.layout.across, scatter) - count * np.outer(mean, mean)
-            self._draw_moments[count] = Moments(mean, scatter / max(count - 1, 1))
-        return self._draw_moments[count]
+            root = np.linalg.cholesky(summed(self.layout.across, scatter) - count * np.outer(mean, mean), upper=True)
+        return self._draw_moments.setdefault(count, (mean, root / max(count - 1, 1) ** 0.5))
 
 
 class _LinearSimulation(ABC):
@@ -103,9 +124,10 @@ class _LinearSimulation(ABC):
 
     def __init__(self, path: LinearPath, parameters: Array) -> None:
         self._path, self._sensors, self._across = path, path.sensors, path.layout.across
-        self._parameters, self._statistics = path.system.forms.forcing.split(parameters.copy())
+        self._parameters, self._statistics = path.forcing.split(parameters.copy())
+        self._amplitudes = path.forcing.amplitudes(self._statistics)
         with together(self._across):
-            self._mean = path.sensors.read(path.system.assemble(self._parameters))[0]
+            self._mean = path.sensors.read(self._system.forms.state.dat.data_ro.reshape(1, -1))[0]
         self._solutions, self._mean_cotangent = Cache[Array](), np.zeros(len(path.sensors))
 
     @abstractmethod
@@ -116,7 +138,8 @@ class _LinearSimulation(ABC):
 
     def gradient(self) -> Array:
         with together(self._across):
-            return self._system.gradient(self._sums, self._sensors.spread(self._mean_cotangent[None])[0])
+            gradient = self._system.gradient(self._sums, self._sensors.spread(self._mean_cotangent[None])[0])
+        return np.append(gradient, np.zeros(len(self._statistics)))
 
     @property
     def _system(self) -> LinearSystem:
@@ -129,7 +152,7 @@ class _LinearSimulation(ABC):
 
     def _responses(self, rows: range) -> Array:
         size = len(rows) * self._path.row_bytes
-        return self._solutions.fetch(rows, lambda: self._system.solve(self._path.loads(rows)), size)
+        return self._solutions.fetch(rows, lambda: self._system.solve(self._path.loads(rows, self._amplitudes)), size)
 
     def _collect(self, rows: range, cotangent: Array) -> None:
         adjoints = self._system.solve(self._sensors.spread(cotangent), transposed=True)
@@ -156,9 +179,8 @@ class _ByResponse(_LinearSimulation):
         with together(self._across):
             self._fill_own_part(response)
         with path.system.timings.phase("reduction"):
-            self._unit_response = summed(self._across, response)
-        self._amplitudes = path.system.forms.forcing.amplitudes(self._statistics)[:, None]
-        self._response, self._response_cotangent = self._amplitudes * self._unit_response, np.zeros_like(response)
+            self._response = self._amplitudes[:, None] * summed(self._across, response)
+        self._response_cotangent = np.zeros_like(response)
 
     def forward(self, scenarios: range) -> Array:
         outputs = self._path.draws(scenarios) @ self._response
@@ -170,24 +192,23 @@ class _ByResponse(_LinearSimulation):
         self._response_cotangent += self._path.draws(scenarios).T @ cotangent
 
     def moments(self, count: int) -> Moments:
-        draws = self._path.moments_of_draws(count)
-        self._weighted_response = draws.covariance @ self._response
-        return Moments(self._mean + draws.mean @ self._response, self._response.T @ self._weighted_response)
+        mean, root = self._path.moments_of_draws(count)
+        self._deviations = root @ self._response
+        return Moments(self._mean + mean @ self._response, self._deviations.T @ self._deviations)
 
     def pull_back_moments(self, count: int, cotangent: Moments) -> None:
         if self._across.rank == 0:  # the groups' cotangents are added up later
+            mean, root = self._path.moments_of_draws(count)
             self._mean_cotangent += cotangent.mean
-            self._response_cotangent += np.outer(self._path.moments_of_draws(count).mean, cotangent.mean)
-            self._response_cotangent += 2 * self._weighted_response @ cotangent.covariance
+            self._response_cotangent += np.outer(mean, cotangent.mean)
+            self._response_cotangent += 2 * root.T @ (self._deviations @ cotangent.covariance)
 
     def gradient(self) -> Array:
-        system = self._path.system
-        of_amplitudes = np.einsum("km,km->k", self._response_cotangent, self._unit_response)
-        with system.timings.phase("reduction"):
-            cotangent = summed(self._across, self._amplitudes * self._response_cotangent)
+        with self._path.system.timings.phase("reduction"):
+            cotangent = summed(self._across, self._amplitudes[:, None] * self._response_cotangent)
         with together(self._across):
             self._collect_own_part(cotangent)
-        return np.append(super().gradient(), system.forms.forcing.pull_back(self._statistics, of_amplitudes))
+        return super().gradient()
 
     @abstractmethod
     def _fill_own_part(self, response: Array) -> None: ...
@@ -216,12 +237,13 @@ class _ByReciprocity(_ByResponse):
 
     def _fill_own_part(self, response: Array) -> None:
         for sensors in self._own_blocks(len(self._sensors)):
-            response[:, sensors] = self._system.project(self._influences(sensors)).T
+            response[:, sensors] = self._system.project(self._path.forcing, self._influences(sensors)).T
 
     def _collect_own_part(self, cotangent: Array) -> None:
         system = self._system
         for sensors in self._own_blocks(len(self._sensors)):
-            system.collect(self._sums, system.solve(system.loads(cotangent[:, sensors].T)), self._influences(sensors))
+            responses = system.solve(system.loads(self._path.forcing, cotangent[:, sensors].T))
+            system.collect(self._sums, responses, self._influences(sensors))
 
     def _influences(self, sensors: range) -> Array:
         size = len(sensors) * self._path.row_bytes
@@ -235,7 +257,7 @@ _SIMULATIONS: dict[PathName, Callable[[LinearPath, Array], _LinearSimulation]] =
 }
 
 
-def cheapest_path(scenarios: float, modes: int, sensors: int) -> PathName:
+def cheapest_path(scenarios: int, modes: int, sensors: int) -> PathName:
     # Reciprocity also multiplies by the modes in each evaluation, where the others keep their loads.
     costs: dict[PathName, float] = {
         "modes": modes,

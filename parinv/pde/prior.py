@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import firedrake as fd
@@ -11,13 +12,14 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.parallel import summed
 from parinv.base.randomness import Stream
-from parinv.pde.algebra import BlockSolver, Method
+from parinv.pde.algebra import BlockSolver, Method, multiply
 from parinv.pde.domain import Domain
 from parinv.pde.sensors import Sensors
 
 # The paper's mollifier exp(−25 r²) and penalty 10, as multiples of δ/γ and of δ, so that they hold in any units.
 _MOLLIFIER = 5.0
 _PENALTY = 20.0
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,19 @@ class Smoothing:
         gamma = math.sqrt(math.gamma(nu) / (4 * math.pi) ** (dimension / 2)) / (std * kappa**nu)
         return cls(gamma, gamma * kappa**2, theta, robin=True)
 
+    @property
+    def std_and_range(self) -> tuple[float, float]:
+        """Those that `matern` would take to give it, far from any boundary."""
+        dimension, kappa = len(self.theta), math.sqrt(self.delta / self.gamma)
+        nu, volume = 2 - dimension / 2, math.sqrt(np.linalg.det(self.theta))
+        std = math.sqrt(math.gamma(nu) / (4 * math.pi) ** (dimension / 2) / volume) / (self.gamma * kappa**nu)
+        return std, math.sqrt(8 * nu) / kappa * volume ** (1 / dimension)
+
+    def scaled(self, size: float, stretch: float) -> Self:
+        """For a field with so many times the deviation and the range."""
+        factor = stretch ** (2 - len(self.theta) / 2) / size
+        return replace(self, gamma=self.gamma * factor, delta=self.delta * factor / stretch**2)
+
 
 class FieldPrior:
     """field = mean + S w, for white noise w on the vertices. Its cost, its draws and its metric all come from S."""
@@ -52,41 +67,56 @@ class FieldPrior:
         smoothing: Smoothing,
         anchors: Sequence[tuple[Array, Array]] = (),
         method: Method = "direct",
-        scaled_by: str | None = None,
     ) -> None:
         """`anchors` make the paper's informed prior: near each point, the field is drawn to the field given with it."""
         self.domain, self._root_volumes = domain, np.sqrt(domain.volumes)
-        self.keys, self.scaled_by = domain.keys, scaled_by
+        self.keys = domain.keys
         pulls = [_PENALTY * smoothing.delta * _mollifier(domain, smoothing, point) for point, _ in anchors]
-        matrix = _stiffness(domain, smoothing)
+        matrix = self._matrix = _stiffness(domain, smoothing)
         diagonal = matrix.createVecLeft()
         diagonal.array_w[:] = domain.volumes * sum(pulls, smoothing.delta)
         matrix.setDiagonal(diagonal, addv=True)
         self._solver = BlockSolver(matrix, "prior_", method)
         load = sum((pull * (target - mean) for pull, (_, target) in zip(pulls, anchors, strict=True)), 0 * mean)
         self.mean: Array = mean + self._solver.solve((domain.volumes * load)[None])[0]
-        self._known = np.empty((0, len(mean)))
-        """Rows V such that S has the factor I − VᵀV, which removes the variance that measurements leave no room for."""
+        self._stretches: list[tuple[Array, Array]] = []
+        """Further factors of S: each has orthonormal rows, and how many times longer it makes each."""
+
+    def loosen(self, std: float) -> None:
+        """Add a constant of this standard deviation to the field."""
+        [direction] = self.whiten(np.ones((1, len(self.mean))))
+        length = math.sqrt(self.domain.comm.allreduce(float(direction @ direction)))
+        self._stretches.append((direction[None] / length, np.array([math.hypot(1, std * length)])))
 
     def condition(self, sensors: Sensors, values: Array, error: float) -> None:
         """Condition, once, on the field's `values` at the sensors, measured with standard deviation `error`."""
         rows = self.whiten_gradients(sensors.unit_loads(range(len(sensors))))
         variances, rotation = np.linalg.eigh(summed(self.domain.comm, rows @ rows.T))
-        rows, total = rotation.T @ rows, variances.clip(0) + error**2
+        kept = variances > _ROUNDING * variances[-1]
+        variances, rotation = variances[kept], rotation[:, kept]
+        rows, total = rotation.T @ rows, variances + error**2
         misfit = rotation.T @ (values - sensors.read(self.mean[None])[0])
         self.mean = self.parameters((misfit / total) @ rows)
-        self._known = rows / np.sqrt(total + error * np.sqrt(total))[:, None]
+        self._stretches.append((rows / np.sqrt(variances)[:, None], error / np.sqrt(total)))
 
     def parameters(self, whitened: Array) -> Array:
         return self.mean + self.colour(whitened[None])[0]
 
     def colour(self, block: Array) -> Array:
         """S applied to each row."""
-        return self._solver.solve(self._root_volumes * self._shrink(block))
+        return self._solver.solve(self._root_volumes * self._stretched(block, self._stretches[::-1], 1))
 
     def whiten_gradients(self, block: Array) -> Array:
         """Sᵀ applied to each row."""
-        return self._shrink(self._root_volumes * self._solver.solve(block))
+        return self._stretched(self._root_volumes * self._solver.solve(block), self._stretches, 1)
+
+    def whiten(self, block: Array) -> Array:
+        """S⁻¹ applied to each row."""
+        return self._stretched(multiply(self._matrix, block) / self._root_volumes, self._stretches, -1)
+
+    def colour_gradients(self, block: Array) -> Array:
+        """S⁻ᵀ applied to each row."""
+        return multiply(self._matrix, self._stretched(block, self._stretches[::-1], -1) / self._root_volumes)
 
     def white_noise(self, stream: Stream, number: int = 0) -> Array:
         return stream.normal_at(self.domain.keys, number)
@@ -94,20 +124,29 @@ class FieldPrior:
     def draw(self, stream: Stream, number: int = 0) -> Array:
         return self.parameters(self.white_noise(stream, number))
 
-    def _shrink(self, block: Array) -> Array:
-        if not len(self._known):
-            return block
-        return block - summed(self.domain.comm, block @ self._known.T) @ self._known
+    def _stretched(self, block: Array, stretches: Sequence[tuple[Array, Array]], power: int) -> Array:
+        for rows, factors in stretches:
+            block = block + (summed(self.domain.comm, block @ rows.T) * (factors**power - 1)) @ rows
+        return block
 
 
 def _stiffness(domain: Domain, smoothing: Smoothing) -> fd.PETSc.Mat:
-    u, v = fd.TrialFunction(domain.space), fd.TestFunction(domain.space)
-    theta, normal = fd.Constant(smoothing.theta), fd.FacetNormal(domain.mesh)
+    inside, boundary = _matrices(domain, tuple(map(tuple, smoothing.theta)))
+    matrix = inside.copy()
+    matrix.scale(smoothing.gamma)
     # The coefficient that Daon and Stadler (2018) found to keep the variance most nearly uniform.
-    leak = fd.Constant(smoothing.robin * math.sqrt(smoothing.gamma * smoothing.delta) / 1.42)
-    form = fd.Constant(smoothing.gamma) * fd.inner(theta * fd.grad(u), fd.grad(v)) * fd.dx
-    form += leak * fd.sqrt(fd.inner(theta * normal, normal)) * u * v * fd.ds(degree=2)
-    return fd.assemble(form, mat_type="aij").petscmat
+    matrix.axpy(smoothing.robin * math.sqrt(smoothing.gamma * smoothing.delta) / 1.42, boundary)
+    return matrix
+
+
+@lru_cache(maxsize=2)
+def _matrices(domain: Domain, anisotropy: tuple[tuple[float, ...], ...]) -> list[fd.PETSc.Mat]:
+    """They serve every size and range."""
+    u, v = fd.TrialFunction(domain.space), fd.TestFunction(domain.space)
+    theta, normal = fd.Constant(np.array(anisotropy)), fd.FacetNormal(domain.mesh)
+    inside = fd.inner(theta * fd.grad(u), fd.grad(v)) * fd.dx
+    boundary = fd.sqrt(fd.inner(theta * normal, normal)) * u * v * fd.ds(degree=2)
+    return [fd.assemble(form, mat_type="aij").petscmat for form in (inside, boundary)]
 
 
 def _mollifier(domain: Domain, smoothing: Smoothing, point: Array) -> Array:

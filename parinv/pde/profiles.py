@@ -12,6 +12,7 @@ from parinv.base.formulas import Formula
 from parinv.data.rasters import raster_driver, read_raster
 from parinv.data.tables import NoHeader, read_table
 from parinv.data.well_settings import AXES, LABELS
+from parinv.inference.guesses import GuessName
 from parinv.pde import intervals
 from parinv.pde.geometry import Source, show
 from parinv.pde.interpolation import Lattice, interpolant
@@ -32,7 +33,9 @@ def profile(source: float | str | FieldFile, axes: Sequence[str], where: str, cu
 
 
 def named_unknown(source: object) -> str | None:
-    """A bare name that is no coordinate stands for an unknown."""
+    """A bare name that is no coordinate stands for an unknown, as that of a guess does."""
+    if isinstance(source, GuessName):
+        return source
     return source if isinstance(source, str) and source.isidentifier() and source not in (*AXES, "pi") else None
 
 

@@ -7,6 +7,7 @@ import pydantic
 from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from parinv.base.settings import Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
+from parinv.inference.guesses import StatedLength, StatedNumber, StatedSize, stated
 
 FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc", ".tif", ".tiff")
 
@@ -61,14 +62,14 @@ class BoxMesh(Section):
 class FieldForcing(Section):
     """The random field ξ that drives a PDE, such as a recharge: Gaussian, and drawn anew for each scenario and survey.
 
-    In Python, `mean`, `std` and `length` may each name a `Scalar`, as in `FieldForcing(std="size", length=200)`.
+    A plain number for `mean`, `std` or `length` is a guess. In Python each may also name a `Scalar`.
     """
 
-    mean: Spatial = 0.0
+    mean: Spatial | StatedNumber = 0.0
     """The mean recharge."""
-    std: NonNegative | Name = 0.0
+    std: NonNegative | Name | StatedSize = 0.0
     """Its standard deviation at a point."""
-    length: Lengths | Name | None = None
+    length: Lengths | Name | StatedLength | None = None
     """The correlation length, or one for each axis; by default a fifth of the mesh's longest side."""
     kernel: Annotated[Literal["squared-exponential", "exponential", "matern"], LowerCase] = "squared-exponential"
     """How correlation falls with distance."""
@@ -81,14 +82,14 @@ class FieldForcing(Section):
 class Field(Section):
     """An unknown function of position, such as ln k, with a Gaussian prior: `Field(mean=-9, std=1.5, range=800)`.
 
-    It is linear on each element of the mesh of the model that uses it. In Python, `std` may name a `Scalar`.
+    It is linear on each element of the mesh of the model that uses it. A plain `std` or `range` is a guess.
     """
 
     mean: Spatial | None = None
-    """Of ln k. By default the mean of `measured`, 0 in a dimensionless problem, and else derived from the wells."""
-    std: Positive | Name | None = None
+    """Of ln k. By default it is estimated, from `measured` or from the wells."""
+    std: Positive | Name | StatedSize | None = None
     """Of ln k; by default 1."""
-    range: Lengths | None = None
+    range: Lengths | Name | StatedLength | None = None
     """Where correlation has fallen to 0.14, or one for each axis; by default half the mesh's extent."""
     gamma: Positive | None = None
     """With `delta`, in place of `std` and `range`: the covariance is (−γ ∇·Θ∇ + δ)⁻²."""
@@ -109,8 +110,8 @@ class Field(Section):
             raise ValueError("gamma and delta go together")
         if self.gamma and (self.std or self.range):
             raise ValueError("give either std and range, or gamma and delta")
-        if isinstance(self.std, str) and (self.measured or self.informed):
-            raise ValueError("a prior that is measured or informed needs a number as its std")
+        if stated(self.std) == 0:
+            raise ValueError("std must be greater than 0")
         if self.theta is not None:
             square = self.theta and all(len(row) == len(self.theta) for row in self.theta)
             theta = np.array(self.theta if square else [[0.0]])

@@ -8,45 +8,48 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 
 from parinv.base import stack
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.memory import bytes_per_rank
 from parinv.base.notes import Note
-from parinv.base.parallel import divisors
+from parinv.base.parallel import Layout, divisors
 from parinv.base.randomness import Stream
 from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells
-from parinv.inference.ensembles import all_members, ensemble_moments
+from parinv.inference.ensembles import all_members
+from parinv.inference.guesses import Guesses, GuessName, stated
 from parinv.inference.run import Run
 from parinv.inference.total import parameters_of
-from parinv.inference.unknowns import Values
+from parinv.inference.unknowns import Scalar, Values
 from parinv.pde import geometry
 from parinv.pde.algebra import Method
 from parinv.pde.comparison import FieldComparison
 from parinv.pde.derived_mean import level_of_readings
 from parinv.pde.domain import Domain
-from parinv.pde.equation import Forms
-from parinv.pde.fields import UnknownField
+from parinv.pde.equation import Equation, Forms, checked
+from parinv.pde.fields import UnknownField, is_drawn
 from parinv.pde.forcing import RandomField, require_resolved
 from parinv.pde.gmsh import read_gmsh
 from parinv.pde.kernel_cache import key_by_processor
 from parinv.pde.linear import LinearSystem
 from parinv.pde.model import SCENARIOS, Pde
 from parinv.pde.newton import NewtonPath, NewtonSystem
+from parinv.pde.noise import WellNoise
 from parinv.pde.outputs import add_maps, observations_table
-from parinv.pde.paths import FieldModel, LinearPath, cheapest_path
+from parinv.pde.paths import FieldModel, LinearPath, PathName, cheapest_path
 from parinv.pde.plan import Size, fit_bytes, simulation_bytes
-from parinv.pde.profiles import named_unknown
 from parinv.pde.sensors import Sensors
-from parinv.pde.settings import BoxMesh, Field
+from parinv.pde.settings import BoxMesh, Field, FieldForcing
 from parinv.pde.siting import wells_on
 from parinv.problem.definition import Problem, Term
 from parinv.scores.noise import SensorNoise
 from parinv.storage.results import Result
 
 _FRESH_SURVEYS = 20
+_JACOBIAN_BYTES, _JACOBIAN_WELLS = 2**31, 5000
 
 
 class FieldSimulator:
@@ -54,11 +57,8 @@ class FieldSimulator:
 
     def __init__(self, pde: Pde, term: Term, problem: Problem, run: Run, stream: Stream) -> None:
         term.refuse("on a PDE", "features", "window", "cut")
-        if isinstance(term.noise, Mapping):
-            raise InputError("wells have one noise: give a number, or the name of a Scalar")
         self.pde, self.term, self.problem, self.run, self.stream = pde, term, problem, run, stream
-        self.noise, self.scenarios = term.noise, term.scenarios or SCENARIOS
-        self.guesses = problem.guesses_of(term).scalars
+        self.scenarios = term.scenarios or SCENARIOS
         self.notes: list[Note] = []
         """Choices made for the user."""
         self.is_only_checked = False
@@ -73,16 +73,18 @@ class FieldSimulator:
         self.wells = wells_on(self.domain, term.data, pde.flow, run, stream.child("sensors"))
         self.notes += self.wells.notes
 
-        equation, given = pde.physics(self.domain), pde.forcing
-        self._starts = {name: scalar.first for name, scalar in problem.scalars.items()}
-        levels = equation.fixed.values() if isinstance(getattr(equation, "fixed", None), Mapping) else ()
-        self._require_scalars(*levels, named_unknown(given.mean), given.std, given.length, self.noise)
-        self.forms = Forms(
-            self.domain, equation, RandomField(self.domain, given, self._starts), pde.unknown, self._starts
-        )
-        if given.std:
-            require_resolved(self.domain, self.forms.forcing.lengths, given.kernel, given.smoothness)
-        self.parameters = [*self.forms.names, *self.forms.forcing.statistics]
+        self._scalars, guesses = problem.scalars, problem.guesses_of(term)
+        equation = checked((pde.flow.resolved(guesses) if pde.flow else pde.physics)(self.domain), self.domain)
+        self._field_count = len({pde.unknown, *equation.unknowns} - {*self._scalars, *guesses.scalars})
+        if guesses.by_default and not self.can_linearise(self.wells):
+            guesses.by_default = False
+            self.notes.append(Note("field.no_guesses", {}))
+        is_noiseless = not term.score.noise and term.score.kind == "dawid-sebastiani"
+        self.noise = WellNoise(term.noise, self.wells, Guesses(False) if is_noiseless else guesses)
+        self._stated_forcing, forcing = self._forcings(equation, guesses)
+        self._require_scalars(*equation.fixed.values(), forcing.mean, self.noise.name)
+        self.forms = Forms(self.domain, equation, forcing, pde.unknown, self._scalars)
+        self.parameters = [*self.forms.names, *forcing.statistics]
         """The names of its paths' parameters."""
         self.sensors = self.sensors_at(self.wells)
         self._size = Size(self.domain.dimension, self.forms.space.dim())
@@ -91,10 +93,13 @@ class FieldSimulator:
         self._surveys = len(self.wells.surveys) or (term.data.surveys if isinstance(term.data, Surveys) else 1)
         self._well_count = len(self.wells.points)
         self._require_room(self._sized())
-        self.fields = {name: self._field(name) for name in self.forms.unknowns if name not in self._starts}
-        sizes = [field.scaled_by for field in self.fields.values()] + [self.noise]
-        self.statistics = [*self.forms.forcing.statistics, *(size for size in sizes if isinstance(size, str))]
+        self.fields = {name: self._field(name, guesses) for name in self.forms.unknowns if name not in self._scalars}
+        self.guesses, self._scalars = guesses.scalars, {**self._scalars, **guesses.scalars}
+        of_priors = [name for field in self.fields.values() for name in (field.size, field.range)]
+        self.statistics = [*forcing.statistics, *filter(None, [*of_priors, self.noise.name])]
         self.names = [*self.parameters, *self.statistics]
+        if self.statistics and not self.can_linearise(self.wells):
+            raise InputError(f"{self.statistics[0]} cannot be estimated from so many wells on this mesh; make it known")
         system = LinearSystem if self.forms.shares_operator else NewtonSystem
         self.system: LinearSystem | NewtonSystem = system(self.forms, self.method, run.timings)
         self.model = self.path("forcing", self.scenarios)
@@ -112,7 +117,11 @@ class FieldSimulator:
     def made(self, fresh: bool = False) -> Wells:
         count, title = _FRESH_SURVEYS if fresh else self._surveys, "head" if self.pde.flow else "reading"
         surveys = [title] if count == 1 else [f"{title}_{number + 1}" for number in range(count)]
-        readings = self.readings(self.truth, count, "held-out" if fresh else "true")
+        purpose, forcing, size = "held-out" if fresh else "true", self._stated_forcing, self.noise.made
+        model = self.path(f"{purpose} forcing", count, forcing=forcing)
+        parameters = parameters_of([*self.forms.names, *forcing.statistics], self.truth)
+        noise = (self.truth[size][0] if isinstance(size, str) else size) * self.noise.factors(self.wells)
+        readings = self._noisy(model, parameters, noise, count, purpose)
         return replace(self.wells, surveys=surveys, readings=readings)
 
     def simulate(self, result: Result) -> None:
@@ -134,51 +143,56 @@ class FieldSimulator:
         self.size_of_fit()
         return FieldComparison(self, data)
 
+    @property
+    def scalars(self) -> Mapping[str, Scalar]:
+        """The problem's, and its own guesses."""
+        return self._scalars
+
     @cached_property
     def truth(self) -> Values:
         """For an unknown that has none, where its fit starts."""
-        told = {name: value for name, value in (self.problem.truth or {}).items() if name in self._starts}
+        told = {name: value for name, value in (self.problem.truth or {}).items() if name in self._scalars}
         fields = {name: field.prior.mean if field.truth is None else field.truth for name, field in self.fields.items()}
-        return {name: np.array([float(value)]) for name, value in (self._starts | told).items()} | fields
+        return self._starts() | {name: np.array([float(value)]) for name, value in told.items()} | fields
 
     def start(self, level: float | None = None) -> Values:
         """With a `level`, m is uniform and the other fields are 0, so that no prior is needed."""
-        values = {name: np.array([value]) for name, value in self._starts.items()}
         if level is None:
-            return values | {name: field.prior.mean for name, field in self.fields.items()}
+            return self._starts() | {name: field.prior.mean for name, field in self.fields.items()}
         zeros = np.zeros(len(self.domain.points))
-        return values | dict.fromkeys(self.fields, zeros) | {self.pde.unknown: zeros + level}
-
-    def noise_at(self, values: Values) -> float:
-        return float(values[self.noise][0]) if isinstance(self.noise, str) else self.noise
+        return self._starts() | dict.fromkeys(self.fields, zeros) | {self.pde.unknown: zeros + level}
 
     def readings(self, values: Values, count: int, purpose: str) -> Array:
         """Of `count` surveys, each under its own forcing."""
         model, parameters = self.path(f"{purpose} forcing", count), parameters_of(self.parameters, values)
-        noise = SensorNoise(self.noise_at(values), self.stream.child(f"{purpose} noise"))
-        return noise(range(count), all_members(model, parameters, count, self.run.layout))
+        return self._noisy(model, parameters, self.noise.size(values) * self.noise.factors(self.wells), count, purpose)
 
-    def spread(self, values: Values) -> float:
-        """The typical standard deviation that the forcing causes at a well."""
-        moments = ensemble_moments(self.model, parameters_of(self.parameters, values), self.scenarios, self.run.layout)
-        return self.run.layout.world.bcast(math.sqrt(np.diag(moments.covariance).mean()))
+    def can_linearise(self, wells: Wells) -> bool:
+        """Whether there is room for their Jacobian."""
+        count, vertices = len(wells.points), self.domain.space.dim() / self.domain.comm.size
+        return count <= _JACOBIAN_WELLS and 8 * count * vertices * self._field_count <= _JACOBIAN_BYTES
 
     def sensors_at(self, wells: Wells) -> Sensors:
         return Sensors(self.domain, self.forms.space, wells.points, self.forms.equation.observed)
 
-    def path(self, purpose: str, scenarios: int, sensors: Sensors | None = None) -> FieldModel:
+    def path(
+        self, purpose: str, scenarios: int, sensors: Sensors | None = None, forcing: RandomField | None = None
+    ) -> FieldModel:
         """The model for an ensemble of this size, with the draws kept for `purpose`."""
-        sensors, stream, name = sensors or self.sensors, self.stream.child(purpose), self.pde.solver.path
-        if isinstance(self.system, NewtonSystem):
-            if name not in ("auto", "scenarios"):
-                raise InputError(f"solver.path: '{name}' needs a linear equation with one operator for all scenarios")
-            return NewtonPath(self.system, sensors, stream, self.run.layout)
-        forcing = self.forms.forcing
-        if name == "auto":
-            name = cheapest_path(math.inf if forcing.statistics else scenarios, forcing.modes, len(sensors))
-        elif name == "scenarios" and forcing.statistics:
-            raise InputError("solver.path: 'scenarios' needs numbers as the forcing's std and length")
-        return LinearPath(name, self.system, sensors, stream, self.run.layout)
+        sensors, forcing, name = sensors or self.sensors, forcing or self.forms.forcing, self.pde.solver.path
+        if isinstance(self.system, NewtonSystem) and name not in ("auto", "scenarios"):
+            raise InputError(f"solver.path: '{name}' needs a linear equation with one operator for all scenarios")
+        name = cheapest_path(scenarios, forcing.modes, len(sensors)) if name == "auto" else name
+        return self._path(name, forcing, sensors, purpose, self.run.layout)
+
+    def lone_paths(self, sensors: Sensors) -> tuple[FieldModel, FieldModel]:
+        """For a group that works by itself, on single scenarios: under the mean forcing, and under the random one."""
+        within, calm = self.run.layout.within, RandomField(self.domain, FieldForcing(), {})
+        alone = Layout(within, MPI.COMM_SELF, within)
+        return (
+            self._path("scenarios", calm, sensors, "calm", alone),
+            self._path("scenarios", self.forms.forcing, sensors, "lone forcing", alone),
+        )
 
     def size_of_fit(self) -> Size:
         """It refuses one that there is no room for. A fit by moments holds no members of its ensemble."""
@@ -186,6 +200,40 @@ class FieldSimulator:
         by_moments = rule.is_log_density and self.model.name in ("modes", "reciprocity")
         members = 0 if by_moments else math.ceil(self.scenarios / self.run.layout.groups)
         return self._require_room(self._sized(fit_bytes(rule.kind == "dawid-sebastiani", self._well_count, members)))
+
+    def _path(self, name: PathName, forcing: RandomField, sensors: Sensors, purpose: str, layout: Layout) -> FieldModel:
+        if isinstance(self.system, NewtonSystem):
+            return NewtonPath(self.system, forcing, sensors, self.stream.child(purpose), layout)
+        return LinearPath(name, self.system, forcing, sensors, self.stream.child(purpose), layout)
+
+    def _starts(self) -> dict[str, Array]:
+        return {name: np.array([scalar.first]) for name, scalar in self._scalars.items()}
+
+    def _noisy(self, model: FieldModel, parameters: Array, noise: Array, count: int, purpose: str) -> Array:
+        sensors = SensorNoise(noise, self.stream.child(f"{purpose} noise"))
+        return sensors(range(count), all_members(model, parameters, count, self.run.layout))
+
+    def _forcings(self, equation: Equation, guesses: Guesses) -> tuple[RandomField, RandomField]:
+        """As it is stated, for made readings; and with names in the places of its guesses, for the fit."""
+        given = self.pde.forcing
+        plain = given.model_copy(update={key: stated(getattr(given, key)) for key in ("mean", "std", "length")})
+        self._require_scalars(plain.std, plain.length)
+        names = {"mean": guesses.resolved("forcing.mean", given.mean, is_statistic=not equation.has_random_boundary)}
+        length = given.length or self.domain.size.max().item() / 5
+        if plain.std:
+            names |= {
+                key: guesses.resolved(f"forcing.{key}", each) for key, each in (("std", given.std), ("length", length))
+            }
+        self._scalars = {**self._scalars, **guesses.scalars}
+        starts: dict[str, Any] = {name: scalar.first for name, scalar in self._scalars.items()}
+        as_stated = RandomField(self.domain, plain, starts)
+        if plain.std:
+            require_resolved(self.domain, as_stated.lengths, given.kernel, given.smoothness)
+        if not any(isinstance(each, GuessName) for each in names.values()):
+            return as_stated, as_stated
+        if isinstance(names.get("length"), GuessName):
+            starts[names["length"]] = stated(length)
+        return as_stated, RandomField(self.domain, plain.model_copy(update=names), starts)
 
     def _sized(self, more_bytes: float = 0.0) -> Size:
         dense_bytes = simulation_bytes(self._well_count, self.forms.forcing.modes, self._surveys)
@@ -206,36 +254,35 @@ class FieldSimulator:
 
     def _require_scalars(self, *values: object) -> None:
         for value in values:
-            if isinstance(value, str) and value not in self._starts:
+            if isinstance(value, str) and value not in self._scalars:
                 raise InputError(f"unknown name '{value}': it is no coordinate, and no Scalar of the problem")
 
-    def _field(self, name: str) -> UnknownField:
+    def _field(self, name: str, guesses: Guesses) -> UnknownField:
         """Terms that share a field share its prior."""
         given, is_m = self.problem.unknowns.get(name), name == self.pde.unknown
         if not isinstance(given, Field):
             hint = "; Pde(unknown=...) gives it another name" if is_m else ""
             raise InputError(f"the equation needs '{name}' among the problem's unknowns, as a Field or a Scalar{hint}")
-        self._require_scalars(given.std)
+        self._require_scalars(given.std, given.range)
         if ("field", name) not in self.run.shared:
             stream = self.stream.child("true field" if is_m else f"true {name}")
             truth, is_ln_k = (self.problem.truth or {}).get(name), is_m and bool(self.pde.flow)
             mean = partial(self._usual_mean, is_ln_k)
-            field = UnknownField(self.domain, given, truth, self._starts, stream, self.method, is_ln_k, mean)
-            self.run.shared["field", name] = field
+            own = Guesses(guesses.by_default, "prior." if name == "m" else f"{name}.")
+            field = UnknownField(self.domain, given, truth, self._scalars, own, stream, self.method, is_ln_k, mean)
+            self.run.shared["field", name], self.run.shared["guesses", name] = field, own.scalars
+        guesses.scalars |= self.run.shared["guesses", name]
         if self.run.shared["field", name].domain is not self.domain:
             raise InputError(f"the terms that share the field '{name}' must have the same mesh")
         return self.run.shared["field", name]
 
     def _usual_mean(self, is_ln_k: bool) -> float:
+        """A truth that is drawn from the prior needs this first, and any mean will do for it."""
         if not is_ln_k:
             return 0.0
-        self.forms.assign(parameters_of(self.forms.names, self.start(level=0.0)))
-        _, largest_head = self.domain.extremes(np.abs(self.forms.boundary_values()))
-        if 0.1 <= self.domain.size.max() <= 10 and largest_head <= 10:  # a dimensionless problem
-            return 0.0
-        if self.is_only_checked:
-            self.notes.append(Note("field.mean_needed", {}))
-            return 0.0
-        level = level_of_readings(self)
-        self.notes.append(Note("field.mean_derived", {"level": level}))
-        return level
+        truth = (self.problem.truth or {}).get(self.pde.unknown)
+        can_make = truth is not None and not is_drawn(truth) and len(self.fields) == 1
+        wells = self.made() if can_make and not self.wells.surveys else self.wells
+        level = level_of_readings(self, wells.readings) if wells.surveys and not is_drawn(truth) else None
+        self.notes.append(Note("field.mean_left_out", {"level": level}))
+        return level or 0.0

@@ -15,13 +15,13 @@ from mpi4py import MPI
 
 from parinv.base.chain import Array
 from parinv.base.randomness import Stream
-from parinv.inference.optimiser import Fit, Function
+from parinv.inference.optimiser import Fit
 from parinv.inference.run import Run
 from parinv.inference.total import Differentiable
 from parinv.inference.unknowns import Block, Scalar, Space, Values
 from parinv.problem.definition import Problem, Term
 from parinv.storage.results import Result
-from parinv.uncertainty.level import LevelPosterior
+from parinv.uncertainty.linearised import Correction, Linearised, Priors, Remainder
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import Trial
 
@@ -81,7 +81,7 @@ class Comparison(ABC):
     points: Mapping[str, Array] = {}
     """Where the entries of each field are."""
     statistics: Collection[str] = ()
-    """The scalars that are sizes or lengths of something random."""
+    """The scalars that are sizes or lengths of something random. No fit moves them: they go by their evidence."""
     method: "Method | None" = None
     """One that suits it better than the general one. It is used if all terms have it."""
     needs_weight = False
@@ -114,9 +114,32 @@ class Comparison(ABC):
         """The objective averaged over the data that these values might give: its Hessian is the Fisher information."""
         return self.objective
 
-    def levels(self, space: Space, mode: Array, minimise: Callable[[Function, float], Fit]) -> LevelPosterior | None:
-        """If its only unknown is a field, the density over that field's level."""
+    def likelihood(self) -> "Likelihood | None":
+        """The same readings under the default score, if its model can be linearised. Statistics are found by that."""
         return None
+
+    def given(self, space: Space, point: Array, best_fit: Values | None = None) -> Self:
+        """With this point as the estimate, and so with its statistics. If it is a mean, the `best_fit` is another."""
+        return self
+
+
+class Likelihood(Comparison):
+    """One whose score is a Gaussian density, so that its posterior mean can be worked out."""
+
+    priors: Mapping[str, Priors]
+    sizes: Collection[str]
+    """The statistics that are standard deviations of a noise or a field."""
+
+    @abstractmethod
+    def first(self, space: Space) -> tuple[Linearised, Remainder]:
+        """Where the fit starts."""
+
+    @abstractmethod
+    def linearised(self, space: Space, point: Array) -> Linearised: ...
+
+    @abstractmethod
+    def corrected(self, near: Linearised, correction: Correction) -> Self:
+        """With an objective, and predictions, that allow for it."""
 
 
 @dataclass(frozen=True)

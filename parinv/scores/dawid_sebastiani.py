@@ -1,18 +1,20 @@
 """The default score: the negative log-density of a Gaussian with the ensemble's mean and covariance."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import lapack
 
 from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
 from parinv.scores.base import Evaluation, Pattern, Score, member_cotangents, moments_of, patterns_of
-from parinv.scores.marginals import Marginals, inverse
+from parinv.scores.marginals import Marginals, cholesky, inverse
 
 MAX_OUTPUTS = 20_000
 
@@ -35,8 +37,23 @@ class _Sample:
             deviations = np.linalg.qr(deviations, mode="r")
         return cls(pattern.columns, len(pattern.batches), mean, deviations)
 
+    def residuals(self, mean: Array) -> Array:
+        """Rows whose outer products add up to the scatter about that mean. Only the first depends on it."""
+        return np.vstack([self.count**0.5 * (self.mean - mean[self.columns]), self.deviations])
+
     def square(self, outputs: int) -> Any:
         return np.s_[:, :] if len(self.columns) == outputs else np.ix_(self.columns, self.columns)
+
+
+class Pooled(NamedTuple):
+    """All batches, as one Gaussian reading of the ensemble's mean at the outputs that any has `seen`."""
+
+    seen: NDArray[np.intp]
+    misfit: Array
+    """That reading less the mean."""
+    covariance: Array
+    rest: float
+    """What the score has beside that of this one reading."""
 
 
 class DawidSebastiani(Score):
@@ -50,7 +67,7 @@ class DawidSebastiani(Score):
 
     def __init__(self, observed: ArrayLike, noise: ArrayLike = 0.0, members: int | None = None) -> None:
         super().__init__(observed)
-        self.members, self._blur = members, 0.0
+        self.members = members
         if self.outputs > MAX_OUTPUTS:
             raise InputError(f"{self.outputs:,} outputs are past the Dawid–Sebastiani score's limit of {MAX_OUTPUTS:,}")
         noise = np.asarray(noise, dtype=float)
@@ -69,7 +86,7 @@ class DawidSebastiani(Score):
         value, mean_slope, rows, shrunk = 0.0, np.zeros_like(moments.mean), [], []
         for number, sample in enumerate(self._samples):
             count, shrink = sample.count, self._shrink(len(sample.columns))
-            residuals = np.vstack([count**0.5 * (sample.mean - moments.mean[sample.columns]), sample.deviations])
+            residuals = sample.residuals(moments.mean)
             weighted, log_determinant = marginals.weighted(number, residuals, count)
             value += 0.5 * (shrink * np.vdot(residuals, weighted[:, sample.columns]) + count * log_determinant)
             mean_slope -= shrink * count**0.5 * weighted[0]
@@ -94,29 +111,34 @@ class DawidSebastiani(Score):
     def _shrink(self, outputs: int) -> float:
         return (self.members - outputs - 2) / (self.members - 1) if self.members else 1.0
 
-    def blurred(self, std: float) -> Self:
-        """The score's expectation if the observations had this much more noise, and the score knew of it."""
-        score = self.with_uncertain_mean(std * np.eye(self.outputs))
-        score.noise_covariance, score._blur = self.noise_covariance + std**2 * np.eye(self.outputs), std
+    def with_noise(self, covariance: Array) -> Self:
+        score = copy.copy(self)
+        score.noise_covariance = covariance
         return score
 
-    def variance_from_blur(self, moments: Moments) -> Array:
-        """The covariance that this extra noise would give the gradient in the mean, summed over the batches."""
-        variance = np.zeros_like(moments.covariance)
-        for sample in self._samples if self._blur else ():
-            square = sample.square(self.outputs)
-            precision, _ = inverse((moments.covariance + self.noise_covariance)[square])
-            variance[square] += sample.count * self._blur**2 * precision @ precision
-        return variance
-
-    def information(self, moments: Moments) -> Array:
-        """The score's second derivative in the ensemble's mean."""
+    def pooled(self, moments: Moments, weight: float = 1.0) -> Pooled:
+        """The score summed over the batches, times `weight`, as a quadratic in the ensemble's mean."""
         covariance = moments.covariance + self.noise_covariance
-        information = np.zeros_like(covariance)
-        for sample in self._samples:
-            square = sample.square(self.outputs)
-            information[square] += inverse(covariance[square])[0] * (sample.count / self.batches)
-        return information
+        if len(self._samples) == 1:
+            [sample] = self._samples
+            covariance = covariance[sample.square(self.outputs)]
+            factor = cholesky(covariance)
+            least = sample.count * np.log(factor.diagonal()).sum()
+            log_volume = np.log(factor.diagonal() / math.sqrt(weight * sample.count)).sum()
+            if sample.count > 1:
+                least += 0.5 * np.sum(lapack.dtrtrs(factor, sample.deviations.T, lower=True)[0] ** 2)
+            misfit = sample.mean - moments.mean[sample.columns]
+            return Pooled(sample.columns, misfit, covariance / (weight * sample.count), weight * least - log_volume)
+        marginals, total = Marginals(covariance, [each.columns for each in self._samples]), 0.0
+        seen, pull = np.flatnonzero(~np.isnan(self.observed).all(axis=0)), np.zeros(self.outputs)
+        for number, sample in enumerate(self._samples):
+            residuals = sample.residuals(moments.mean)
+            weighted, log_determinant = marginals.weighted(number, residuals, sample.count)
+            total += 0.5 * (np.vdot(residuals, weighted[:, sample.columns]) + sample.count * log_determinant)
+            pull += sample.count**0.5 * weighted[0]
+        covariance, log_information = inverse(weight * marginals.total()[np.ix_(seen, seen)])
+        misfit = weight * covariance @ pull[seen]
+        return Pooled(seen, misfit, covariance, weight * (total - 0.5 * pull[seen] @ misfit) + 0.5 * log_information)
 
     def expected_under(self, moments: Moments) -> Self:
         """The score's expectation over data drawn from this ensemble. Its Hessian is the Fisher information."""

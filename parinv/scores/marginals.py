@@ -60,16 +60,26 @@ class Marginals:
         return self._direct + self._count * precision - precision @ self._blocks @ precision
 
 
-def inverse(covariance: Array) -> tuple[Array, float]:
-    """The inverse and the log-determinant."""
+def cholesky(covariance: Array) -> Array:
+    """The lower factor."""
     factor, failed = lapack.dpotrf(covariance.T, lower=True)
-    pivots = np.diag(factor) ** 2
-    if failed or not (pivots > _SMALLEST_PIVOT * np.diag(covariance)).all():
+    if failed or not (factor.diagonal() ** 2 > _SMALLEST_PIVOT * covariance.diagonal()).all():
         raise SolveError(
             f"the predicted covariance of the {len(covariance)} outputs is singular; "
             "state the sensor noise, use more scenarios than outputs, or choose another score"
         )
+    return factor
+
+
+def solved(covariance: Array, right: Array) -> Array:
+    return lapack.dpotrs(cholesky(covariance), right, lower=True)[0]
+
+
+def inverse(covariance: Array) -> tuple[Array, float]:
+    """The inverse and the log-determinant."""
+    factor = cholesky(covariance)
+    log_determinant = float(np.log(factor.diagonal() ** 2).sum())
     lower, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
     inverted = lower + lower.T
     inverted.flat[:: len(inverted) + 1] /= 2
-    return inverted, float(np.log(pivots).sum())
+    return inverted, log_determinant

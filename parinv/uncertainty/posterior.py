@@ -39,8 +39,6 @@ class Posterior:
     deviations: Array
     """Rows whose outer products add up to a covariance."""
     rest: Laplace | None = None
-    at_quantile: Callable[[float], Array] | None = None
-    """If the `deviations` stand for a skewed density along one curve, the point at each of its quantiles."""
     unseen: Callable[[Array], bool] = lambda gradient: False
     """Whether a prediction with this gradient depends on a direction that the data do not see at all."""
     held: frozenset[str] = frozenset()
@@ -106,10 +104,7 @@ class Posterior:
     def local_sample(self, number: int) -> dict[str, Array]:
         space, stream = self.space, self.stream.child("posterior")
         generator = stream.child("level").generator(number)
-        if self.at_quantile:
-            point = self.at_quantile(generator.random())
-        else:
-            point = self.point + generator.standard_normal(len(self.deviations)) @ self.deviations
+        point = self.point + generator.standard_normal(len(self.deviations)) @ self.deviations
         if self.rest:
             point = point + self.rest.root(space.white_noise(stream, number))
         return space.values(point.clip(space.box.low, space.box.high))

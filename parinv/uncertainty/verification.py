@@ -1,6 +1,7 @@
 """The verification of a fit: whether data look like members of the fitted ensemble."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from parinv import scores
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
+from parinv.base.notes import Note
 from parinv.base.randomness import Stream
 from parinv.scores.rule import Rule, build_score
 from parinv.storage.results import Result
@@ -42,6 +44,8 @@ class Trial:
     scored: ScoredRows | None = None
     shared_errors: Array | None = None
     """The part of each member that stands for an error which all batches share, such as that of a fitted field."""
+    doubts: Sequence[Note] = ()
+    """What else the fitted data say against the model."""
 
 
 def verification(trial: Trial | None, rule: Rule, stream: Stream) -> Result:

@@ -1,0 +1,55 @@
+"""The noise of the wells' readings, as it is stated or guessed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.data.wells import Wells
+from parinv.inference.guesses import Guess, Guesses, stated
+from parinv.inference.unknowns import Values
+
+OTHERS = "others"
+_SHARE, _FACTOR = 0.05, 10.0
+"""A noise that is left out is guessed as this share of the readings' spread, to within this factor."""
+
+
+def robust_spread(readings: Array) -> float:
+    """Their standard deviation, as far as a few gross ones let it be told."""
+    offsets = np.abs(readings - np.nanmedian(readings))
+    return float(np.nanmedian(offsets) / ndtri(0.75) or np.nanmean(offsets))
+
+
+class WellNoise:
+    """One size, which may be a scalar, and a factor on it for each well that is named."""
+
+    def __init__(self, given: Any, wells: Wells, guesses: Guesses) -> None:
+        by_name = dict(given) if isinstance(given, Mapping) else {OTHERS: given}
+        if strays := by_name.keys() - {OTHERS, *wells.names}:
+            raise InputError(f"observations.noise.{min(strays)}: there is no such well; `{OTHERS}` stands for the rest")
+        named = {name: each for name, each in by_name.items() if name != OTHERS}
+        if wrong := [name for name, each in named.items() if not (isinstance(each, int | float) and each > 0)]:
+            raise InputError(f"observations.noise.{wrong[0]}: one well's noise must be a plain number above 0")
+        if OTHERS not in by_name and (unnamed := [name for name in wells.names if name not in named]):
+            raise InputError(f"observations.noise: well {unnamed[0]} has none; give it one, or all `{OTHERS}`")
+        common = by_name[OTHERS] if OTHERS in by_name else float(np.median([*named.values()]))
+        if named and (isinstance(common, str) or not stated(common)):
+            raise InputError(
+                f"observations.noise.{OTHERS}: beside the noises of single wells it must be a number above 0"
+            )
+        if common == 0 and guesses.by_default and wells.surveys:
+            spread = robust_spread(wells.readings) or float(np.nanmax(np.abs(wells.readings))) or 1.0
+            common = Guess(float(f"{_SHARE * spread:.2g}"), factor=_FACTOR)
+        self.name = common if isinstance(common, str) else guesses.name_of("observations.noise", common)
+        self._size, self._factors = stated(common), {name: each / stated(common) for name, each in named.items()}
+        self.made = given if self.name and isinstance(given, str) else self._size if given != 0 else 0.0
+        """What made readings get: a size, or the name of one."""
+
+    def size(self, values: Values) -> float:
+        return float(values[self.name][0]) if self.name else self._size
+
+    def factors(self, wells: Wells) -> Array:
+        return np.array([self._factors.get(name, 1.0) for name in wells.names])

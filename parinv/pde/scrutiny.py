@@ -1,0 +1,72 @@
+"""What the fitted readings say against the model: each beside what the others predict, and all beside its boundaries."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from parinv.base.chain import Array, Moments
+from parinv.base.notes import Note
+from parinv.data.wells import Wells
+from parinv.pde.linearisation import FieldLinearisation
+from parinv.scores.marginals import solved
+from parinv.storage.results import Result
+from parinv.uncertainty.forecast import left_out
+from parinv.uncertainty.linearised import Correction
+
+_SUSPECT, _SURVEYS = 5.0, 100
+_FALSE_ALARMS = 0.02
+"""The share of right models of which a boundary may be doubted."""
+
+
+class Scrutiny:
+    """By the model's linearisation at the estimate. Every rank makes one; its methods do not communicate."""
+
+    def __init__(
+        self, near: FieldLinearisation, correction: Correction, wells: Wells, boundaries: Iterable[str | int]
+    ) -> None:
+        remainder, self._wells, self._boundaries = correction.remainder, wells, list(boundaries)
+        self._seen, misfit, noise, _ = near.pooled(remainder, correction.statistics)
+        seen, prior = self._seen, near.gram + remainder.shared
+        self._pull = solved(noise + remainder.shared[np.ix_(seen, seen)], misfit)
+        self._total = prior[np.ix_(seen, seen)] + noise
+        self._absorbed = prior - prior[:, seen] @ solved(self._total, prior[seen])
+        mean = near.moments.mean + remainder.bias + remainder.shared[:, seen] @ self._pull
+        self._survey = Moments(mean, near.moments.covariance + near.beside(remainder, correction.statistics))
+        self._rises = near.sensitivities[1][seen]
+
+    @cached_property
+    def left_out(self) -> tuple[Array, Array]:
+        """For the first surveys."""
+        return left_out(self._readings, self._survey, self._absorbed)
+
+    def add_suspect(self, result: Result) -> None:
+        wells, (means, deviations) = self._wells, self.left_out
+        surprises = np.nan_to_num(np.abs(self._readings - means) / deviations)
+        survey, well = np.unravel_index(np.argmax(surprises), surprises.shape)
+        if surprises[survey, well] >= _SUSPECT:
+            where = {"well": wells.names[well], "survey": wells.surveys[survey], "place": wells.places[well]}
+            result.note("field.suspect", **where, reading=wells.readings[survey, well], surprise=surprises.max())
+
+    def doubts(self) -> list[Note]:
+        """Rao's score test of a shift of each fixed boundary, with the unknowns free to adjust."""
+        if not self._boundaries:
+            return []
+        information = np.sum(self._rises * solved(self._total, self._rises), axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            surprises = np.nan_to_num(self._pull @ self._rises / np.sqrt(information))
+        self.surprises = surprises
+        worst = int(np.abs(surprises).argmax())
+        if abs(surprises[worst]) < -ndtri(_FALSE_ALARMS / 2 / len(surprises)):
+            return []
+        shift = surprises[worst] / np.sqrt(information[worst])
+        return [
+            Note("field.boundary", {"name": self._boundaries[worst], "shift": shift, "surprise": abs(surprises[worst])})
+        ]
+
+    @property
+    def _readings(self) -> Array:
+        readings = np.full_like(self._wells.readings[:_SURVEYS], np.nan)
+        readings[:, self._seen] = self._wells.readings[:_SURVEYS, self._seen]
+        return readings

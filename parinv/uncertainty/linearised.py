@@ -1,0 +1,125 @@
+"""A term's model near one point: linear in the unknowns, and with an estimate of what that misses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from parinv.base.chain import Array, Moments
+from parinv.inference.total import Differentiable
+from parinv.inference.unknowns import FieldBlock, Values
+from parinv.scores.dawid_sebastiani import Pooled
+from parinv.scores.marginals import cholesky
+
+PAIRS = 8
+"""Of opposite draws from the posterior, which tell what is missed."""
+_BAND, _NULL = 0.5, 1e-10
+
+
+class Remainder(NamedTuple):
+    """What the outputs have beyond their linearisation, as the unknowns range over their posterior."""
+
+    bias: Array
+    shared: Array
+    """The covariance of the part that is the same in every batch."""
+    own: Array
+    """That of the part that comes with each batch's forcing."""
+
+    @classmethod
+    def none(cls, outputs: int) -> "Remainder":
+        return cls(np.zeros(outputs), *np.zeros((2, outputs, outputs)))
+
+
+class Correction(NamedTuple):
+    """What a fit of one term must know of the rest of the posterior."""
+
+    remainder: Remainder
+    statistics: Values
+    gain: float = 0.0
+    errors: Array | None = None
+    """Rows whose outer products add up to the posterior covariance of the outputs' mean, if it is to be averaged over."""
+    widening: float = 1.0
+    """The factor by which its own uncertainty widens the forcing's effect."""
+
+
+class Linearised(Protocol):
+    """Rows of gradients are in the variables of the space that it was made in. Every rank calls each method.
+
+    The *gain* is the logarithm of the factor by which the unknowns have made the forcing's effect grow since then.
+    """
+
+    moments: Moments
+
+    @property
+    def readings(self) -> int:
+        """How many there are in all."""
+
+    @property
+    def jacobian(self) -> Array:
+        """Of the outputs' mean."""
+
+    @property
+    def gains(self) -> Array:
+        """The gain's gradient, or no row if there is no forcing."""
+
+    def prepare(self) -> None:
+        """Make the solves that `pooled` needs for other statistics. It then needs no communication."""
+
+    def forcing_size(self, statistics: Values, gain: float) -> float:
+        """As a factor on the forcing's effect here."""
+
+    def pooled(self, remainder: Remainder, statistics: Values, gain: float = 0.0) -> Pooled: ...
+
+    def spread(self, remainder: Remainder) -> Differentiable | None:
+        """The objective whose curvature here is what the outputs' covariance tells, if it tells anything."""
+
+    def remainder(self, steps: Array) -> Remainder:
+        """From these steps away from the point, and their opposites."""
+
+    def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Array:
+        """The mean over the rows of how the gradient of weights · mean changes along the step."""
+
+    def departure(self, later: "Linearised", step: Array, remainder: Remainder) -> float:
+        """The square of how far off its mean is at a `later` point, in deviations of the readings."""
+
+
+class Priors(Protocol):
+    """A field's, for any size and range."""
+
+    size: str | None
+    range: str | None
+    """The scalars that these are, if they are estimated."""
+
+    def at(self, statistics: Values) -> FieldBlock: ...
+
+    def unmeasured(self, statistics: Values) -> FieldBlock:
+        """Before it is conditioned on the `measurements`."""
+
+    def measurements(self) -> tuple[Array, Array, float]:
+        """Rows of weights on the vertices, the values that they gave, and the deviation of their errors."""
+
+
+def scaled_jacobian(jacobian: Array, pooled: Pooled, remainder: Remainder) -> Array:
+    """Rows whose outer products add up to the curvature that the readings' mean gives."""
+    covariance = pooled.covariance + remainder.shared[np.ix_(pooled.seen, pooled.seen)]
+    return solve_triangular(cholesky(covariance), jacobian[pooled.seen], lower=True, check_finite=False)
+
+
+def covariances_like(pattern: Array, samples: Sequence[Array]) -> list[Array]:
+    """Each from a few rows. It gets the axes of `pattern`, and those of like variance there pool their power."""
+    variances, axes = np.linalg.eigh(pattern)
+    logs = np.log(variances.clip(_NULL * variances[-1] or 1.0))
+    likeness = np.exp(-0.5 * ((logs[:, None] - logs) / _BAND) ** 2)
+    powers = (likeness @ np.mean((rows @ axes) ** 2, axis=0) / likeness.sum(axis=1) for rows in samples)
+    return [(axes * power) @ axes.T for power in powers]
+
+
+RATIOS = np.exp([-1.8, -0.9, -0.3, 0.0, 0.3, 0.9, 1.8])
+"""Of a length to its present value. Covariances are worked out at these, and mixed in between."""
+
+
+def mixed(ratio: float, ratios: Sequence[float], tabled: Sequence[Array]) -> Array:
+    position = float(np.interp(np.log(ratio), np.log(ratios), range(len(ratios))))
+    below, share = int(position), position % 1
+    return (1 - share) * tabled[below] + share * tabled[below + 1] if share else tabled[below]

@@ -30,6 +30,7 @@ from parinv.scores.noise import SensorNoise
 from parinv.scores.of_moments import WithSharedError, unspanned_variance
 from parinv.scores.rule import Rule, build_score
 from parinv.storage.results import Result
+from parinv.uncertainty.approximation import Approximation
 from parinv.uncertainty.linearised import Correction, Linearised, Remainder
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.screening import Outlier
@@ -138,7 +139,7 @@ class FieldComparison(Likelihood):
         if self._first and self._first[0].space.has_variables_of(space):
             return self._first[0].of(self.readings(self.wells)), self._first[1]
         near = self.linearised(space, space.box.start)
-        return near, near.remainder(near.typical_steps())
+        return near, self.remainder_of(near)
 
     def linearised(self, space: Space, point: Array) -> FieldLinearisation:
         simulator = self.simulator
@@ -148,8 +149,8 @@ class FieldComparison(Likelihood):
 
     def corrected(self, near: Linearised, correction: Correction) -> Self:
         assert isinstance(near, FieldLinearisation)
-        simulator, other, (remainder, statistics, gain, errors, _) = self.simulator, copy(self), correction
-        score = self.readings(self.wells).score.with_noise(near.beside(remainder, statistics, gain))
+        simulator, other, (remainder, statistics, gains, errors, _) = self.simulator, copy(self), correction
+        score = self.readings(self.wells).score.with_noise(near.beside(remainder, statistics, gains))
         score = score if errors is None else score.with_uncertain_mean(errors)
         rule = WithSharedError(score, self.weight, Moments(remainder.bias, remainder.shared))
         other.objective = MomentObjective(
@@ -158,6 +159,12 @@ class FieldComparison(Likelihood):
         other.near, other.correction = near, correction
         other.assumed_noise = math.hypot(max(self._noise(statistics), self._floor), near.unspanned**0.5)
         return other
+
+    def remainder_of(self, near: FieldLinearisation, others: Array | None = None) -> Remainder:
+        """Over the posterior that its own readings give, with any rows for `others` curvature."""
+        exact = Correction(Remainder.none(len(near.moments.mean)), near.values)
+        alone = Approximation.at(near.space, near.point, [near], [exact])
+        return near.remainder((alone if others is None else replace(alone, others=others)).draws(self._run.stream))
 
     def readings(self, wells: Wells) -> Readings:
         """Those of the fitted wells, and none at any that follow them."""

@@ -66,10 +66,13 @@ class Forms:
         shifts = [forcing.mean] if isinstance(forcing.mean, str) else []
         self.unknowns = {name: fd.Function(domain.space) for name in (field, *equation.unknowns, *shifts)}
         self.random = xi = fd.Function(domain.space)
+        self._mean_forcing = None
         if isinstance(forcing.mean, str):
-            xi = xi + self.unknowns[forcing.mean]
+            self._mean_forcing = self.unknowns[forcing.mean]
         elif forcing.mean:
-            xi = xi + project(domain, fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
+            self._mean_forcing = project(domain, fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
+        if self._mean_forcing is not None:
+            xi = xi + self._mean_forcing
         further = (self.unknowns[name] for name in equation.unknowns)
         self.residual = equation.residual(self.state, self.unknowns[field], xi, fd.TestFunction(self.space), *further)
         _check_residual(self.residual, domain)
@@ -141,8 +144,14 @@ class Forms:
         slopes = [-multiply(assemble().petscmat, adjoints, transpose=True) for assemble in self._unknowns_matrices]
         return self._in_parameters(slopes, loads, adjoints)
 
+    def effects_of_mean(self, adjoints: Array) -> Array:
+        """For each adjoint, how much of its reading the forcing's mean makes, to first order."""
+        if self._mean_forcing is None or self.load.empty():
+            return np.zeros(len(adjoints))
+        return summed(self.domain.comm, adjoints @ self._load_of_mean().dat.data_ro.ravel())
+
     def boundary_sensitivities(self, loads: Array, adjoints: Array) -> Array:
-        """Likewise, in a rise of 1 along each fixed boundary."""
+        """Like `sensitivities`, in a rise of 1 along each fixed boundary."""
         self._rise.assign(0.0)
         columns = []
         for condition in self.conditions:
@@ -167,6 +176,10 @@ class Forms:
     @cached_property
     def _unknowns_matrices(self) -> list[Callable[[], fd.MatrixBase]]:
         return [self.assembler(derivative(self.residual, each), mat_type="aij") for each in self.unknowns.values()]
+
+    @cached_property
+    def _load_of_mean(self) -> Callable[[], Any]:
+        return self.assembler(ufl.replace(self.load, {self.load.arguments()[1]: self._mean_forcing}))
 
     @cached_property
     def _rise(self) -> fd.Function:

@@ -21,13 +21,14 @@ from parinv.pde.paths import FieldModel
 from parinv.scores.dawid_sebastiani import DawidSebastiani, Pooled
 from parinv.scores.marginals import solved
 from parinv.scores.of_moments import ExpectedSpread, unspanned_variance
-from parinv.uncertainty.laplace import Laplace
-from parinv.uncertainty.linearised import PAIRS, RATIOS, Linearised, Remainder, covariances_like, mixed, scaled_jacobian
+from parinv.uncertainty.linearised import RATIOS, Remainder, covariances_like, mixed
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
-_STEP = 1e-3
+_STEP, _LARGEST_GAIN = 1e-3, 100.0
+_WILD = 3.0
+"""A draw counts for no more than so many times the median one: the readings would rule it out."""
 
 
 @dataclass(frozen=True)
@@ -71,17 +72,17 @@ class FieldLinearisation:
 
     @cached_property
     def sensitivities(self) -> Sequence[Array]:
-        """Of each reading under the mean forcing: to the variables, and to a rise of each fixed boundary."""
+        """Of each reading under the mean forcing: to the variables, to a factor on that forcing, and to a rise of each boundary."""
         forms = self._simulator.forms
 
         def rows(loads: Array, adjoints: Array) -> Array:
             own = self._pulled_back(self.point, forms.names, forms.sensitivities(loads, adjoints))
-            return np.hstack([own, forms.boundary_sensitivities(loads, adjoints)])
+            return np.hstack([own, forms.effects_of_mean(adjoints)[:, None], forms.boundary_sensitivities(loads, adjoints)])
 
         self._run.pause()
         self._run.progress.update(f"linearising at {len(self._model.sensors):,} wells")
         whole = self._model.jacobian(parameters_of(self._simulator.parameters, self.values), rows)
-        return np.split(whole, [len(self.point)], axis=1)
+        return np.split(whole, [len(self.point), len(self.point) + 1], axis=1)
 
     @cached_property
     def gram(self) -> Array:
@@ -95,7 +96,10 @@ class FieldLinearisation:
         none = Remainder.none(len(self.gram))
         slope, names = Moments(none.bias, self._expected(none).widening()), self._simulator.parameters
         _, gradient = self._objective(lambda _: (0.0, slope))(parameters_of(names, self.values))
-        return self._pulled_back(self.point, names, gradient[None])
+        gain, mean = self._pulled_back(self.point, names, gradient[None]), self._model.forcing.mean
+        if not (isinstance(mean, str) and self.space.scalars[mean].factor):
+            return gain
+        return np.vstack([gain, gain + self.space.pull_back(self.point, {mean: 1 / self.values[mean][None]})])
 
     def prepare(self) -> None:
         length = self._model.forcing.length_name
@@ -109,35 +113,30 @@ class FieldLinearisation:
         self._ratios = sorted(table)
         self._covariances = [table[ratio] for ratio in self._ratios]
 
-    def forcing_size(self, statistics: Values, gain: float) -> float:
-        return math.exp(min(gain, 100)) * self._ratio(self._model.forcing.size_name, statistics)
+    def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
+        return math.exp(min(sum(gains[:1]), _LARGEST_GAIN)) * self._ratio(self._model.forcing.size_name, statistics)
 
-    def beside(self, remainder: Remainder, statistics: Values, gain: float = 0.0) -> Array:
+    def beside(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Array:
         """The covariance that a survey's readings have beside the ensemble's."""
-        growth, read = self.forcing_size(statistics, gain) ** 2, self._read
+        growth, read = self.forcing_size(statistics, gains) ** 2, self._read
         noise = np.maximum(self._simulator.noise.size(statistics) * read.factors, read.floor)
         covariance = growth * remainder.own
         covariance.flat[:: len(noise) + 1] += noise**2 + growth * self.unspanned
         return covariance
 
-    def pooled(self, remainder: Remainder, statistics: Values, gain: float = 0.0) -> Pooled:
+    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Pooled:
         shape = mixed(self._ratio(self._model.forcing.length_name, statistics), self._ratios, self._covariances)
-        moments = Moments(self.moments.mean + remainder.bias, self.forcing_size(statistics, gain) ** 2 * shape)
-        return self._score(remainder, statistics, gain).pooled(moments, self._read.weight)
+        mean = self.moments.mean + remainder.bias + self.growth(gains)
+        moments = Moments(mean, self.forcing_size(statistics, gains) ** 2 * shape)
+        return self._score(remainder, statistics, gains).pooled(moments, self._read.weight)
 
     def spread(self, remainder: Remainder) -> MomentObjective | None:
         return self._objective(self._expected(remainder)) if self.moments.covariance.any() else None
 
-    def typical_steps(self) -> Array:
-        """Draws from the posterior that its own readings would give, were it exact."""
-        none, stream = Remainder.none(len(self.gram)), self._run.stream.child("remainder")
-        laplace = Laplace.of_rows(scaled_jacobian(self.jacobian, self.pooled(none, self.values), none), self.space.comm)
-        return laplace.root(np.array([self.space.white_noise(stream, number) for number in range(PAIRS)]))
-
     def remainder(self, steps: Array) -> Remainder:
         """A draw at which the equation has no solution is left out. The groups divide the draws."""
         layout, comm, steps = self._run.layout, self.space.comm, np.vstack([steps, -steps])
-        linear, gains = summed(comm, steps @ self.jacobian.T), summed(comm, steps @ self.gains.T).sum(axis=1)
+        linear = summed(comm, steps @ self.jacobian.T)
         own = layout.share(len(steps))
         self._run.progress.update(f"solving at {len(steps)} draws from the posterior")
         mean, effects = self._outputs(self.values, own)
@@ -147,10 +146,10 @@ class FieldLinearisation:
                 moved, [other] = self._outputs(
                     self.space.values(self._inside(steps[number])), range(number, number + 1)
                 )
-                rows.append([moved - mean - linear[number], other * math.exp(-gains[number]) - effect])
+                rows.append([moved - mean - linear[number], other - effect])
         if not (rows := layout.across.allreduce(rows)):
             return Remainder.none(len(mean))
-        errors, interplay = np.moveaxis(rows, 1, 0)
+        errors, interplay = map(_tamed, np.moveaxis(rows, 1, 0))
         bias, pattern = errors.mean(axis=0), self.gram + self.moments.covariance
         return layout.world.bcast(Remainder(bias, *covariances_like(pattern, [errors - bias, interplay])))
 
@@ -161,8 +160,9 @@ class FieldLinearisation:
         """
         names, comm, score = self._simulator.forms.names, self.space.comm, self._score(remainder, self.values)
         seen, _, covariance, _ = score.pooled(self.moments, self._read.weight)
-        gains, total, drift = summed(comm, steps @ self.gains.T).sum(axis=1), 0 * self.point, np.zeros(len(seen))
-        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, _STEP * gains, strict=True)):
+        gains, drift = summed(comm, steps @ self.gains.T), np.zeros(len(seen))
+        total = -_STEP * (weights @ self._effect) @ gains[:, -1:] @ self.gains[-1:]  # `pooled` has that part already
+        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, _STEP * gains[:, :1].sum(axis=1), strict=True)):
             self._run.pause()
             self._run.progress.update(f"solving for the curvature along direction {number + 1} of {len(steps)}")
             values = self.space.values(self.point + step)
@@ -176,17 +176,21 @@ class FieldLinearisation:
         total -= solved(covariance + remainder.shared[np.ix_(seen, seen)], drift) @ self.jacobian[seen]
         return self._run.layout.across.bcast(total) / (_STEP * len(steps))
 
-    def departure(self, later: Linearised, step: Array, remainder: Remainder) -> float:
-        seen, _, covariance, _ = self.pooled(remainder, self.values)
-        misfit = (later.moments.mean - self.moments.mean - summed(self.space.comm, self.jacobian @ step))[seen]
-        return float(misfit @ solved(covariance + remainder.shared[np.ix_(seen, seen)], misfit))
+    def growth(self, gains: Sequence[float]) -> Array:
+        gain = sum(gains[-1:])
+        return (math.expm1(min(gain, _LARGEST_GAIN)) - gain) * self._effect
 
     @cached_property
     def _paths(self) -> tuple[FieldModel, FieldModel]:
         return self._simulator.lone_paths(self._model.sensors)
 
-    def _score(self, remainder: Remainder, statistics: Values, gain: float = 0.0) -> DawidSebastiani:
-        return self._read.score.with_noise(self.beside(remainder, statistics, gain))
+    @property
+    def _effect(self) -> Array:
+        """Of the mean forcing."""
+        return self.sensitivities[1][:, 0]
+
+    def _score(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> DawidSebastiani:
+        return self._read.score.with_noise(self.beside(remainder, statistics, gains))
 
     def _outputs(self, values: Values, scenarios: range) -> tuple[Array, Array]:
         """Under the mean forcing, and what each of these scenarios adds."""
@@ -221,3 +225,8 @@ class FieldLinearisation:
 
     def _pulled_back(self, point: Array, names: Sequence[str], gradients: Array) -> Array:
         return self.space.pull_back(point, by_name(names, self.values, gradients))
+
+
+def _tamed(rows: Array) -> Array:
+    sizes = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows * np.minimum(1.0, _WILD * np.median(sizes) / np.where(sizes > 0, sizes, 1.0))

@@ -1,5 +1,6 @@
 """Predictions at the wells on fresh scenarios, and their trial against readings."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,9 @@ from parinv.pde.outputs import predictions_table
 from parinv.pde.scrutiny import Scrutiny
 from parinv.scores.marginals import solved
 from parinv.storage.results import Result
+from parinv.uncertainty.diagnostics import SharedError
 from parinv.uncertainty.forecast import Forecast, gaussian_draws
-from parinv.uncertainty.linearised import PAIRS, Correction
+from parinv.uncertainty.linearised import Correction
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import MEMBERS, ScoredRows, Trial
 
@@ -50,12 +52,13 @@ class Outlook:
         statistics = comparison.correction.statistics if comparison.correction else values
         self._noise = simulator.noise.size(statistics) * simulator.noise.factors(wells)
         noise, shift, errors = np.maximum(self._noise, comparison.assumed_noise), 0 * mean, 0 * covariance
-        members = members - mean
+        members, self._widening = members - mean, 1.0
         if comparison.likelihood() and not self._lacks_room:
             near, correction = self._linearised(posterior)
             self._scrutiny = Scrutiny(near, correction, wells, simulator.forms.equation.fixed)
             shift, errors = self._mean_and_errors(near, correction, posterior)
             own, widening = correction.remainder.own, correction.widening
+            self._widening = widening
             members = widening * (members + gaussian_draws(own, len(members), self._generator))
             covariance = widening**2 * (covariance + own)
         self._forecast, self._members = (
@@ -116,12 +119,7 @@ class Outlook:
         sensors = simulator.sensors_at(self._wells) if self.further else None
         model, read = simulator.path("forcing", simulator.scenarios, sensors), comparison.readings(self._wells)
         near = FieldLinearisation(simulator, model, simulator.scenarios, read, space, point)
-        if posterior and posterior.rest:
-            stream = simulator.run.stream.child("remainder")
-            steps = posterior.rest.root(np.array([space.white_noise(stream, number) for number in range(PAIRS)]))
-        else:
-            steps = near.typical_steps()
-        remainder = near.remainder(steps)
+        remainder = comparison.remainder_of(near, posterior.rest.rows if posterior and posterior.rest else None)
         if correction and correction.errors is not None:
             return near, correction._replace(remainder=remainder)
         return near, Correction(remainder._replace(bias=0 * remainder.bias), near.values)
@@ -142,7 +140,8 @@ class Outlook:
 
     def _of_other_surveys(self, against: str, own: slice, wells: Wells) -> Trial:
         errors = gaussian_draws(self._forecast.field_covariance[own, own], len(self._members), self._generator)
-        return replace(self._trial(against, self._members[:, own] + errors, wells, own), shared_errors=errors)
+        shared = SharedError(errors, math.sqrt(max(math.log(self._widening), 0.0)))
+        return replace(self._trial(against, self._members[:, own] + errors, wells, own), shared=shared)
 
     def _trial(self, against: str, members: Array, wells: Wells, sensors: slice | Array | None = None) -> Trial:
         sensors = slice(self._fitted) if sensors is None else sensors

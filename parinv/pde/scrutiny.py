@@ -34,7 +34,7 @@ class Scrutiny:
         self._absorbed = prior - prior[:, seen] @ solved(self._total, prior[seen])
         mean = near.moments.mean + remainder.bias + remainder.shared[:, seen] @ self._pull
         self._survey = Moments(mean, near.moments.covariance + near.beside(remainder, correction.statistics))
-        self._rises = near.sensitivities[1][seen]
+        self._rises = near.sensitivities[2][seen]
 
     @cached_property
     def left_out(self) -> tuple[Array, Array]:

@@ -126,7 +126,8 @@ class Estimate:
     def _verify(self, term: int, data: Any, against: Against) -> None:
         trial = self._solution.comparisons[term].trial(self._solution.values, self._posterior, data, against)
         rule, stream = self._formulation.problem.terms[term].score, self._run.stream.child("ranks")
-        self._verdicts[term] = on_root(self._run.layout.world, lambda: verification(trial, rule, stream))
+        has_guesses = bool(self._formulation.simulators[term].guesses)
+        self._verdicts[term] = on_root(self._run.layout.world, lambda: verification(trial, rule, stream, has_guesses))
 
     def _whole_result(self) -> Result:
         solution, result = self._solution, Result()

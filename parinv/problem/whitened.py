@@ -38,11 +38,11 @@ def _solution(stages: Stages, comparisons: Sequence[Comparison], start: Array) -
     formulation, likelihoods = stages.formulation, [each.likelihood() for each in comparisons]
     stand_ins = [likelihood or each for likelihood, each in zip(likelihoods, comparisons, strict=True)]
     if any(likelihoods) and stand_ins == list(comparisons) and not any(each.needs_weight for each in comparisons):
-        return Averaging(stages, comparisons).solution(start)
+        return Averaging(stages, comparisons, start).solution()
     space, deviations = formulation.space, np.empty((0, len(start)))
     if formulation.statistics:
-        averaging = Averaging(Stages(formulation, lambda name: stages.named(f"statistics, {name}")), stand_ins)
-        space, start, deviations = averaging.statistics(start)
+        before = Stages(formulation, lambda name: stages.named(f"statistics, {name}"))
+        space, start, deviations = Averaging(before, stand_ins, start).statistics()
     return _best_fit(stages, [each.given(space, start) for each in comparisons], space, start, deviations)
 
 

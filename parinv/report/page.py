@@ -15,6 +15,7 @@ from parinv.stored import Stored
 
 _MOST_ROWS, _MOST_CASES_SHOWN = 500, 16
 _VERIFYING = ("ranks", "members")
+_VERDICTS = {"calibrated": "error bars hold", "inconclusive": "error bars in doubt", "too wide": "error bars too wide"}
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ def _badges(summary: dict[str, Any]) -> list[Badge]:
     words = {"iteration limit": "not converged", "stalled": "not converged"}.get(status, status)
     badges = [Badge(words, status in ("converged", "done"))]
     if calibration := summary.get("verification", {}).get("calibration"):
-        undisputed = {"calibrated": "calibrated", "inconclusive": "calibration inconclusive"}
-        badges.append(Badge(undisputed.get(calibration, f"not calibrated: {calibration}"), calibration == "calibrated"))
+        words = _VERDICTS.get(calibration, "model does not suit the data")
+        badges.append(Badge(words, calibration == "calibrated"))
     return badges
 
 

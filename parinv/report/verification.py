@@ -23,7 +23,7 @@ def _ranks(stored: Stored) -> Figure:
     found, width = stored.summary["verification"], 1 / len(shares)
     caption = (
         f"The ranks among the members of {found['against']}. A U means too narrow an ensemble, a dome too wide. "
-        "The whiskers hold 95% of the histograms of a calibrated one."
+        "The whiskers hold 95% of the histograms of one whose error bars hold."
     )
     figure, [[axes]] = new_figure(caption)
     centres = (np.arange(len(shares)) + 0.5) * width
@@ -31,7 +31,7 @@ def _ranks(stored: Stored) -> Figure:
     axes.errorbar(centres, (low + high) / 2, (high - low) / 2, fmt="none", ecolor=OBSERVED, capsize=3, linewidth=0.9)
     axes.axhline(width, color=OBSERVED, linewidth=0.8, linestyle="--")
     axes.set(xlabel="rank, as a share of the ensemble", ylabel="share of the values", xlim=(0, 1))
-    axes.set_title(f"Rank histogram: {found['calibration']}")
+    axes.set_title("Rank histogram")
     return figure
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from parinv.base.chain import Array
 
 BINS = 10
 _TRIALS, _SHIFTED = 1000, 100
+_HOLDING, _FAILING = 0.85, 0.5
+"""90% intervals that hold less than the first share are in doubt, and than the second have failed, even by chance."""
 
 
 class Similarity(NamedTuple):
@@ -52,12 +53,13 @@ class RankHistogram:
     p_value: float
     """How often they would then be this far from flat."""
 
-    @property
-    def verdict(self) -> str:
+    def verdict(self, coverage: float) -> str:
+        """Given the share of the values that are inside their 90% intervals."""
         below, above = self.shares[[0, -1]] * BINS
         # With enough data any flaw is significant, so it must also be large enough to matter.
-        if self.p_value >= 0.01 or np.abs(self.shares * BINS - 1).max() < 0.15:
-            return "calibrated" if below + above < 4 else "inconclusive"
+        is_flawed = self.p_value < 0.01 and np.abs(self.shares * BINS - 1).max() >= 0.15
+        if coverage >= _FAILING and not is_flawed:
+            return "calibrated" if coverage >= _HOLDING else "inconclusive"
         if min(below, above) > 1:
             return "too narrow"
         if max(below, above) < 1:
@@ -65,14 +67,22 @@ class RankHistogram:
         return "too low" if above > below else "too high"
 
 
+class SharedError(NamedTuple):
+    """An error that all batches have in common, such as that of a fitted field."""
+
+    shifts: Array
+    """The part of each member that stands for it."""
+    spread: float = 0.0
+    """The standard error of the logarithm of the members' spread."""
+
+
 def rank_histogram(
-    members: Array, observed: Array, generator: np.random.Generator, shared_errors: Array | None = None
+    members: Array, observed: Array, generator: np.random.Generator, shared: SharedError | None = None
 ) -> RankHistogram | None:
     """For (Ns, M) members and (n, M) independent batches with gaps; None if the members do not differ.
 
     The outputs of one batch are correlated, so counting statistics would make the band far too narrow. It comes from
-    ranking members among their fellows instead. `shared_errors` is the part of each member that stands for an error
-    which all the batches have in common, such as that of a fitted field.
+    ranking members among their fellows instead.
     """
     varied = np.ptp(members, axis=0) > 1e-12 * np.abs(members).max(axis=0)
     members, observed = members[:, varied], observed[:, varied]
@@ -89,16 +99,18 @@ def rank_histogram(
         return np.bincount(found, minlength=BINS) / len(found)
 
     shares = shares_of(observed)
-    own_bins = bins(rankdata(members, "ordinal", axis=0) - 1, count)
+    own_bins = bins(members.argsort(axis=0, kind="stable").argsort(axis=0), count)
     trials = np.zeros((_TRIALS, BINS))
     for mask, batches in zip(*np.unique(present, axis=0, return_counts=True), strict=True):
         histograms = np.stack([(own_bins[:, mask] == number).sum(axis=1) for number in range(BINS)], axis=1)
         trials += generator.multinomial(batches, np.full(count, 1 / count), _TRIALS) @ histograms
     # Against many batches, the ensemble's own sampling error counts too.
     deviations = (trials / present.sum() - 1 / BINS) * np.sqrt(1 + len(observed) / count)
-    if shared_errors is not None:
-        errors = shared_errors[:, varied]
-        shifted = np.array([shares_of((members - errors)[:_SHIFTED] + error) for error in errors[:_SHIFTED]])
+    if shared:
+        errors, centre = shared.shifts[:_SHIFTED, varied], members.mean(axis=0)
+        own = members[:_SHIFTED] - errors - centre
+        factors = np.exp(shared.spread * (generator.standard_normal(len(errors)) - shared.spread))
+        shifted = np.array([shares_of(centre + f * own + error) for f, error in zip(factors, errors, strict=True)])
         # The trials hold one error for each batch already, which is all there is to it for a single batch.
         deviations += generator.choice(shifted - shifted.mean(axis=0), _TRIALS) * np.sqrt(1 - 1 / len(observed))
     worse = np.sum(deviations**2, axis=1) >= np.sum((shares - 1 / BINS) ** 2)

@@ -9,22 +9,22 @@ density needs only algebra among the wells, and no solve.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import cast
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import block_diag, lapack
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.parallel import summed
 from parinv.inference.run import Run
-from parinv.inference.unknowns import FieldBlock, Space, Values
+from parinv.inference.unknowns import FieldBlock, Values
 from parinv.scores.marginals import cholesky
-from parinv.uncertainty.linearised import RATIOS, Linearised, Priors, Remainder, mixed
+from parinv.uncertainty.approximation import Approximation
+from parinv.uncertainty.linearised import GAIN_ERROR, RATIOS, Linearised, Priors, Remainder, mixed
 from parinv.uncertainty.statistics import quadrature
 
-GAIN_ERROR = 1e-3
-"""A gain is held to within this, so that two terms may have nearly the same one."""
 _WALL = 30.0
 """How steeply the density falls past a statistic's bound, in its variable."""
 
@@ -36,15 +36,19 @@ class Average:
     variables: Array
     """The statistics' mean."""
     gains: Array
-    sizes: Array
-    """The root mean square of each statistic."""
+    sizes_over_typical: Array
+    """The root mean square of each statistic, over its value at that mean."""
     widenings: Array
     """For each term, that of the forcing's effect, over the effect at the mean."""
     root: Array
     """Rows whose outer products add up to the covariance of the variables and then the gains. It is triangular."""
     responses: Array
     """For each of those rows, how the terms' means and then their gains follow, by way of the other unknowns."""
-    log_evidence: float
+    log_evidence: Array
+
+    @property
+    def errors(self) -> Array:
+        return np.linalg.norm(self.root, axis=0)
 
 
 @dataclass(frozen=True)
@@ -73,14 +77,14 @@ class Evidence:
 
     def __init__(
         self,
-        space: Space,
-        point: Array,
+        near: Approximation,
         statistics: Sequence[str],
         priors: Mapping[str, Priors],
-        terms: Sequence[tuple[Linearised, Remainder]],
         shifts: Array | float,
         run: Run,
     ) -> None:
+        space, point = near.space, near.point
+        terms = [(term, each.remainder) for term, each in zip(near.terms, near.corrections, strict=True)]
         self._space, self._names, self._terms, self._run = space, statistics, terms, run
         comm, values, count = space.comm, space.values(point), len(space.scalars)
         self._positions = np.array([list(space.scalars).index(name) for name in statistics], dtype=int)
@@ -91,7 +95,7 @@ class Evidence:
             term.prepare()
 
         gains = [term.gains for term, _ in terms]
-        self._has_gain = [len(each) > 0 for each in gains]
+        self._gain_counts = [len(each) for each in gains]
         measured = {name: each.measurements() for name, each in priors.items()}
         counts = [len(rows) for rows, _, _ in measured.values()]
         rows = np.vstack([np.zeros((sum(counts), len(point))), *(term.jacobian for term, _ in terms), *gains])
@@ -104,35 +108,36 @@ class Evidence:
             variances = np.append(variances, [error**2] * len(weights))
         self._mean, self._covariance = summed(comm, -rows @ (point * space.has_prior)), summed(comm, rows @ rows.T)
         self._noise = np.concatenate([variances, np.zeros(len(rows) - len(variances))])
-        self._first_gain = len(rows) - sum(self._has_gain)
+        self._first_gain = len(rows) - sum(self._gain_counts)
         self._mean[self._first_gain :] += shifts
         self._noise[self._first_gain :] = GAIN_ERROR**2
 
     def average(self) -> Average:
         count, gains = len(self._names), slice(self._first_gain, None)
-        start = np.append(self._variables[self._positions], np.zeros(sum(self._has_gain)))
-        gain_spreads = np.sqrt(self._prior(self._statistics(start))[1].diagonal()[gains] + GAIN_ERROR**2)
+        start = np.append(self._variables[self._positions], np.zeros(sum(self._gain_counts)))
+        of_gains = self._prior(self._statistics(start))[1][gains, gains] + GAIN_ERROR**2 * np.eye(len(start) - count)
+        steps = block_diag(np.eye(count), np.linalg.cholesky(of_gains / of_gains.diagonal().max(initial=1.0)).T) / 2
         found: list[Array] = []
 
         def costs(points: Array) -> Array:
             found[:] = [self._evaluated(points)]
             return found[0][:, 0]
 
-        rule = quadrature(costs, start, np.diag(np.append(np.full(count, 0.5), np.minimum(gain_spreads, 1) / 2)))
+        rule = quadrature(costs, start, steps)
         weights, functions = rule.weights, found[0][:, 1 + len(self._measured) :]
         root = np.linalg.cholesky(rule.covariance + 1e-14 * np.eye(len(start))).T
         standardised = np.linalg.solve(root.T, (rule.points - rule.mean).T)
         sizes = np.array([self._sizes(point) for point in rule.points])
-        typical = np.sqrt(weights @ sizes**2)
+        ratios = np.sqrt(weights @ sizes**2) / self._sizes(rule.mean)
         normaliser = (sum(term.readings for term, _ in self._terms) + len(self._measured) + len(start)) / 2
         return Average(
             rule.mean[:count].clip(self._low[self._positions], self._high[self._positions]),
             rule.mean[count:],
-            typical[:count],
-            typical[count:] / self._sizes(rule.mean)[count:],
+            ratios[:count],
+            ratios[count:],
             root,
             (standardised * weights) @ (functions - weights @ functions),
-            rule.log_integral - normaliser * math.log(2 * math.pi),
+            np.array(rule.log_integral - normaliser * math.log(2 * math.pi)),
         )
 
     def _tabled(self, priors: Priors, statistics: Values, field: Array, rows: Array) -> _Field:
@@ -167,8 +172,8 @@ class Evidence:
         (mean, covariance), first = self._prior(statistics), len(self._measured)
         pooled = [term.pooled(rest, statistics, gain) for (term, rest), gain in self._with_gains(gains)]
         starts = np.cumsum([first, *(len(remainder.bias) for _, remainder in self._terms)])
-        read = [start + each.seen for start, each in zip(starts, pooled, strict=False)]
-        read = np.concatenate([np.arange(first), *read, np.arange(self._first_gain, len(mean))])
+        wells = [start + each.seen for start, each in zip(starts, pooled, strict=False)]
+        read = np.concatenate([np.arange(first), *wells, np.arange(self._first_gain, len(mean))])
         across = covariance.take(read, axis=1)
         total = across[read]
         total.flat[:: len(read) + 1] += self._noise[read]
@@ -192,10 +197,9 @@ class Evidence:
         variables[self._positions] = point[: len(self._names)]
         return self._space.scalars_at(variables.clip(self._low, self._high))
 
-    def _with_gains(self, gains: Array) -> list[tuple[tuple[Linearised, Remainder], float]]:
-        each = np.zeros(len(self._terms))
-        each[self._has_gain] = gains
-        return list(zip(self._terms, each.tolist(), strict=True))
+    def _with_gains(self, gains: Array) -> list[tuple[tuple[Linearised, Remainder], list[float]]]:
+        remaining = iter(gains.tolist())
+        return [(term, [*islice(remaining, n)]) for term, n in zip(self._terms, self._gain_counts, strict=True)]
 
     def _sizes(self, point: Array) -> list[float]:
         """The statistics, then each term's forcing."""

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from parinv.base.chain import Array, Moments
 from parinv.inference.total import Differentiable
-from parinv.inference.unknowns import FieldBlock, Values
+from parinv.inference.unknowns import FieldBlock, Space, Values
 from parinv.scores.dawid_sebastiani import Pooled
-from parinv.scores.marginals import cholesky
 
-PAIRS = 8
-"""Of opposite draws from the posterior, which tell what is missed."""
+GAIN_ERROR = 1e-3
+"""A gain is held to within this, so that two terms may have nearly the same one."""
 _BAND, _NULL = 0.5, 1e-10
 
 
@@ -36,7 +34,7 @@ class Correction(NamedTuple):
 
     remainder: Remainder
     statistics: Values
-    gain: float = 0.0
+    gains: Sequence[float] = ()
     errors: Array | None = None
     """Rows whose outer products add up to the posterior covariance of the outputs' mean, if it is to be averaged over."""
     widening: float = 1.0
@@ -44,11 +42,14 @@ class Correction(NamedTuple):
 
 
 class Linearised(Protocol):
-    """Rows of gradients are in the variables of the space that it was made in. Every rank calls each method.
+    """Rows of gradients are in the variables of its `space`. Every rank calls each method.
 
-    The *gain* is the logarithm of the factor by which the unknowns have made the forcing's effect grow since then.
+    A *gain* is the logarithm of the factor by which the unknowns make the forcing's effect grow from that point. The
+    random part has one, and the mean has another if it is estimated. In these it is not linear but exponential.
     """
 
+    space: Space
+    point: Array
     moments: Moments
 
     @property
@@ -61,27 +62,27 @@ class Linearised(Protocol):
 
     @property
     def gains(self) -> Array:
-        """The gain's gradient, or no row if there is no forcing."""
+        """The gradient of each. There are none without a random forcing."""
 
     def prepare(self) -> None:
         """Make the solves that `pooled` needs for other statistics. It then needs no communication."""
 
-    def forcing_size(self, statistics: Values, gain: float) -> float:
+    def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
         """As a factor on the forcing's effect here."""
 
-    def pooled(self, remainder: Remainder, statistics: Values, gain: float = 0.0) -> Pooled: ...
+    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Pooled: ...
 
     def spread(self, remainder: Remainder) -> Differentiable | None:
         """The objective whose curvature here is what the outputs' covariance tells, if it tells anything."""
 
     def remainder(self, steps: Array) -> Remainder:
-        """From these steps away from the point, and their opposites."""
+        """From these steps away from the point, which keep the gains, and their opposites."""
 
     def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Array:
         """The mean over the rows of how the gradient of weights · mean changes along the step."""
 
-    def departure(self, later: "Linearised", step: Array, remainder: Remainder) -> float:
-        """The square of how far off its mean is at a `later` point, in deviations of the readings."""
+    def growth(self, gains: Sequence[float]) -> Array:
+        """What these add to the outputs' mean, beyond the first order."""
 
 
 class Priors(Protocol):
@@ -98,12 +99,6 @@ class Priors(Protocol):
 
     def measurements(self) -> tuple[Array, Array, float]:
         """Rows of weights on the vertices, the values that they gave, and the deviation of their errors."""
-
-
-def scaled_jacobian(jacobian: Array, pooled: Pooled, remainder: Remainder) -> Array:
-    """Rows whose outer products add up to the curvature that the readings' mean gives."""
-    covariance = pooled.covariance + remainder.shared[np.ix_(pooled.seen, pooled.seen)]
-    return solve_triangular(cholesky(covariance), jacobian[pooled.seen], lower=True, check_finite=False)
 
 
 def covariances_like(pattern: Array, samples: Sequence[Array]) -> list[Array]:

@@ -16,7 +16,7 @@ from parinv.base.notes import Note
 from parinv.base.randomness import Stream
 from parinv.scores.rule import Rule, build_score
 from parinv.storage.results import Result
-from parinv.uncertainty.diagnostics import coverage, member_errors, rank_histogram
+from parinv.uncertainty.diagnostics import SharedError, coverage, member_errors, rank_histogram
 
 MEMBERS = 400
 _MOST_PAIRED_OUTPUTS = 3000
@@ -42,13 +42,12 @@ class Trial:
     members: Array
     observed: Array
     scored: ScoredRows | None = None
-    shared_errors: Array | None = None
-    """The part of each member that stands for an error which all batches share, such as that of a fitted field."""
+    shared: SharedError | None = None
     doubts: Sequence[Note] = ()
     """What else the fitted data say against the model."""
 
 
-def verification(trial: Trial | None, rule: Rule, stream: Stream) -> Result:
+def verification(trial: Trial | None, rule: Rule, stream: Stream, has_guesses: bool = False) -> Result:
     """It does not communicate."""
     result = Result()
     if not trial:
@@ -63,11 +62,14 @@ def verification(trial: Trial | None, rule: Rule, stream: Stream) -> Result:
         "scores": _every_score(rule, trial.scored) if trial.scored else {},
     }
     result.arrays |= {f"verification/members/{name}": values for name, values in errors.items()}
-    if ranks := rank_histogram(members, batches, stream.generator(), trial.shared_errors):
+    if ranks := rank_histogram(members, batches, stream.generator(), trial.shared):
         summary |= {f"coverage_{level}": coverage(members, batches, level / 100) for level in (50, 90)}
-        summary |= {"calibration": ranks.verdict, "rank_p_value": ranks.p_value}
+        verdict = "unsuited" if trial.doubts else ranks.verdict(summary["coverage_90"])
+        suits = verdict in ("calibrated", "inconclusive", "too wide")
+        summary |= {"calibration": verdict, "suits": suits, "rank_p_value": ranks.p_value}
         result.arrays |= {"verification/ranks": ranks.shares, "verification/band": ranks.band}
-        result.note("fit.verdict", against=trial.against, verdict=ranks.verdict, coverage=summary["coverage_90"])
+        result.note("fit.verdict", against=trial.against, verdict=verdict, coverage=summary["coverage_90"])
+        result.notes += trial.doubts or [Note("fit.cause", {"verdict": verdict, "has_guesses": has_guesses})]
     return result
 
 

@@ -1,0 +1,135 @@
+"""A posterior near one point: the linearised terms, and what else narrows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import block_diag, pinvh, solve_triangular
+
+from parinv.base.chain import Array
+from parinv.base.parallel import summed
+from parinv.base.randomness import Stream
+from parinv.inference.unknowns import Space
+from parinv.scores.dawid_sebastiani import Pooled
+from parinv.scores.marginals import cholesky, solved
+from parinv.uncertainty.laplace import Laplace
+from parinv.uncertainty.linearised import GAIN_ERROR, Correction, Linearised, Remainder
+
+_PAIRS, _PROBES = 8, 8
+"""Of opposite draws, for the remainder; and for the trace in the tilt."""
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """All rows are in the variables of its `space`. Every rank calls each method."""
+
+    space: Space
+    point: Array
+    terms: Sequence[Linearised]
+    """Each in the space that it was made in."""
+    corrections: Sequence[Correction]
+    others: Array
+    """Rows for the curvature that the terms' Jacobians do not give."""
+    held: Array
+    """The gradients of the gains, if these are held."""
+
+    @classmethod
+    def at(cls, space: Space, point: Array, terms: Sequence[Linearised], corrections: Sequence[Correction]) -> Self:
+        return cls(space, point, terms, corrections, *np.empty((2, 0, len(point))))
+
+    @property
+    def jacobians(self) -> list[Array]:
+        return [term.space.carried_gradients(term.jacobian, self.space) for term in self.terms]
+
+    @property
+    def gains(self) -> Array:
+        return np.vstack([term.space.carried_gradients(term.gains, self.space) for term in self.terms])
+
+    def rows(self) -> Array:
+        """Their outer products add up to the data's curvature."""
+        return np.vstack([self._rows_of_means(), self.others, self.held / GAIN_ERROR])
+
+    def carried(self, space: Space) -> Self:
+        """Under other priors."""
+        others = self.space.carried_gradients(self.others, space)
+        return replace(self, space=space, point=self.space.carried(self.point, space), others=others, held=others[:0])
+
+    def moved(self, point: Array, terms: Sequence[Linearised], share: float = 1.0) -> Self:
+        """To a point, and the terms there, at which this `share` of the corrections' gains has come about."""
+        corrections = []
+        for term, each in zip(self.terms, self.corrections, strict=True):
+            growth = term.forcing_size(each.statistics, [share * gain for gain in each.gains]) ** 2
+            remainder = each.remainder._replace(own=growth * each.remainder.own)
+            corrections.append(each._replace(remainder=remainder, gains=()))
+        return replace(self, point=point, terms=terms, corrections=corrections)
+
+    def holding_gains(self) -> Self:
+        """With the corrections told how uncertain each term's mean then is, given its own readings."""
+        corrections = []
+        for jacobian, (seen, _, noise, _), each in zip(self.jacobians, self._pooled(), self.corrections, strict=True):
+            prior = self._gram(jacobian) + each.remainder.shared
+            left = prior - prior[:, seen] @ solved(prior[np.ix_(seen, seen)] + noise, prior[seen])
+            variances, axes = np.linalg.eigh(left)
+            kept = variances > 1e-9 * max(variances[-1], 0.0)
+            corrections.append(each._replace(errors=(axes[:, kept] * np.sqrt(variances[kept])).T))
+        return replace(self, corrections=corrections, held=self.gains)
+
+    def draws(self, stream: Stream) -> Array:
+        """Steps that keep the gains. They ignore the remainders, which are to be found from them."""
+        exact = [each._replace(remainder=Remainder.none(len(each.remainder.bias))) for each in self.corrections]
+        laplace = Laplace.of_rows(replace(self, corrections=exact, held=self.gains).rows(), self.space.comm)
+        return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(_PAIRS)]))
+
+    def tilt(self, stream: Stream) -> Array:
+        """The gradient of what the linearisations leave out of the posterior's volume, by random probes of a trace."""
+        pooled, jacobians, narrowed = self._pooled(), self.jacobians, Laplace.of_rows(self.others, self.space.comm).root
+        rows = narrowed(np.vstack([jacobian[each.seen] for jacobian, each in zip(jacobians, pooled, strict=True)]))
+        variances, axes = np.linalg.eigh(self._gram(rows) + block_diag(*self._noises()))
+        signs = np.sign(stream.child("tilt").normal(range(_PROBES), len(rows)))
+        probes = signs @ (axes / np.sqrt(variances)) @ axes.T
+        tilt, steps = 0 * self.point, narrowed(probes @ rows)
+        parts = np.split(probes, np.cumsum([len(each.seen) for each in pooled]), axis=1)
+        for term, correction, each, own in zip(self.terms, self.corrections, pooled, parts, strict=False):
+            weights = np.zeros((_PROBES, len(term.moments.mean)))
+            weights[:, each.seen] = own
+            tilt += term.bending(correction.remainder, weights, steps)
+        return tilt
+
+    def shifts(self, tilt: Array) -> Array:
+        """How far it moves the gains, before the size of the forcing's effect has its say."""
+        root = Laplace.of_rows(self._rows_of_means(), self.space.comm).root
+        return -summed(self.space.comm, self.gains @ root(root(tilt)))
+
+    def departure(self, point: Array, terms: Sequence[Linearised]) -> float:
+        """The square of how far off the linearised means are at a point with these terms, in deviations of readings."""
+        total, comm = 0.0, self.space.comm
+        for term, later, each, noise in zip(self.terms, terms, self._pooled(), self._noises(), strict=True):
+            step = self.space.carried(point, term.space) - term.point
+            linear, gains = (summed(comm, rows @ step) for rows in (term.jacobian, term.gains))
+            misfit = (later.moments.mean - term.moments.mean - linear - term.growth(gains.tolist()))[each.seen]
+            total += misfit @ solved(noise, misfit)
+        return float(total)
+
+    def least_steps(self, changes: Array) -> Array:
+        """For each row of changes in the terms' means and then in their gains, the shortest step that makes them."""
+        rows = np.vstack([*self.jacobians, self.held if len(self.held) else self.gains])
+        gram = self._gram(rows)
+        scales = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        return changes * scales @ pinvh(scales * gram * scales[:, None], rtol=1e-6) * scales @ rows
+
+    def _gram(self, rows: Array) -> Array:
+        return summed(self.space.comm, rows @ rows.T)
+
+    def _pooled(self) -> list[Pooled]:
+        parts = zip(self.terms, self.corrections, strict=True)
+        return [term.pooled(each.remainder, each.statistics, each.gains) for term, each in parts]
+
+    def _noises(self) -> list[Array]:
+        """The covariance of each term's pooled readings about its linearised mean."""
+        parts = zip(self._pooled(), self.corrections, strict=True)
+        return [noise + each.remainder.shared[np.ix_(seen, seen)] for (seen, _, noise, _), each in parts]
+
+    def _rows_of_means(self) -> Array:
+        parts = zip(self.jacobians, self._pooled(), self._noises(), strict=True)
+        return np.vstack([solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts])

@@ -50,7 +50,7 @@ class FieldComparison(Likelihood):
         self.priors, self.blocks = simulator.fields, {name: field.prior for name, field in simulator.fields.items()}
         self.points = dict.fromkeys(self.blocks, simulator.domain.points)
         self.names, self.statistics = simulator.parameters, simulator.statistics
-        self.sizes = [*filter(None, [simulator.noise.name, *(field.size for field in simulator.fields.values())])]
+        self.noise = simulator.noise.name
         self.weight, self.needs_weight = self._rule.weight or 1.0, not (self._rule.weight or self._rule.is_log_density)
         self._given, self._set_aside = wells, list[Outlier]()
         self.correction: Correction | None = None
@@ -149,7 +149,7 @@ class FieldComparison(Likelihood):
 
     def corrected(self, near: Linearised, correction: Correction) -> Self:
         assert isinstance(near, FieldLinearisation)
-        simulator, other, (remainder, statistics, gains, errors, _) = self.simulator, copy(self), correction
+        simulator, other, (remainder, statistics, gains, errors, *_) = self.simulator, copy(self), correction
         score = self.readings(self.wells).score.with_noise(near.beside(remainder, statistics, gains))
         score = score if errors is None else score.with_uncertain_mean(errors)
         rule = WithSharedError(score, self.weight, Moments(remainder.bias, remainder.shared))

@@ -1,7 +1,7 @@
 """A PDE's readings near one point of the unknowns."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -70,6 +70,11 @@ class FieldLinearisation:
     def jacobian(self) -> Array:
         return self.sensitivities[0]
 
+    @property
+    def rises(self) -> Array:
+        """How the readings follow a rise of each fixed boundary."""
+        return self.sensitivities[2]
+
     @cached_property
     def sensitivities(self) -> Sequence[Array]:
         """Of each reading under the mean forcing: to the variables, to a factor on that forcing, and to a rise of each boundary."""
@@ -77,7 +82,9 @@ class FieldLinearisation:
 
         def rows(loads: Array, adjoints: Array) -> Array:
             own = self._pulled_back(self.point, forms.names, forms.sensitivities(loads, adjoints))
-            return np.hstack([own, forms.effects_of_mean(adjoints)[:, None], forms.boundary_sensitivities(loads, adjoints)])
+            return np.hstack(
+                [own, forms.effects_of_mean(adjoints)[:, None], forms.boundary_sensitivities(loads, adjoints)]
+            )
 
         self._run.pause()
         self._run.progress.update(f"linearising at {len(self._model.sensors):,} wells")
@@ -101,9 +108,9 @@ class FieldLinearisation:
             return gain
         return np.vstack([gain, gain + self.space.pull_back(self.point, {mean: 1 / self.values[mean][None]})])
 
-    def prepare(self) -> None:
+    def prepare(self, statistics: Collection[str]) -> None:
         length = self._model.forcing.length_name
-        if not length or len(self._ratios) > 1:
+        if not length or length not in statistics or len(self._ratios) > 1:
             return
         table = {1.0: self.moments.covariance}
         for ratio in RATIOS[RATIOS != 1]:
@@ -153,28 +160,28 @@ class FieldLinearisation:
         bias, pattern = errors.mean(axis=0), self.gram + self.moments.covariance
         return layout.world.bcast(Remainder(bias, *covariances_like(pattern, [errors - bias, interplay])))
 
-    def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Array:
+    def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Sequence[Array]:
         """The forcing that the wells saw is as uncertain as the unknowns, and scales the Jacobian as they do.
 
         So the readings' covariance bends too. Where both are uncertain the two parts are large, and nearly cancel.
         """
-        names, comm, score = self._simulator.forms.names, self.space.comm, self._score(remainder, self.values)
+        score, size = self._score(remainder, self.values), len(self.point)
         seen, _, covariance, _ = score.pooled(self.moments, self._read.weight)
-        gains, drift = summed(comm, steps @ self.gains.T), np.zeros(len(seen))
-        total = -_STEP * (weights @ self._effect) @ gains[:, -1:] @ self.gains[-1:]  # `pooled` has that part already
-        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, _STEP * gains[:, :1].sum(axis=1), strict=True)):
+        gains, drift = summed(self.space.comm, steps @ self.gains.T), np.zeros(len(seen))
+        slopes = np.hstack([self.jacobian, self.rises])
+        total = -weights.sum(axis=0) @ slopes
+        total[:size] -= _STEP * (weights @ self._effect) @ gains[:, -1:] @ self.gains[-1:]  # `growth` has that part
+        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, _STEP * gains, strict=True)):
             self._run.pause()
             self._run.progress.update(f"solving for the curvature along direction {number + 1} of {len(steps)}")
             values = self.space.values(self.point + step)
-            if self.moments.covariance.any():
-                moved = Moments(self.moments.mean, math.exp(-2 * gain) * self._moments_at(values).covariance)
+            if len(gain):
+                moved = Moments(self.moments.mean, math.exp(-2 * gain[0]) * self._moments_at(values).covariance)
                 drift += (score.pooled(moved, self._read.weight).covariance - covariance) @ own[seen]
             with together(self._run.layout.across):
-                simulation = self._paths[0].at(parameters_of(names, values))
-                simulation.pull_back(range(1), own[None])
-                total += self._pulled_back(self.point + step, names, simulation.gradient()[None])[0] - own @ self.jacobian
-        total -= solved(covariance + remainder.shared[np.ix_(seen, seen)], drift) @ self.jacobian[seen]
-        return self._run.layout.across.bcast(total) / (_STEP * len(steps))
+                total += self._slopes_of(own, self.point + step, values)
+        total -= solved(covariance + remainder.shared[np.ix_(seen, seen)], drift) @ slopes[seen]
+        return np.split(self._run.layout.across.bcast(total) / (_STEP * len(steps)), [size])
 
     def growth(self, gains: Sequence[float]) -> Array:
         gain = sum(gains[-1:])
@@ -188,6 +195,15 @@ class FieldLinearisation:
     def _effect(self) -> Array:
         """Of the mean forcing."""
         return self.sensitivities[1][:, 0]
+
+    def _slopes_of(self, weights: Array, point: Array, values: Values) -> Array:
+        """The gradient of weights · readings under the mean forcing, in the variables and then the boundaries."""
+        forms, calm = self._simulator.forms, self._paths[0]
+        simulation = calm.at(parameters_of(forms.names, values))
+        simulation.pull_back(range(1), weights[None])
+        own = self._pulled_back(point, forms.names, simulation.gradient()[None])
+        adjoint = forms.adjoint.dat.data_ro.reshape(1, -1)
+        return np.append(own, forms.boundary_sensitivities(calm.sensors.spread(weights[None]), adjoint))
 
     def _score(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> DawidSebastiani:
         return self._read.score.with_noise(self.beside(remainder, statistics, gains))

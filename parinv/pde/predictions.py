@@ -147,4 +147,10 @@ class Outlook:
         sensors = slice(self._fitted) if sensors is None else sensors
         noisy = members + self._noise[sensors] * self._generator.standard_normal(members.shape)
         scored = ScoredRows(members, noisy, wells.readings, self._forecast.noise[sensors], wells.points)
-        return Trial(against, noisy, wells.readings, scored, doubts=self._scrutiny.doubts() if self._scrutiny else ())
+        return Trial(
+            against,
+            noisy,
+            wells.readings,
+            scored,
+            doubts=self._scrutiny.doubts() if self._scrutiny and self._simulator.wells.surveys else (),
+        )

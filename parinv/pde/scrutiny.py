@@ -16,7 +16,7 @@ from parinv.uncertainty.forecast import left_out
 from parinv.uncertainty.linearised import Correction
 
 _SUSPECT, _SURVEYS = 5.0, 100
-_FALSE_ALARMS = 0.02
+_FALSE_ALARMS = 0.06
 """The share of right models of which a boundary may be doubted."""
 
 
@@ -34,7 +34,7 @@ class Scrutiny:
         self._absorbed = prior - prior[:, seen] @ solved(self._total, prior[seen])
         mean = near.moments.mean + remainder.bias + remainder.shared[:, seen] @ self._pull
         self._survey = Moments(mean, near.moments.covariance + near.beside(remainder, correction.statistics))
-        self._rises = near.sensitivities[2][seen]
+        self._rises, self._tilt = near.rises[seen], correction.boundary_tilt
 
     @cached_property
     def left_out(self) -> tuple[Array, Array]:
@@ -55,7 +55,7 @@ class Scrutiny:
             return []
         information = np.sum(self._rises * solved(self._total, self._rises), axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            surprises = np.nan_to_num(self._pull @ self._rises / np.sqrt(information))
+            surprises = np.nan_to_num((self._pull @ self._rises - self._tilt) / np.sqrt(information))
         self.surprises = surprises
         worst = int(np.abs(surprises).argmax())
         if abs(surprises[worst]) < -ndtri(_FALSE_ALARMS / 2 / len(surprises)):

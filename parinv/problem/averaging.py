@@ -7,6 +7,8 @@ from the mode to the mean: the outputs' mean is that over the draws, and a *tilt
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import count
 
 import numpy as np
 
@@ -36,7 +38,7 @@ class Averaging:
     """Comparisons that are no `Likelihood` take part by their objectives. Every rank makes one."""
 
     def __init__(self, stages: Stages, comparisons: Sequence[Comparison], start: Array) -> None:
-        """It makes the first fit: the best under the stated priors, with a first estimate of the noise and forcing."""
+        """It makes the first fit: the best under the stated priors, with a first estimate of the noise."""
         self._stages, self._run, self._comparisons, self._start = stages, stages.run, comparisons, start
         self._own = [each for each in comparisons if isinstance(each, Likelihood) and each.likelihood() is each]
         self._priors = {name: priors for each in self._own for name, priors in each.priors.items()}
@@ -46,9 +48,10 @@ class Averaging:
             terms, remainders = zip(*(each.first(space) for each in self._own), strict=True)
             corrections = [Correction(each._replace(bias=0 * each.bias), space.values(start)) for each in remainders]
             self._now = Approximation.at(space, space.box.start, terms, corrections)
-            if self._names:
-                variables = self._averaged(self._now, 0.0, "start").variables
-                start = stages.free(start) + variables @ stages.held
+            if names := [name for name in self._names if any(name == each.noise for each in self._own)]:
+                start = stages.free(start) + self._averaged(self._now, names, 0.0, "start").variables @ space.axes(
+                    names
+                )
                 corrections = [each._replace(statistics=space.values(start)) for each in corrections]
         self._now = replace(self._now, corrections=corrections)
         self._fit = stages.fit(space, self._corrected(self._now), start)
@@ -96,10 +99,8 @@ class Averaging:
         corrections = [
             each._replace(remainder=self._remainder(term, steps, f"{name}, draws {n}")) for n, (term, each) in parts
         ]
-        before, tilt = replace(before, corrections=corrections), 0 * before.point
-        if self._is_mean:
-            tilt = stages.remembered(f"{name}, tilt", lambda: stages.free(before.tilt(self._run.stream)))
-        average = self._averaged(before, before.shifts(tilt), name)
+        before, tilt = self._tilted(replace(before, corrections=corrections), name)
+        average = self._averaged(before, self._names, before.shifts(tilt), name)
         if not (self._is_mean or self._names):
             self._now = before
             return average, True
@@ -109,19 +110,42 @@ class Averaging:
         [tilt] = before.space.carried_gradients(tilt[None], aimed.space)
         self._now, departure = self._trusted(aimed, self._refit(aimed, tilt, name))
         import os
-        if os.environ.get("DBG"): print("  departure %.2f"%departure, "moves", moves.round(2), "gain", average.gains.round(2), "L %.2f" % self._now.space.values(self._now.point)["m"].mean(), "Om %.2f own %.2f b %.2f" % tuple(np.sqrt(np.mean(x)) for x in (corrections[0].remainder.shared.diagonal(), corrections[0].remainder.own.diagonal(), corrections[0].remainder.bias**2)), "C %.2f" % np.sqrt(before.terms[0].moments.covariance.diagonal().mean()), average.variables.round(1), np.sum(before.others**2,axis=1).round(2)[::-1][:12])
+
+        if os.environ.get("DBG"):
+            print(
+                "  departure %.2f" % departure,
+                "moves",
+                moves.round(2),
+                "gain",
+                average.gains.round(2),
+                "L %.2f" % self._now.space.values(self._now.point)["m"].mean(),
+                "Om %.2f own %.2f b %.2f"
+                % tuple(
+                    np.sqrt(np.mean(x))
+                    for x in (
+                        corrections[0].remainder.shared.diagonal(),
+                        corrections[0].remainder.own.diagonal(),
+                        corrections[0].remainder.bias ** 2,
+                    )
+                ),
+                "C %.2f" % np.sqrt(before.terms[0].moments.covariance.diagonal().mean()),
+                average.variables.round(1),
+                np.sum(before.others**2, axis=1).round(2)[::-1][:12],
+            )
         return average, bool(departure < 1 and (np.abs(moves) < average.errors[: len(moves)]).all())
 
     def _aimed(self, before: Approximation, point: Array, average: Average, share: float) -> Approximation:
         """With the priors, the noises and the gains that the average has found. Sizes are root mean squares."""
-        sizes = {name for each in self._own for name in each.sizes}
+        sizes = {each.noise for each in self._own} | {each.size for each in self._priors.values()}
         ratios = zip(self._names, average.sizes_over_typical, strict=True)
         statistics = before.space.values(point)
         statistics |= {name: ratio * statistics[name] for name, ratio in ratios if name in sizes}
         space = before.space.with_priors({name: priors.at(statistics) for name, priors in self._priors.items()})
         gains = np.split(share * self._is_mean * average.gains, np.cumsum([len(each.gains) for each in before.terms]))
         parts = zip(before.corrections, gains, average.widenings, strict=False)
-        corrections = [Correction(each.remainder, statistics, own.tolist(), None, wider) for each, own, wider in parts]
+        corrections = [
+            each._replace(statistics=statistics, gains=own.tolist(), widening=wider) for each, own, wider in parts
+        ]
         aimed = replace(before, point=point, corrections=corrections).carried(space)
         return aimed.holding_gains() if self._is_mean else aimed
 
@@ -184,10 +208,21 @@ class Averaging:
         remainder = Remainder(**self._run.remember(self._stages.named(name), lambda: term.remainder(steps)._asdict()))
         return remainder._replace(bias=self._is_mean * remainder.bias)
 
-    def _averaged(self, near: Approximation, shifts: Array | float, name: str) -> Average:
+    def _tilted(self, near: Approximation, name: str) -> tuple[Approximation, Array]:
+        if not self._is_mean:
+            return near, 0 * near.point
+        stages, found = self._stages, cache(lambda: near.tilt(self._run.stream))
+        tilt = stages.remembered(f"{name}, tilt", lambda: stages.free(found()[0]))
+        sides = self._run.remember(
+            stages.named(f"{name}, boundaries"), lambda: dict(zip(map(str, count()), found()[1], strict=False))
+        )
+        corrections = [each._replace(boundary_tilt=sides[str(n)]) for n, each in enumerate(near.corrections)]
+        return replace(near, corrections=corrections), tilt
+
+    def _averaged(self, near: Approximation, names: Sequence[str], shifts: Array | float, name: str) -> Average:
         def average() -> dict[str, Array]:
             self._run.progress.update(f"{self._stages.named(name)}: averaging over the statistics")
-            return vars(Evidence(near, self._names, self._priors, shifts, self._run).average())
+            return vars(Evidence(near, names, self._priors, shifts, self._run).average())
 
         return Average(**self._run.remember(self._stages.named(f"{name}, average"), average))
 

@@ -127,8 +127,8 @@ class Likelihood(Comparison):
     """One whose score is a Gaussian density, so that its posterior mean can be worked out."""
 
     priors: Mapping[str, Priors]
-    sizes: Collection[str]
-    """The statistics that are standard deviations of a noise or a field."""
+    noise: str | None
+    """The statistic that is the size of its noise."""
 
     @abstractmethod
     def first(self, space: Space) -> tuple[Linearised, Remainder]:

@@ -81,20 +81,23 @@ class Approximation:
         laplace = Laplace.of_rows(replace(self, corrections=exact, held=self.gains).rows(), self.space.comm)
         return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(_PAIRS)]))
 
-    def tilt(self, stream: Stream) -> Array:
-        """The gradient of what the linearisations leave out of the posterior's volume, by random probes of a trace."""
+    def tilt(self, stream: Stream) -> tuple[Array, list[Array]]:
+        """The gradient of what the linearisations leave out of the posterior's volume, by random probes of a trace.
+
+        That in each term's boundary values comes with it.
+        """
         pooled, jacobians, narrowed = self._pooled(), self.jacobians, Laplace.of_rows(self.others, self.space.comm).root
         rows = narrowed(np.vstack([jacobian[each.seen] for jacobian, each in zip(jacobians, pooled, strict=True)]))
         variances, axes = np.linalg.eigh(self._gram(rows) + block_diag(*self._noises()))
         signs = np.sign(stream.child("tilt").normal(range(_PROBES), len(rows)))
         probes = signs @ (axes / np.sqrt(variances)) @ axes.T
-        tilt, steps = 0 * self.point, narrowed(probes @ rows)
+        found, steps = [], narrowed(probes @ rows)
         parts = np.split(probes, np.cumsum([len(each.seen) for each in pooled]), axis=1)
         for term, correction, each, own in zip(self.terms, self.corrections, pooled, parts, strict=False):
             weights = np.zeros((_PROBES, len(term.moments.mean)))
             weights[:, each.seen] = own
-            tilt += term.bending(correction.remainder, weights, steps)
-        return tilt
+            found.append(term.bending(correction.remainder, weights, steps))
+        return np.sum([tilt for tilt, _ in found], axis=0), [boundaries for _, boundaries in found]
 
     def shifts(self, tilt: Array) -> Array:
         """How far it moves the gains, before the size of the forcing's effect has its say."""
@@ -132,4 +135,6 @@ class Approximation:
 
     def _rows_of_means(self) -> Array:
         parts = zip(self.jacobians, self._pooled(), self._noises(), strict=True)
-        return np.vstack([solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts])
+        return np.vstack(
+            [solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts]
+        )

@@ -92,7 +92,7 @@ class Evidence:
         self._variables, self._low, self._high, has_prior = comm.bcast(tuple(own))
         self._centres = np.where(has_prior, 0.0, self._variables)[self._positions]
         for term, _ in terms:
-            term.prepare()
+            term.prepare(statistics)
 
         gains = [term.gains for term, _ in terms]
         self._gain_counts = [len(each) for each in gains]
@@ -141,7 +141,12 @@ class Evidence:
         )
 
     def _tabled(self, priors: Priors, statistics: Values, field: Array, rows: Array) -> _Field:
-        comm, ratios, means, covariances = self._space.comm, RATIOS.tolist() if priors.range else [1.0], [], []
+        comm, ratios, means, covariances = (
+            self._space.comm,
+            RATIOS.tolist() if priors.range in self._names else [1.0],
+            [],
+            [],
+        )
         for ratio in ratios:
             self._run.pause()
             stretched = {priors.range: ratio * statistics[priors.range]} if priors.range else {}

@@ -1,6 +1,6 @@
 """A term's model near one point: linear in the unknowns, and with an estimate of what that misses."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -39,6 +39,7 @@ class Correction(NamedTuple):
     """Rows whose outer products add up to the posterior covariance of the outputs' mean, if it is to be averaged over."""
     widening: float = 1.0
     """The factor by which its own uncertainty widens the forcing's effect."""
+    boundary_tilt: Array | float = 0.0
 
 
 class Linearised(Protocol):
@@ -64,8 +65,8 @@ class Linearised(Protocol):
     def gains(self) -> Array:
         """The gradient of each. There are none without a random forcing."""
 
-    def prepare(self) -> None:
-        """Make the solves that `pooled` needs for other statistics. It then needs no communication."""
+    def prepare(self, statistics: Collection[str]) -> None:
+        """Make the solves that `pooled` needs for other values of these. It then needs no communication."""
 
     def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
         """As a factor on the forcing's effect here."""
@@ -78,8 +79,11 @@ class Linearised(Protocol):
     def remainder(self, steps: Array) -> Remainder:
         """From these steps away from the point, which keep the gains, and their opposites."""
 
-    def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Array:
-        """The mean over the rows of how the gradient of weights · mean changes along the step."""
+    def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Sequence[Array]:
+        """The mean over the rows of how the gradient of weights · mean changes along the step.
+
+        It comes in the variables, and then in the model's boundary values, so that these can be tested.
+        """
 
     def growth(self, gains: Sequence[float]) -> Array:
         """What these add to the outputs' mean, beyond the first order."""

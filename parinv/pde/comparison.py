@@ -143,8 +143,7 @@ class FieldComparison(Likelihood):
 
     def linearised(self, space: Space, point: Array) -> FieldLinearisation:
         simulator = self.simulator
-        return FieldLinearisation(
-            simulator, simulator.model, simulator.scenarios, self.readings(self.wells), space, point
+        return FieldLinearisation(simulator, simulator.model, self.readings(self.wells), space, point
         )
 
     def corrected(self, near: Linearised, correction: Correction) -> Self:

@@ -1,5 +1,7 @@
 """An equation that is linear, with one operator for all scenarios: A(m) u = b(m) + L ξ."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -67,6 +69,24 @@ class LinearSystem:
         same = self._parameters is not None and np.array_equal(self._parameters, parameters)
         if not self.forms.domain.comm.allreduce(same, op=MPI.LAND):
             self.assemble(parameters)
+
+    def states(self, parameters: Array, coefficients: Array) -> Array:
+        """One for each row of the coefficients of the forms' forcing."""
+        self.hold(parameters)
+        states, is_forced = np.tile(self.forms.state.dat.data_ro.ravel(), (len(coefficients), 1)), coefficients.any(axis=1)
+        if is_forced.any():
+            states[is_forced] += self.solve(self.loads(self.forms.forcing, coefficients[is_forced]))
+        return states
+
+    @contextmanager
+    def linearised(self, parameters: Array, coefficients: Array) -> Iterator[Callable[[Array], Array]]:
+        """Within it the forms hold the state under that forcing. It gives a function from loads to their adjoints."""
+        mean, forced = self.states(parameters, np.outer([0, 1], coefficients))
+        self.forms.state.dat.data_wo.reshape(-1)[:] = forced
+        try:
+            yield lambda loads: self.solve(loads.copy(), transposed=True)
+        finally:
+            self.forms.state.dat.data_wo.reshape(-1)[:] = mean
 
     def loads(self, forcing: RandomField, coefficients: Array) -> Array:
         """The block L Φᵀz, for a row z of the forcing's coefficients each."""

@@ -1,4 +1,4 @@
-"""A PDE's readings near one point of the unknowns."""
+"""A PDE's readings near one point of the unknowns, and under the forcing that its surveys saw on average."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -6,13 +6,13 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from parinv.base.chain import Array, Moments
 from parinv.base.errors import SolveError
-from parinv.base.parallel import summed, together
+from parinv.base.parallel import blocks_of, summed, together
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.total import by_name, parameters_of
 from parinv.inference.unknowns import Space, Values
@@ -21,14 +21,13 @@ from parinv.pde.paths import FieldModel
 from parinv.scores.dawid_sebastiani import DawidSebastiani, Pooled
 from parinv.scores.marginals import solved
 from parinv.scores.of_moments import ExpectedSpread, unspanned_variance
-from parinv.uncertainty.linearised import RATIOS, Remainder, covariances_like, mixed
+from parinv.uncertainty.linearised import RATIOS, Correction, Remainder, mixed, remainder_from
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
 _STEP, _LARGEST_GAIN = 1e-3, 100.0
-_WILD = 3.0
-"""A draw counts for no more than so many times the median one: the readings would rule it out."""
+_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,40 @@ class Readings:
     floor: float
     """The least noise that is assumed."""
 
+    @property
+    def count(self) -> int:
+        return int(np.isfinite(self.score.observed).sum())
+
+    @property
+    def surveys(self) -> float:
+        """How often a well is read."""
+        return self.count / np.isfinite(self.score.observed).any(axis=0).sum()
+
+
+class _Slopes(NamedTuple):
+    """Of each reading."""
+
+    variables: Array
+    mean_forcing: Array
+    """In a factor on it, which is therefore its effect."""
+    rises: Array
+    """Of each fixed boundary."""
+
 
 class FieldLinearisation:
     """It is a `Linearised`. Whatever takes solves is worked out when it is first needed."""
 
     def __init__(
-        self, simulator: "FieldSimulator", model: FieldModel, scenarios: int, read: Readings, space: Space, point: Array
+        self, simulator: "FieldSimulator", model: FieldModel, read: Readings, space: Space, point: Array
     ) -> None:
-        self._simulator, self._model, self._scenarios, self._read = simulator, model, scenarios, read
-        self.space, self.point, self.values, self._run = space, point, space.values(point), simulator.run
+        self._simulator, self._model, self._read, self._run = simulator, model, read, simulator.run
+        self.space, self.point, self.values = space, point, space.values(point)
         self.moments = self._moments_at(self.values)
         noise = max(simulator.noise.size(self.values), read.floor)
-        self.unspanned = self._run.layout.world.bcast(unspanned_variance(self.moments.covariance, scenarios, noise))
+        unspanned = unspanned_variance(self.moments.covariance, simulator.scenarios, noise)
+        self.unspanned = self._run.layout.world.bcast(unspanned)
+        self.pull = np.zeros(len(self.moments.mean))
+        """The covariance of the forcing with a reading, times this, is the forcing that it is linearised under."""
         self._ratios, self._covariances = [1.0], [self.moments.covariance]
 
     def of(self, read: Readings) -> Self:
@@ -62,34 +83,23 @@ class FieldLinearisation:
         other._read = read
         return other
 
-    @property
-    def readings(self) -> int:
-        return int(np.isfinite(self._read.score.observed).sum())
+    def fitted(self, correction: Correction) -> None:
+        seen, misfit, covariance, _ = self.pooled(correction.remainder, correction.statistics)
+        pull = solved(covariance + correction.remainder.shared[np.ix_(seen, seen)], misfit)
+        self.pull[seen] = pull / (self._read.weight * self._read.surveys)
 
     @property
+    def readings(self) -> int:
+        return self._read.count
+
+    @cached_property
     def jacobian(self) -> Array:
-        return self.sensitivities[0]
+        """The gain's effect on that forcing is left to the covariance."""
+        return self._slopes.variables - self._seen_effect[:, None] * self.gains[:1].sum(axis=0)
 
     @property
     def rises(self) -> Array:
-        """How the readings follow a rise of each fixed boundary."""
-        return self.sensitivities[2]
-
-    @cached_property
-    def sensitivities(self) -> Sequence[Array]:
-        """Of each reading under the mean forcing: to the variables, to a factor on that forcing, and to a rise of each boundary."""
-        forms = self._simulator.forms
-
-        def rows(loads: Array, adjoints: Array) -> Array:
-            own = self._pulled_back(self.point, forms.names, forms.sensitivities(loads, adjoints))
-            return np.hstack(
-                [own, forms.effects_of_mean(adjoints)[:, None], forms.boundary_sensitivities(loads, adjoints)]
-            )
-
-        self._run.pause()
-        self._run.progress.update(f"linearising at {len(self._model.sensors):,} wells")
-        whole = self._model.jacobian(parameters_of(self._simulator.parameters, self.values), rows)
-        return np.split(whole, [len(self.point), len(self.point) + 1], axis=1)
+        return self._slopes.rises
 
     @cached_property
     def gram(self) -> Array:
@@ -100,8 +110,11 @@ class FieldLinearisation:
     def gains(self) -> Array:
         if not self.moments.covariance.any():
             return np.empty((0, len(self.point)))
-        none = Remainder.none(len(self.gram))
-        slope, names = Moments(none.bias, self._expected(none).widening()), self._simulator.parameters
+        rows, none, surveys = self._slopes.variables, Remainder.none(len(self.pull)), self._read.surveys
+        beside, absorbed = self.beside(none, self.values), surveys * summed(self.space.comm, rows @ rows.T)
+        # Of one survey, the unknowns absorb as much as their priors allow.
+        spread = ExpectedSpread(self.moments.covariance, [(1.0, beside + absorbed), (surveys - 1, beside)])
+        slope, names = Moments(none.bias, spread.widening()), self._simulator.parameters
         _, gradient = self._objective(lambda _: (0.0, slope))(parameters_of(names, self.values))
         gain, mean = self._pulled_back(self.point, names, gradient[None]), self._model.forcing.mean
         if not (isinstance(mean, str) and self.space.scalars[mean].factor):
@@ -110,7 +123,7 @@ class FieldLinearisation:
 
     def prepare(self, statistics: Collection[str]) -> None:
         length = self._model.forcing.length_name
-        if not length or length not in statistics or len(self._ratios) > 1:
+        if not length or length not in statistics:
             return
         table = {1.0: self.moments.covariance}
         for ratio in RATIOS[RATIOS != 1]:
@@ -122,6 +135,10 @@ class FieldLinearisation:
 
     def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
         return math.exp(min(sum(gains[:1]), _LARGEST_GAIN)) * self._ratio(self._model.forcing.size_name, statistics)
+
+    def growth(self, gains: Sequence[float]) -> Array:
+        gain = sum(gains[-1:])
+        return (math.expm1(min(gain, _LARGEST_GAIN)) - gain) * self._slopes.mean_forcing if gain else 0 * self.pull
 
     def beside(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Array:
         """The covariance that a survey's readings have beside the ensemble's."""
@@ -138,27 +155,34 @@ class FieldLinearisation:
         return self._score(remainder, statistics, gains).pooled(moments, self._read.weight)
 
     def spread(self, remainder: Remainder) -> MomentObjective | None:
-        return self._objective(self._expected(remainder)) if self.moments.covariance.any() else None
+        """The Jacobian has all that the surveys' mean tells, which leaves their scatter."""
+        batches = [(self._read.weight * (self._read.surveys - 1), self.beside(remainder, self.values))]
+        has_scatter = self._read.surveys > 1 and self.moments.covariance.any()
+        return self._objective(ExpectedSpread(self.moments.covariance, batches)) if has_scatter else None
+
+    def departure(self, values: Values, step: Array) -> Array:
+        gains, linear = (summed(self.space.comm, rows @ step) for rows in (self.gains, self.jacobian))
+        with together(self._run.layout.across):
+            [outputs] = self._outputs(values, math.exp(-gains[:1].sum()) * self._seen_forcing[None])
+        return outputs - self._seen_outputs - linear - self.growth(gains.tolist())
 
     def remainder(self, steps: Array) -> Remainder:
         """A draw at which the equation has no solution is left out. The groups divide the draws."""
-        layout, comm, steps = self._run.layout, self.space.comm, np.vstack([steps, -steps])
-        linear = summed(comm, steps @ self.jacobian.T)
-        own = layout.share(len(steps))
+        layout, steps, rows = self._run.layout, np.vstack([steps, -steps]), []
+        linear, own = summed(self.space.comm, steps @ self.jacobian.T), layout.share(len(steps))
         self._run.progress.update(f"solving at {len(steps)} draws from the posterior")
-        mean, effects = self._outputs(self.values, own)
-        rows = []
-        for number, effect in zip(own, effects, strict=True):
+        others = self._amplitudes * self._run.stream.child("other forcing").normal(own, self._model.modes)
+        forcings = self._seen_forcing + np.vstack([np.zeros(self._model.modes), others])
+        with together(layout.across):
+            seen, *besides = self._outputs(self.values, forcings)
+        for number, beside, forcing in zip(own, besides, forcings[1:], strict=True):
+            point = (self.point + steps[number]).clip(self.space.box.low, self.space.box.high)
             with suppress(SolveError):
-                moved, [other] = self._outputs(
-                    self.space.values(self._inside(steps[number])), range(number, number + 1)
-                )
-                rows.append([moved - mean - linear[number], other - effect])
-        if not (rows := layout.across.allreduce(rows)):
-            return Remainder.none(len(mean))
-        errors, interplay = map(_tamed, np.moveaxis(rows, 1, 0))
-        bias, pattern = errors.mean(axis=0), self.gram + self.moments.covariance
-        return layout.world.bcast(Remainder(bias, *covariances_like(pattern, [errors - bias, interplay])))
+                moved, other = self._outputs(self.space.values(point), np.array([forcings[0], forcing]))
+                rows.append([moved - seen - linear[number], (other - moved) - (beside - seen)])
+        errors, interplay = np.moveaxis(np.reshape(layout.across.allreduce(rows), (-1, 2, len(seen))), 1, 0)
+        pattern = self.gram + self.moments.covariance
+        return layout.world.bcast(remainder_from(errors, self._unseen_share() ** 0.5 * interplay, pattern))
 
     def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Sequence[Array]:
         """The forcing that the wells saw is as uncertain as the unknowns, and scales the Jacobian as they do.
@@ -167,82 +191,108 @@ class FieldLinearisation:
         """
         score, size = self._score(remainder, self.values), len(self.point)
         seen, _, covariance, _ = score.pooled(self.moments, self._read.weight)
-        gains, drift = summed(self.space.comm, steps @ self.gains.T), np.zeros(len(seen))
+        gains, drift = _STEP * summed(self.space.comm, steps @ self.gains.T), np.zeros(len(seen))
         slopes = np.hstack([self.jacobian, self.rises])
         total = -weights.sum(axis=0) @ slopes
-        total[:size] -= _STEP * (weights @ self._effect) @ gains[:, -1:] @ self.gains[-1:]  # `growth` has that part
-        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, _STEP * gains, strict=True)):
+        total[:size] -= weights @ self._slopes.mean_forcing @ gains[:, -1:] @ self.gains[-1:]  # `growth` has that part
+        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, gains[:, :1].sum(axis=1), strict=True)):
             self._run.pause()
             self._run.progress.update(f"solving for the curvature along direction {number + 1} of {len(steps)}")
             values = self.space.values(self.point + step)
-            if len(gain):
-                moved = Moments(self.moments.mean, math.exp(-2 * gain[0]) * self._moments_at(values).covariance)
+            if len(self.gains):
+                moved = Moments(self.moments.mean, math.exp(-2 * gain) * self._moments_at(values).covariance)
                 drift += (score.pooled(moved, self._read.weight).covariance - covariance) @ own[seen]
             with together(self._run.layout.across):
-                total += self._slopes_of(own, self.point + step, values)
+                total += self._slopes_of(own, self.point + step, values, math.exp(-gain))
         total -= solved(covariance + remainder.shared[np.ix_(seen, seen)], drift) @ slopes[seen]
         return np.split(self._run.layout.across.bcast(total) / (_STEP * len(steps)), [size])
 
-    def growth(self, gains: Sequence[float]) -> Array:
-        gain = sum(gains[-1:])
-        return (math.expm1(min(gain, _LARGEST_GAIN)) - gain) * self._effect
+    @cached_property
+    def _slopes(self) -> _Slopes:
+        forms, sensors, layout, blocks = self._simulator.forms, self._model.sensors, self._run.layout, []
+        parameters, forcing, size = parameters_of(forms.names, self.values), self._seen_forcing, len(self.point)
+        self._run.pause()
+        with together(layout.across), self._simulator.system.linearised(parameters, forcing) as adjoints_of:
+            for block in blocks_of(layout.share(len(sensors)), _COLUMNS):
+                self._run.progress.update(f"linearising at well {block.stop:,} of {len(layout.share(len(sensors))):,}")
+                adjoints = adjoints_of(loads := sensors.unit_loads(block))
+                own = self._pulled_back(self.point, forms.names, forms.sensitivities(loads, adjoints))
+                effects = forms.effects_of_mean(adjoints)[:, None]
+                blocks.append(np.hstack([own, effects, forms.boundary_sensitivities(loads, adjoints)]))
+        whole = np.concatenate(layout.across.allreduce(blocks))
+        return _Slopes(whole[:, :size], whole[:, size], whole[:, size + 1 :])
 
     @cached_property
-    def _paths(self) -> tuple[FieldModel, FieldModel]:
-        return self._simulator.lone_paths(self._model.sensors)
+    def _amplitudes(self) -> Array:
+        forcing = self._model.forcing
+        return forcing.amplitudes(parameters_of(forcing.statistics, self.values))
+
+    @cached_property
+    def _seen_forcing(self) -> Array:
+        """Its coefficients, as a mix of the ensemble's members."""
+        model, layout, count = self._model, self._run.layout, self._simulator.scenarios
+        total = np.zeros(model.modes)
+        if not (self.pull.any() and model.modes):
+            return total
+        with together(layout.world):
+            simulation = model.at(parameters_of(self._simulator.parameters, self.values))
+        with together(layout.world):
+            for block in blocks_of(layout.share(count), model.block_size):
+                shares = 1 / count + (simulation.forward(block) - self.moments.mean) @ self.pull / max(count - 1, 1)
+                total += shares @ model.stream.normal(block, model.modes)
+        return self._amplitudes * layout.across.bcast(summed(layout.across, total))
+
+    @cached_property
+    def _seen_and_calm(self) -> Array:
+        with together(self._run.layout.across):
+            return self._outputs(self.values, np.outer([1, 0], self._seen_forcing))
 
     @property
-    def _effect(self) -> Array:
-        """Of the mean forcing."""
-        return self.sensitivities[1][:, 0]
+    def _seen_outputs(self) -> Array:
+        return self._seen_and_calm[0]
 
-    def _slopes_of(self, weights: Array, point: Array, values: Values) -> Array:
-        """The gradient of weights · readings under the mean forcing, in the variables and then the boundaries."""
-        forms, calm = self._simulator.forms, self._paths[0]
-        simulation = calm.at(parameters_of(forms.names, values))
-        simulation.pull_back(range(1), weights[None])
-        own = self._pulled_back(point, forms.names, simulation.gradient()[None])
-        adjoint = forms.adjoint.dat.data_ro.reshape(1, -1)
-        return np.append(own, forms.boundary_sensitivities(calm.sensors.spread(weights[None]), adjoint))
+    @property
+    def _seen_effect(self) -> Array:
+        return self._seen_and_calm[0] - self._seen_and_calm[1]
+
+    def _unseen_share(self) -> float:
+        """Of the variance of a survey's forcing, what it has beside the one that is linearised under."""
+        covariance, surveys = self.moments.covariance, self._read.surveys
+        if not (self.pull.any() and covariance.any()):
+            return 1.0
+        seen, _, noise, _ = self.pooled(Remainder.none(len(covariance)), self.values)
+        told = np.vdot(covariance[seen], solved(noise + self.gram[np.ix_(seen, seen)], covariance[seen]))
+        return max(1 - told / surveys**2 / np.trace(covariance), 0.0)
+
+    def _outputs(self, values: Values, forcings: Array) -> Array:
+        """For each row of coefficients. The group works by itself."""
+        parameters = parameters_of(self._simulator.forms.names, values)
+        return self._model.sensors.read(self._simulator.system.states(parameters, forcings))
+
+    def _slopes_of(self, weights: Array, point: Array, values: Values, factor: float) -> Array:
+        """weights · (Jacobian, rises) at another point, with this factor on the forcing. The group works by itself."""
+        forms, sensors = self._simulator.forms, self._model.sensors
+        seen, calm = self._outputs(values, np.outer([factor, 0], self._seen_forcing))
+
+        loads, parameters = sensors.spread(weights[None]), parameters_of(forms.names, values)
+        with self._simulator.system.linearised(parameters, factor * self._seen_forcing) as adjoints_of:
+            adjoints = adjoints_of(loads)
+            own = self._pulled_back(point, forms.names, forms.sensitivities(loads, adjoints))
+            own -= weights @ (seen - calm) * self.gains[:1].sum(axis=0)
+            return np.append(own, forms.boundary_sensitivities(loads, adjoints))
 
     def _score(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> DawidSebastiani:
         return self._read.score.with_noise(self.beside(remainder, statistics, gains))
 
-    def _outputs(self, values: Values, scenarios: range) -> tuple[Array, Array]:
-        """Under the mean forcing, and what each of these scenarios adds."""
-        (calm, random), simulator = self._paths, self._simulator
-        [mean] = calm.at(parameters_of(simulator.forms.names, values)).forward(range(1))
-        if not (random.modes and scenarios):
-            return mean, np.zeros((len(scenarios), len(mean)))
-        parameters = np.append(
-            parameters_of(simulator.forms.names, values), parameters_of(random.forcing.statistics, self.values)
-        )
-        return mean, random.at(parameters).forward(scenarios) - mean
-
-    def _inside(self, step: Array) -> Array:
-        return (self.point + step).clip(self.space.box.low, self.space.box.high)
-
-    def _expected(self, remainder: Remainder) -> ExpectedSpread:
-        """Of one survey, the unknowns absorb as much as their priors allow."""
-        beside = self.beside(remainder, self.values)
-        surveys = self.readings / (~np.isnan(self._read.score.observed).all(axis=0)).sum()
-        batches = [(1.0, beside + surveys * (self.gram + remainder.shared)), (surveys - 1, beside)]
-        return ExpectedSpread(self.moments.covariance, [(self._read.weight * n, each) for n, each in batches if n])
-
     def _objective(self, rule: Callable[[Moments], tuple[float, Moments]]) -> MomentObjective:
-        return MomentObjective(self._model, rule, self._scenarios, self._run.layout, self._run.timings)
+        return MomentObjective(self._model, rule, self._simulator.scenarios, self._run.layout, self._run.timings)
 
     def _moments_at(self, values: Values) -> Moments:
         parameters = parameters_of(self._simulator.parameters, values)
-        return ensemble_moments(self._model, parameters, self._scenarios, self._run.layout)
+        return ensemble_moments(self._model, parameters, self._simulator.scenarios, self._run.layout)
 
     def _ratio(self, name: str | None, statistics: Values) -> float:
         return statistics[name][0] / self.values[name][0] if name else 1.0
 
     def _pulled_back(self, point: Array, names: Sequence[str], gradients: Array) -> Array:
         return self.space.pull_back(point, by_name(names, self.values, gradients))
-
-
-def _tamed(rows: Array) -> Array:
-    sizes = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows * np.minimum(1.0, _WILD * np.median(sizes) / np.where(sizes > 0, sizes, 1.0))

@@ -1,6 +1,8 @@
 """Any equation, by a Newton solve and an adjoint solve for each scenario."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import firedrake as fd
 import numpy as np
@@ -10,11 +12,10 @@ from petsc4py import PETSc
 from parinv.base.cache import Cache
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
-from parinv.base.parallel import Layout, together
+from parinv.base.parallel import Layout
 from parinv.base.randomness import Stream
 from parinv.base.timing import Timings
 from parinv.inference.optimiser import petsc_options
-from parinv.pde import paths
 from parinv.pde.algebra import BlockSolver, Method
 from parinv.pde.equation import Forms
 from parinv.pde.forcing import RandomField
@@ -77,6 +78,20 @@ class NewtonSystem:
         with self.timings.phase("contraction"):
             return self._gradient(load)
 
+    def states(self, parameters: Array, coefficients: Array) -> Array:
+        """One for each row of the coefficients of the forms' forcing."""
+        self.forms.assign(parameters)
+        states: list[Array] = []
+        for field in self.forms.forcing.fields(coefficients):
+            self.forms.random.dat.data_wo[:] = field
+            states.append(self.solve(states[0], near=True) if states else self.solve(self.guess))
+        return np.array(states)
+
+    @contextmanager
+    def linearised(self, parameters: Array, coefficients: Array) -> Iterator[Callable[[Array], Array]]:
+        """Within it the forms hold the state under that forcing. It gives a function from loads to their adjoints."""
+        yield partial(self.adjoints, self.states(parameters, coefficients[None])[0])
+
     def _set_state(self, values: Array) -> None:
         self.forms.state.dat.data_wo.reshape(-1)[:] = values
 
@@ -108,14 +123,6 @@ class NewtonPath:
 
     def at(self, parameters: Array) -> "_ByNewton":
         return _ByNewton(self, parameters.copy())
-
-    def jacobian(self, parameters: Array, transform: Callable[[Array, Array], Array]) -> Array:
-        system, forms = self.system, self.system.forms
-        forms.assign(self.forcing.split(parameters)[0])
-        forms.random.dat.data_wo[:] = 0.0
-        with together(self.layout.across):
-            state = system.solve(system.guess)
-        return paths.sensor_gradients(self, lambda loads: transform(loads, system.adjoints(state, loads)))
 
 
 class _ByNewton:

@@ -35,22 +35,11 @@ class FieldModel(Model, Protocol):
 
     forcing: RandomField
     sensors: Sensors
-    layout: Layout
+    stream: Stream
     modes: int
 
     @property
     def name(self) -> str: ...
-
-    def jacobian(self, parameters: Array, transform: Callable[[Array, Array], Array]) -> Array:
-        """A row for each reading under the mean forcing, which `transform` makes from blocks of loads and adjoints."""
-
-
-def sensor_gradients(model: FieldModel, of_loads: Callable[[Array], Array]) -> Array:
-    """A row for each sensor, from its point load. The groups divide the work."""
-    sensors, layout = model.sensors, model.layout
-    with together(layout.across):
-        own = [of_loads(sensors.unit_loads(block)) for block in blocks_of(layout.share(len(sensors)), _COLUMNS // 2)]
-    return np.concatenate([block for share in layout.across.allgather(own) for block in share])
 
 
 class LinearPath:
@@ -76,11 +65,6 @@ class LinearPath:
 
     def at(self, parameters: Array) -> "_LinearSimulation":
         return _SIMULATIONS[self.name](self, parameters)
-
-    def jacobian(self, parameters: Array, transform: Callable[[Array, Array], Array]) -> Array:
-        with together(self.layout.across):
-            self.system.hold(self.forcing.split(parameters)[0])
-        return sensor_gradients(self, lambda loads: transform(loads, self.system.solve(loads.copy(), True)))
 
     def draws(self, scenarios: range) -> Array:
         size = 8 * self.modes * len(scenarios)

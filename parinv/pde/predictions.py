@@ -55,7 +55,9 @@ class Outlook:
         members, self._widening = members - mean, 1.0
         if comparison.likelihood() and not self._lacks_room:
             near, correction = self._linearised(posterior)
-            self._scrutiny = Scrutiny(near, correction, wells, simulator.forms.equation.fixed)
+            is_fitted = comparison.near and comparison.correction and comparison.near.point is point
+            judged = (comparison.near, comparison.correction, comparison.wells) if is_fitted else (near, correction, wells)
+            self._scrutiny = Scrutiny(*judged, simulator.forms.equation.fixed)
             shift, errors = self._mean_and_errors(near, correction, posterior)
             own, widening = correction.remainder.own, correction.widening
             self._widening = widening
@@ -118,7 +120,9 @@ class Outlook:
             return near, correction
         sensors = simulator.sensors_at(self._wells) if self.further else None
         model, read = simulator.path("forcing", simulator.scenarios, sensors), comparison.readings(self._wells)
-        near = FieldLinearisation(simulator, model, simulator.scenarios, read, space, point)
+        near, fitted = FieldLinearisation(simulator, model, read, space, point), near
+        if fitted:
+            near.pull[: self._fitted] = fitted.pull
         remainder = comparison.remainder_of(near, posterior.rest.rows if posterior and posterior.rest else None)
         if correction and correction.errors is not None:
             return near, correction._replace(remainder=remainder)

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
 from parinv.base import stack
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.memory import bytes_per_rank
 from parinv.base.notes import Note
-from parinv.base.parallel import Layout, divisors
+from parinv.base.parallel import divisors
 from parinv.base.randomness import Stream
 from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells
@@ -39,10 +38,10 @@ from parinv.pde.model import SCENARIOS, Pde
 from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.noise import WellNoise
 from parinv.pde.outputs import add_maps, observations_table
-from parinv.pde.paths import FieldModel, LinearPath, PathName, cheapest_path
+from parinv.pde.paths import FieldModel, LinearPath, cheapest_path
 from parinv.pde.plan import Size, fit_bytes, simulation_bytes
 from parinv.pde.sensors import Sensors
-from parinv.pde.settings import BoxMesh, Field, FieldForcing
+from parinv.pde.settings import BoxMesh, Field
 from parinv.pde.siting import wells_on
 from parinv.problem.definition import Problem, Term
 from parinv.scores.noise import SensorNoise
@@ -180,19 +179,13 @@ class FieldSimulator:
     ) -> FieldModel:
         """The model for an ensemble of this size, with the draws kept for `purpose`."""
         sensors, forcing, name = sensors or self.sensors, forcing or self.forms.forcing, self.pde.solver.path
-        if isinstance(self.system, NewtonSystem) and name not in ("auto", "scenarios"):
-            raise InputError(f"solver.path: '{name}' needs a linear equation with one operator for all scenarios")
+        stream = self.stream.child(purpose)
+        if isinstance(self.system, NewtonSystem):
+            if name not in ("auto", "scenarios"):
+                raise InputError(f"solver.path: '{name}' needs a linear equation with one operator for all scenarios")
+            return NewtonPath(self.system, forcing, sensors, stream, self.run.layout)
         name = cheapest_path(scenarios, forcing.modes, len(sensors)) if name == "auto" else name
-        return self._path(name, forcing, sensors, purpose, self.run.layout)
-
-    def lone_paths(self, sensors: Sensors) -> tuple[FieldModel, FieldModel]:
-        """For a group that works by itself, on single scenarios: under the mean forcing, and under the random one."""
-        within, calm = self.run.layout.within, RandomField(self.domain, FieldForcing(), {})
-        alone = Layout(within, MPI.COMM_SELF, within)
-        return (
-            self._path("scenarios", calm, sensors, "calm", alone),
-            self._path("scenarios", self.forms.forcing, sensors, "lone forcing", alone),
-        )
+        return LinearPath(name, self.system, forcing, sensors, stream, self.run.layout)
 
     def size_of_fit(self) -> Size:
         """It refuses one that there is no room for. A fit by moments holds no members of its ensemble."""
@@ -200,11 +193,6 @@ class FieldSimulator:
         by_moments = rule.is_log_density and self.model.name in ("modes", "reciprocity")
         members = 0 if by_moments else math.ceil(self.scenarios / self.run.layout.groups)
         return self._require_room(self._sized(fit_bytes(rule.kind == "dawid-sebastiani", self._well_count, members)))
-
-    def _path(self, name: PathName, forcing: RandomField, sensors: Sensors, purpose: str, layout: Layout) -> FieldModel:
-        if isinstance(self.system, NewtonSystem):
-            return NewtonPath(self.system, forcing, sensors, self.stream.child(purpose), layout)
-        return LinearPath(name, self.system, forcing, sensors, self.stream.child(purpose), layout)
 
     def _starts(self) -> dict[str, Array]:
         return {name: np.array([scalar.first]) for name, scalar in self._scalars.items()}

@@ -184,11 +184,10 @@ class Averaging:
         allowed = sum(len(each.moments.mean) for each in aimed.terms)
         for halvings in range(_HALVINGS + 1):
             point = (aimed.point + step / 2**halvings).clip(space.box.low, space.box.high)
-            terms = self._linearised(space, point)
-            departures.append(self._run.layout.world.bcast(aimed.departure(point, terms)))
+            departures.append(self._run.layout.world.bcast(aimed.departure(point)))
             if departures[-1] <= allowed:
                 break
-        return aimed.moved(point, terms, 2.0**-halvings), departures[0]
+        return aimed.moved(point, self._linearised(space, point), 2.0**-halvings), departures[0]
 
     def _linearised(self, space: Space, point: Array) -> list[Linearised]:
         return [each.linearised(space, point) for each in self._own]

@@ -56,12 +56,14 @@ class Approximation:
         return replace(self, space=space, point=self.space.carried(self.point, space), others=others, held=others[:0])
 
     def moved(self, point: Array, terms: Sequence[Linearised], share: float = 1.0) -> Self:
-        """To a point, and the terms there, at which this `share` of the corrections' gains has come about."""
+        """To a fitted point, and the terms there, at which this `share` of the corrections' gains has come about."""
         corrections = []
         for term, each in zip(self.terms, self.corrections, strict=True):
             growth = term.forcing_size(each.statistics, [share * gain for gain in each.gains]) ** 2
             remainder = each.remainder._replace(own=growth * each.remainder.own)
             corrections.append(each._replace(remainder=remainder, gains=()))
+        for term, each in zip(terms, corrections, strict=True):
+            term.fitted(each)
         return replace(self, point=point, terms=terms, corrections=corrections)
 
     def holding_gains(self) -> Self:
@@ -104,13 +106,11 @@ class Approximation:
         root = Laplace.of_rows(self._rows_of_means(), self.space.comm).root
         return -summed(self.space.comm, self.gains @ root(root(tilt)))
 
-    def departure(self, point: Array, terms: Sequence[Linearised]) -> float:
-        """The square of how far off the linearised means are at a point with these terms, in deviations of readings."""
-        total, comm = 0.0, self.space.comm
-        for term, later, each, noise in zip(self.terms, terms, self._pooled(), self._noises(), strict=True):
-            step = self.space.carried(point, term.space) - term.point
-            linear, gains = (summed(comm, rows @ step) for rows in (term.jacobian, term.gains))
-            misfit = (later.moments.mean - term.moments.mean - linear - term.growth(gains.tolist()))[each.seen]
+    def departure(self, point: Array) -> float:
+        """The square of how far off the linearisations are at a point, in deviations of the readings."""
+        total, values = 0.0, self.space.values(point)
+        for term, each, noise in zip(self.terms, self._pooled(), self._noises(), strict=True):
+            misfit = term.departure(values, self.space.carried(point, term.space) - term.point)[each.seen]
             total += misfit @ solved(noise, misfit)
         return float(total)
 

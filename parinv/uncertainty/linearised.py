@@ -13,6 +13,8 @@ from parinv.scores.dawid_sebastiani import Pooled
 GAIN_ERROR = 1e-3
 """A gain is held to within this, so that two terms may have nearly the same one."""
 _BAND, _NULL = 0.5, 1e-10
+_WILD = 3.0
+"""A draw counts for no more than so many times the median one: the readings would rule it out."""
 
 
 class Remainder(NamedTuple):
@@ -65,6 +67,9 @@ class Linearised(Protocol):
     def gains(self) -> Array:
         """The gradient of each. There are none without a random forcing."""
 
+    def fitted(self, correction: Correction) -> None:
+        """Tell it, before all else, that the point fits the readings. What is left of them is then the forcing's."""
+
     def prepare(self, statistics: Collection[str]) -> None:
         """Make the solves that `pooled` needs for other values of these. It then needs no communication."""
 
@@ -84,6 +89,9 @@ class Linearised(Protocol):
 
         It comes in the variables, and then in the model's boundary values, so that these can be tested.
         """
+
+    def departure(self, values: Values, step: Array) -> Array:
+        """How far off it is at the end of a step, where the unknowns have these values."""
 
     def growth(self, gains: Sequence[float]) -> Array:
         """What these add to the outputs' mean, beyond the first order."""
@@ -105,13 +113,23 @@ class Priors(Protocol):
         """Rows of weights on the vertices, the values that they gave, and the deviation of their errors."""
 
 
-def covariances_like(pattern: Array, samples: Sequence[Array]) -> list[Array]:
-    """Each from a few rows. It gets the axes of `pattern`, and those of like variance there pool their power."""
+def remainder_from(errors: Array, interplay: Array, pattern: Array) -> Remainder:
+    """From a few rows of its shared part and of each batch's own.
+
+    Their covariances get the axes of `pattern`, and the axes of like variance there pool their power.
+    """
+    if not len(errors):
+        return Remainder.none(len(pattern))
     variances, axes = np.linalg.eigh(pattern)
-    logs = np.log(variances.clip(_NULL * variances[-1] or 1.0))
-    likeness = np.exp(-0.5 * ((logs[:, None] - logs) / _BAND) ** 2)
-    powers = (likeness @ np.mean((rows @ axes) ** 2, axis=0) / likeness.sum(axis=1) for rows in samples)
-    return [(axes * power) @ axes.T for power in powers]
+    logs, errors = np.log(variances.clip(_NULL * variances[-1] or 1.0)), _tamed(errors)
+    likeness, bias = np.exp(-0.5 * ((logs[:, None] - logs) / _BAND) ** 2), errors.mean(axis=0)
+    powers = (likeness @ np.mean((rows @ axes) ** 2, axis=0) for rows in (errors - bias, _tamed(interplay)))
+    return Remainder(bias, *((axes * power / likeness.sum(axis=1)) @ axes.T for power in powers))
+
+
+def _tamed(rows: Array) -> Array:
+    sizes = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows * np.minimum(1.0, _WILD * np.median(sizes) / np.where(sizes > 0, sizes, 1.0))
 
 
 RATIOS = np.exp([-1.8, -0.9, -0.3, 0.0, 0.3, 0.9, 1.8])

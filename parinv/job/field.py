@@ -34,7 +34,7 @@ class DarcyModel(Darcy):
 
 class WellsSection(Surveys):
     noise: NonNegative | StatedSize | dict[str, NonNegative | StatedSize] = 0.0
-    """The standard deviation of a reading's error: one for all, or by well and for the `others`. Left out, it is estimated."""
+    """The standard deviation of a reading's error: one for all, or by well and for the `others`."""
     noise_floor: NonNegative | None = None
     """The least noise that the default score assumes, whatever the data say."""
     screen: bool = True

@@ -71,6 +71,10 @@ class FieldComparison(Likelihood):
         result.note("field.sizes", **self._sizes())
         add_set_aside(result, self._given, self._set_aside)
         result.notes += simulator.notes
+        if self.correction and (noisier := np.flatnonzero(self.correction.remainder.excess).tolist()):
+            noises = self.noises(self.correction.statistics, self.wells)
+            result.summary["noisy_wells"] = {self.wells.names[well]: noises[well] for well in noisier}
+            result.note("field.noisy_wells", wells=result.summary["noisy_wells"])
         if self.needs_weight and self.weight != 1:
             result.note("field.weight", weight=self.weight)
 
@@ -143,8 +147,7 @@ class FieldComparison(Likelihood):
 
     def linearised(self, space: Space, point: Array) -> FieldLinearisation:
         simulator = self.simulator
-        return FieldLinearisation(simulator, simulator.model, self.readings(self.wells), space, point
-        )
+        return FieldLinearisation(simulator, simulator.model, self.readings(self.wells), space, point)
 
     def corrected(self, near: Linearised, correction: Correction) -> Self:
         assert isinstance(near, FieldLinearisation)
@@ -164,6 +167,12 @@ class FieldComparison(Likelihood):
         exact = Correction(Remainder.none(len(near.moments.mean)), near.values)
         alone = Approximation.at(near.space, near.point, [near], [exact])
         return near.remainder((alone if others is None else replace(alone, others=others)).draws(self._run.stream))
+
+    def noises(self, statistics: Values, wells: Wells) -> Array:
+        """At the fitted wells, and any that follow them."""
+        noise, excess = self.simulator.noise, np.zeros(len(wells.points))
+        excess[: len(self.wells.points)] = self.correction.remainder.excess if self.correction else 0.0
+        return np.sqrt((noise.size(statistics) * noise.factors(wells)) ** 2 + excess)
 
     def readings(self, wells: Wells) -> Readings:
         """Those of the fitted wells, and none at any that follow them."""

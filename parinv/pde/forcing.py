@@ -10,6 +10,7 @@ from parinv.base import cache
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.parallel import blocks_of, summed
+from parinv.inference.guesses import stated
 from parinv.pde.domain import Domain
 from parinv.pde.expansions import Expansion, FourierWaves, Kernel, Nugget, aliased_variance, expand
 from parinv.pde.geometry import show
@@ -32,17 +33,16 @@ class RandomField:
         )
         self.statistics = [name for name in (self.size_name, self.length_name) if name]
         """They are held in every fit, so no gradient is taken in them."""
-        self.mean = named_unknown(given.mean) or (
-            profile(given.mean, domain.axes, "forcing.mean") if given.mean else None
-        )
-        length = starts[given.length] if isinstance(given.length, str) else given.length
+        mean, std, length = map(stated, (given.mean, given.std, given.length))
+        self.mean = named_unknown(mean) or (profile(mean, domain.axes, "forcing.mean") if mean else None)
+        length = starts[length] if isinstance(length, str) else length
         self.lengths = domain.per_axis(length or domain.size.max() / 5, "forcing.length")
         self._terms: list[tuple[float, Expansion]] = []
-        if given.std:
+        if std:
             lengths = self.lengths / domain.size
             # The exponential kernel's waves reach so far that they serve any kernel, over a wide range of lengths.
             modes = expand("exponential" if isinstance(given.length, str) else given.kernel, lengths, given.smoothness)
-            self._terms.append((1.0 if isinstance(given.std, str) else given.std, modes))
+            self._terms.append((1.0 if isinstance(std, str) else std, modes))
         if given.nugget:
             self._terms.append((given.nugget**0.5, Nugget(domain.dimension)))
         self.modes = sum(expansion.modes for _, expansion in self._terms)

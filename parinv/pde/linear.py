@@ -73,7 +73,10 @@ class LinearSystem:
     def states(self, parameters: Array, coefficients: Array) -> Array:
         """One for each row of the coefficients of the forms' forcing."""
         self.hold(parameters)
-        states, is_forced = np.tile(self.forms.state.dat.data_ro.ravel(), (len(coefficients), 1)), coefficients.any(axis=1)
+        states, is_forced = (
+            np.tile(self.forms.state.dat.data_ro.ravel(), (len(coefficients), 1)),
+            coefficients.any(axis=1),
+        )
         if is_forced.any():
             states[is_forced] += self.solve(self.loads(self.forms.forcing, coefficients[is_forced]))
         return states

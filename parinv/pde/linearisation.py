@@ -17,6 +17,7 @@ from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.total import by_name, parameters_of
 from parinv.inference.unknowns import Space, Values
 from parinv.objective import MomentObjective
+from parinv.pde.noise import excess_variances
 from parinv.pde.paths import FieldModel
 from parinv.scores.dawid_sebastiani import DawidSebastiani, Pooled
 from parinv.scores.marginals import solved
@@ -145,7 +146,7 @@ class FieldLinearisation:
         growth, read = self.forcing_size(statistics, gains) ** 2, self._read
         noise = np.maximum(self._simulator.noise.size(statistics) * read.factors, read.floor)
         covariance = growth * remainder.own
-        covariance.flat[:: len(noise) + 1] += noise**2 + growth * self.unspanned
+        covariance.flat[:: len(noise) + 1] += noise**2 + remainder.excess + growth * self.unspanned
         return covariance
 
     def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Pooled:
@@ -182,7 +183,11 @@ class FieldLinearisation:
                 rows.append([moved - seen - linear[number], (other - moved) - (beside - seen)])
         errors, interplay = np.moveaxis(np.reshape(layout.across.allreduce(rows), (-1, 2, len(seen))), 1, 0)
         pattern = self.gram + self.moments.covariance
-        return layout.world.bcast(remainder_from(errors, self._unseen_share() ** 0.5 * interplay, pattern))
+        found = remainder_from(errors, self._unseen_share() ** 0.5 * interplay, pattern)
+        if self._simulator.noise.name and self.pull.any():
+            covariance = self.moments.covariance + self.beside(found, self.values)
+            found = found._replace(excess=excess_variances(self._read.score.observed, covariance))
+        return layout.world.bcast(found)
 
     def bending(self, remainder: Remainder, weights: Array, steps: Array) -> Sequence[Array]:
         """The forcing that the wells saw is as uncertain as the unknowns, and scales the Jacobian as they do.

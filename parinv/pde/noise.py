@@ -4,23 +4,50 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import chdtrc, chdtri, ndtri
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
 from parinv.data.wells import Wells
 from parinv.inference.guesses import Guess, Guesses, stated
 from parinv.inference.unknowns import Values
+from parinv.uncertainty.forecast import left_out
 
 OTHERS = "others"
 _SHARE, _FACTOR = 0.05, 10.0
 """A noise that is left out is guessed as this share of the readings' spread, to within this factor."""
+_SURVEYS, _FALSE_ALARMS = 100, 0.01
+_FEWEST = 5
+"""Wells for each one that may be found noisier than the rest."""
 
 
 def robust_spread(readings: Array) -> float:
     """Their standard deviation, as far as a few gross ones let it be told."""
     offsets = np.abs(readings - np.nanmedian(readings))
     return float(np.nanmedian(offsets) / ndtri(0.75) or np.nanmean(offsets))
+
+
+def excess_variances(readings: Array, covariance: Array) -> Array:
+    """For each well that scatters clearly more from survey to survey than its neighbours imply, by how much.
+
+    One such well makes those around it look worse too, so they are taken one at a time.
+    """
+    readings, excess = readings[:_SURVEYS], np.zeros(len(covariance))
+    freedom = np.isfinite(readings).sum(axis=0) - 1
+    if (judged := freedom > 0).sum() < _FEWEST:
+        return excess
+    mean, typical = np.nansum(readings, axis=0) / (freedom + 1).clip(1), chdtri(freedom[judged], 0.5)
+    for _ in range(judged.sum() // _FEWEST):
+        means, deviations = left_out(readings, Moments(mean, covariance + np.diag(excess)), 0 * covariance)
+        squares = np.nansum(((readings - means) / deviations) ** 2, axis=0)[judged]
+        scale = max(np.median(squares / typical), 1.0)
+        chances = chdtrc(freedom[judged], squares / scale)
+        if chances.min() > _FALSE_ALARMS / judged.sum():
+            break
+        worst = np.lexsort([-squares, chances])[0]
+        well = np.flatnonzero(judged)[worst]
+        excess[well] += (squares[worst] / freedom[well] - scale) * np.nanmean(deviations[:, well] ** 2)
+    return excess
 
 
 class WellNoise:

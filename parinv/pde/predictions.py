@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from parinv.base.chain import Array, Moments
 from parinv.data.wells import Wells
@@ -34,43 +35,34 @@ class Outlook:
 
     def __init__(self, comparison: "FieldComparison", posterior: Posterior | None, further: Wells | None) -> None:
         assert comparison.estimate
-        simulator, self._fitted = comparison.simulator, len(comparison.wells.points)
-        (space, point), layout = comparison.estimate, simulator.run.layout
-        self._simulator, self.further, self._comparison = simulator, further, comparison
-        self._wells = wells = comparison.wells.joined(further) if further else comparison.wells
-        count = simulator.pde.fresh_scenarios or (
-            _FRESH_SCENARIOS if simulator.forms.shares_operator else _FRESH_SOLVES
+        self._comparison, self._simulator, self.further = comparison, comparison.simulator, further
+        simulator, (self._space, self._point), correction = (
+            comparison.simulator,
+            comparison.estimate,
+            comparison.correction,
         )
-        sensors, values = simulator.sensors_at(wells) if further else simulator.sensors, space.values(point)
-        model, parameters = simulator.path("fresh forcing", count, sensors), parameters_of(simulator.parameters, values)
-        (mean, covariance), members = (
-            ensemble_moments(model, parameters, count, layout),
-            all_members(model, parameters, min(count, MEMBERS), layout),
-        )
-        self._generator, self._scrutiny = simulator.stream.child("verification").generator(), None
-        self._lacks_room = not simulator.can_linearise(wells)
-        statistics = comparison.correction.statistics if comparison.correction else values
-        self._noise = simulator.noise.size(statistics) * simulator.noise.factors(wells)
-        noise, shift, errors = np.maximum(self._noise, comparison.assumed_noise), 0 * mean, 0 * covariance
-        members, self._widening = members - mean, 1.0
-        if comparison.likelihood() and not self._lacks_room:
+        self._wells = comparison.wells.joined(further) if further else comparison.wells
+        self._sensors = simulator.sensors_at(self._wells) if further else simulator.sensors
+        self._fitted, values = len(comparison.wells.points), self._space.values(self._point)
+        self._generator, self._widening = simulator.stream.child("verification").generator(), 1.0
+        self._noise = comparison.noises(correction.statistics if correction else values, self._wells)
+        self._scrutiny: Scrutiny | None = None
+
+        (mean, covariance), members = self._fresh(parameters_of(simulator.parameters, values))
+        deviations, errors = members - mean, 0 * covariance
+        if comparison.likelihood() and simulator.can_linearise(self._wells):
             near, correction = self._linearised(posterior)
-            is_fitted = comparison.near and comparison.correction and comparison.near.point is point
-            judged = (comparison.near, comparison.correction, comparison.wells) if is_fitted else (near, correction, wells)
-            self._scrutiny = Scrutiny(*judged, simulator.forms.equation.fixed)
             shift, errors = self._mean_and_errors(near, correction, posterior)
-            own, widening = correction.remainder.own, correction.widening
-            self._widening = widening
-            members = widening * (members + gaussian_draws(own, len(members), self._generator))
-            covariance = widening**2 * (covariance + own)
-        self._forecast, self._members = (
-            Forecast(Moments(mean + shift, covariance), errors, noise),
-            members + mean + shift,
-        )
+            mean, own, self._widening = mean + shift, correction.remainder.own, correction.widening
+            deviations += gaussian_draws(own, len(members), self._generator)
+            covariance = covariance + own
+        noise = np.maximum(self._noise, comparison.assumed_noise * simulator.noise.factors(self._wells))
+        self._forecast = Forecast(Moments(mean, self._widening**2 * covariance), errors, noise)
+        self._members = mean + self._widening * deviations
 
     def add_to(self, result: Result) -> None:
         result.tables["predictions"] = predictions_table(self._wells, self._forecast, self._fitted)
-        if self._lacks_room:
+        if not self._simulator.can_linearise(self._wells):
             result.note("field.no_field_errors")
         if self._scrutiny and self._simulator.wells.surveys:
             self._scrutiny.add_suspect(result)
@@ -111,28 +103,39 @@ class Outlook:
         side_by_side = replace(self.further, points=points, readings=readings[:, fitted:].reshape(1, -1))
         return self._trial("the held-out wells", np.hstack(members), side_by_side, sensors)
 
+    def _fresh(self, parameters: Array) -> tuple[Moments, Array]:
+        """The moments of a large ensemble, and its first members."""
+        simulator, layout = self._simulator, self._simulator.run.layout
+        usual = _FRESH_SCENARIOS if simulator.forms.shares_operator else _FRESH_SOLVES
+        count = simulator.pde.fresh_scenarios or usual
+        model = simulator.path("fresh forcing", count, self._sensors)
+        return ensemble_moments(model, parameters, count, layout), all_members(
+            model, parameters, min(count, MEMBERS), layout
+        )
+
     def _linearised(self, posterior: Posterior | None) -> tuple[FieldLinearisation, Correction]:
-        """The fit's own last linearisation, if that has all the wells."""
-        comparison, simulator = self._comparison, self._simulator
-        assert comparison.estimate
-        (space, point), near, correction = comparison.estimate, comparison.near, comparison.correction
-        if near and correction and near.point is point and not self.further:
-            return near, correction
-        sensors = simulator.sensors_at(self._wells) if self.further else None
-        model, read = simulator.path("forcing", simulator.scenarios, sensors), comparison.readings(self._wells)
-        near, fitted = FieldLinearisation(simulator, model, read, space, point), near
-        if fitted:
-            near.pull[: self._fitted] = fitted.pull
+        """At all the wells. The fit's own last one, if it has one there, serves as far as it reaches."""
+        comparison, simulator, boundaries = self._comparison, self._simulator, self._simulator.forms.equation.fixed
+        own, correction = comparison.near, comparison.correction
+        if own and correction and own.point is self._point:
+            self._scrutiny = Scrutiny(own, correction, comparison.wells, boundaries)
+            if not self.further:
+                return own, correction
+        model = simulator.path("forcing", simulator.scenarios, self._sensors)
+        near = FieldLinearisation(simulator, model, comparison.readings(self._wells), self._space, self._point)
+        near.pull[: self._fitted] = own.pull if own else 0.0
         remainder = comparison.remainder_of(near, posterior.rest.rows if posterior and posterior.rest else None)
         if correction and correction.errors is not None:
             return near, correction._replace(remainder=remainder)
-        return near, Correction(remainder._replace(bias=0 * remainder.bias), near.values)
+        correction = Correction(remainder._replace(bias=0 * remainder.bias), near.values)
+        self._scrutiny = self._scrutiny or Scrutiny(near, correction, self._wells, boundaries)
+        return near, correction
 
     def _mean_and_errors(
         self, near: FieldLinearisation, correction: Correction, posterior: Posterior | None
     ) -> tuple[Array, Array]:
         """What the readings tell of the remainder; and the covariance of it and of the linear part together."""
-        (bias, shared, _), (seen, misfit, noise, _) = (
+        (bias, shared, *_), (seen, misfit, noise, _) = (
             correction.remainder,
             near.pooled(correction.remainder, correction.statistics),
         )
@@ -147,7 +150,9 @@ class Outlook:
         shared = SharedError(errors, math.sqrt(max(math.log(self._widening), 0.0)))
         return replace(self._trial(against, self._members[:, own] + errors, wells, own), shared=shared)
 
-    def _trial(self, against: str, members: Array, wells: Wells, sensors: slice | Array | None = None) -> Trial:
+    def _trial(
+        self, against: str, members: Array, wells: Wells, sensors: slice | NDArray[np.intp] | None = None
+    ) -> Trial:
         sensors = slice(self._fitted) if sensors is None else sensors
         noisy = members + self._noise[sensors] * self._generator.standard_normal(members.shape)
         scored = ScoredRows(members, noisy, wells.readings, self._forecast.noise[sensors], wells.points)

@@ -1,4 +1,4 @@
-"""What the fitted readings say against the model: each beside what the others predict, and all beside its boundaries."""
+"""What the fitted readings say against the model: each beside the others, and all beside its boundaries."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -56,7 +56,6 @@ class Scrutiny:
         information = np.sum(self._rises * solved(self._total, self._rises), axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             surprises = np.nan_to_num((self._pull @ self._rises - self._tilt) / np.sqrt(information))
-        self.surprises = surprises
         worst = int(np.abs(surprises).argmax())
         if abs(surprises[worst]) < -ndtri(_FALSE_ALARMS / 2 / len(surprises)):
             return []

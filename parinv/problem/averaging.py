@@ -81,58 +81,38 @@ class Averaging:
         return self._now.space, start, self._deviations(average)[: len(self._names)]
 
     def _settle(self) -> Average:
+        """If no round settles, the one whose linearisations held best stands."""
+        rounds: list[tuple[float, Approximation, Average]] = []
         self._remarks.summary["level_iterations"] = []
         with self._run.progress.task("averaging over the posterior"):
             self._now = self._now.moved(self._fit.point, self._linearised(self._now.space, self._fit.point))
             for number in range(1, _ROUNDS + 1):
-                average, is_settled = self._round(f"round {number}", min(_FULL_ROUNDS / number, 1.0))
-                if self._run.layout.world.bcast(is_settled):
+                average, unrest = self._round(f"round {number}", min(_FULL_ROUNDS / number, 1.0))
+                if (unrest := self._run.layout.world.bcast(unrest)) < 1:
                     return average
+                rounds = [min([*rounds, (unrest, self._now, average)], key=lambda each: each[0])]
         self._remarks.note("fit.unsettled", rounds=_ROUNDS)
+        [(_, self._now, average)] = rounds
         return average
 
-    def _round(self, name: str, share: float) -> tuple[Average, bool]:
-        """It is the last if its linearisations hold over its step, and its statistics move by under their errors."""
+    def _round(self, name: str, share: float) -> tuple[Average, float]:
+        """Also the square of how far its linearisations are off over its step, or its statistics move, in errors."""
         stages, before = self._stages, replace(self._now, others=self._other_rows(name))
         steps = stages.free(before.draws(self._run.stream))
         parts = enumerate(zip(before.terms, before.corrections, strict=True), 1)
         corrections = [
             each._replace(remainder=self._remainder(term, steps, f"{name}, draws {n}")) for n, (term, each) in parts
         ]
-        before, tilt = self._tilted(replace(before, corrections=corrections), name)
-        average = self._averaged(before, self._names, before.shifts(tilt), name)
+        before = self._tilted(replace(before, corrections=corrections), name)
+        average = self._averaged(before, self._names, before.shifts(), name)
         if not (self._is_mean or self._names):
             self._now = before
-            return average, True
+            return average, 0.0
 
         moves = share * (average.variables - summed(before.space.comm, stages.held @ before.point))
         aimed = self._aimed(before, before.point + moves @ stages.held, average, share)
-        [tilt] = before.space.carried_gradients(tilt[None], aimed.space)
-        self._now, departure = self._trusted(aimed, self._refit(aimed, tilt, name))
-        import os
-
-        if os.environ.get("DBG"):
-            print(
-                "  departure %.2f" % departure,
-                "moves",
-                moves.round(2),
-                "gain",
-                average.gains.round(2),
-                "L %.2f" % self._now.space.values(self._now.point)["m"].mean(),
-                "Om %.2f own %.2f b %.2f"
-                % tuple(
-                    np.sqrt(np.mean(x))
-                    for x in (
-                        corrections[0].remainder.shared.diagonal(),
-                        corrections[0].remainder.own.diagonal(),
-                        corrections[0].remainder.bias ** 2,
-                    )
-                ),
-                "C %.2f" % np.sqrt(before.terms[0].moments.covariance.diagonal().mean()),
-                average.variables.round(1),
-                np.sum(before.others**2, axis=1).round(2)[::-1][:12],
-            )
-        return average, bool(departure < 1 and (np.abs(moves) < average.errors[: len(moves)]).all())
+        self._now, departure = self._trusted(aimed, self._refit(aimed, name))
+        return average, np.max((moves / average.errors[: len(moves)]) ** 2, initial=departure)
 
     def _aimed(self, before: Approximation, point: Array, average: Average, share: float) -> Approximation:
         """With the priors, the noises and the gains that the average has found. Sizes are root mean squares."""
@@ -149,20 +129,19 @@ class Averaging:
         aimed = replace(before, point=point, corrections=corrections).carried(space)
         return aimed.holding_gains() if self._is_mean else aimed
 
-    def _refit(self, aimed: Approximation, tilt: Array, name: str) -> Array:
+    def _refit(self, aimed: Approximation, name: str) -> Array:
         """The step to it. In the posterior's own metric it takes a few iterations; scalars with bounds keep theirs."""
         space, origin, held = aimed.space, aimed.point, aimed.held
         total, comm, box = self._stages.total(space, self._corrected(aimed)), space.comm, space.box
-        is_bounded = np.isfinite(box.low) | np.isfinite(box.high)
-        root = Laplace.of_rows(aimed.rows() * ~is_bounded, comm).holding(self._stages.held).root
+        rows, is_bounded = aimed.rows(), np.isfinite(box.low) | np.isfinite(box.high)
+        root = Laplace.of_rows(rows * ~is_bounded, comm).holding(self._stages.held).root
         targets = np.concatenate([each.gains for each in aimed.corrections])[: len(held)]
 
         def function(scaled: Array) -> tuple[float, Array]:
             step = root(scaled)
             value, gradient = total(origin + step)
             misses = (summed(comm, held @ step) - targets) / GAIN_ERROR
-            value += comm.allreduce(float(tilt @ step)) + 0.5 * misses @ misses
-            return value, root(gradient + tilt + misses @ held / GAIN_ERROR)
+            return value + 0.5 * misses @ misses, root(gradient + misses @ held / GAIN_ERROR)
 
         def fit(start: Array) -> Fit:
             steps = replace(box, low=box.low - origin, high=box.high - origin)
@@ -176,7 +155,9 @@ class Averaging:
             found = fit(0 * origin)
         self._remarks.summary["level_iterations"].append(found.iterations)
         self._run.pause()
-        return root(found.point)
+        # Within the fit, a tilt could draw the field to where the readings no longer hold it.
+        whole = Laplace.of_rows(rows, comm).root
+        return root(found.point) - whole(whole(aimed.tilt))
 
     def _trusted(self, aimed: Approximation, step: Array) -> tuple[Approximation, float]:
         """As much of the step as the linearisations get right to a deviation a reading; and how far off they are."""
@@ -207,16 +188,16 @@ class Averaging:
         remainder = Remainder(**self._run.remember(self._stages.named(name), lambda: term.remainder(steps)._asdict()))
         return remainder._replace(bias=self._is_mean * remainder.bias)
 
-    def _tilted(self, near: Approximation, name: str) -> tuple[Approximation, Array]:
+    def _tilted(self, near: Approximation, name: str) -> Approximation:
         if not self._is_mean:
-            return near, 0 * near.point
-        stages, found = self._stages, cache(lambda: near.tilt(self._run.stream))
+            return near
+        stages, found = self._stages, cache(lambda: near.tilts(self._run.stream))
         tilt = stages.remembered(f"{name}, tilt", lambda: stages.free(found()[0]))
         sides = self._run.remember(
             stages.named(f"{name}, boundaries"), lambda: dict(zip(map(str, count()), found()[1], strict=False))
         )
         corrections = [each._replace(boundary_tilt=sides[str(n)]) for n, each in enumerate(near.corrections)]
-        return replace(near, corrections=corrections), tilt
+        return replace(near, corrections=corrections, tilt=tilt)
 
     def _averaged(self, near: Approximation, names: Sequence[str], shifts: Array | float, name: str) -> Average:
         def average() -> dict[str, Array]:
@@ -238,6 +219,6 @@ class Averaging:
         rest = Laplace.of_rows(now.rows(), now.space.comm)
         self._remarks.arrays["field_curvatures"] = rest.curvatures[::-1][len(now.held) :]
         if len(self._own) == len(self._comparisons):
-            self._remarks.summary["log_evidence"] = float(average.log_evidence)
+            self._remarks.summary["log_evidence"] = float(average.log_evidence) - now.cost_of_others(self._stages.free)
         deviations = self._deviations(average)[: len(self._names) + len(now.held)]
         return Posterior(now.space, run.layout, run.stream, now.point, deviations, rest.holding(self._stages.held))

@@ -102,6 +102,7 @@ def _test_gradient(formulation: Formulation, result: Result) -> None:
     box, world = space.box, run.layout.world
     noise, is_scalar = space.white_noise(run.stream.child("check")), space.axes(list(space.scalars)).any(axis=0)
     direction = np.where(is_scalar, box.inward(box.start) * (0.75 + 0.25 * np.tanh(noise)), noise)
+    direction *= ~space.axes(formulation.statistics).any(axis=0)  # no fit moves them
     # Beside the priors' mean, where a network's inner weights have no slope and so would go untested.
     point = box.start + 1e-2 * ~is_scalar * space.white_noise(run.stream.child("point"))
     test = taylor_test(total.score_alone, point, direction, space.comm)

@@ -145,7 +145,7 @@ class Estimate:
 
     def _add_scalars(self, result: Result) -> None:
         problem, posterior = self._formulation.problem, self._posterior
-        names, errors = list(problem.scalars), {}
+        names, errors = list(problem.scalars), dict[str, Any]()
         values = result.summary["parameters"] = {name: self.values[name] for name in names}
         for name in self.values if posterior else ():
             errors[name] = self.posterior.std(name)  # now, so that one rank alone may ask for it later

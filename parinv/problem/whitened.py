@@ -34,7 +34,7 @@ def whitened(formulation: Formulation) -> Solution:
 
 
 def _solution(stages: Stages, comparisons: Sequence[Comparison], start: Array) -> Solution:
-    """The default score gives the posterior mean. Another gives its best fit, at the statistics which that one finds."""
+    """The default score gives the posterior mean. Another gives its best fit, at the statistics that it finds."""
     formulation, likelihoods = stages.formulation, [each.likelihood() for each in comparisons]
     stand_ins = [likelihood or each for likelihood, each in zip(likelihoods, comparisons, strict=True)]
     if any(likelihoods) and stand_ins == list(comparisons) and not any(each.needs_weight for each in comparisons):

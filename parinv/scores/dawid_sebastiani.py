@@ -138,7 +138,8 @@ class DawidSebastiani(Score):
             pull += sample.count**0.5 * weighted[0]
         covariance, log_information = inverse(weight * marginals.total()[np.ix_(seen, seen)])
         misfit = weight * covariance @ pull[seen]
-        return Pooled(seen, misfit, covariance, weight * (total - 0.5 * pull[seen] @ misfit) + 0.5 * log_information)
+        least = total - 0.5 * float(pull[seen] @ misfit)
+        return Pooled(seen, misfit, covariance, weight * least + 0.5 * log_information)
 
     def expected_under(self, moments: Moments) -> Self:
         """The score's expectation over data drawn from this ensemble. Its Hessian is the Fisher information."""

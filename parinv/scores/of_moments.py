@@ -1,4 +1,4 @@
-"""Variants of the default score that a posterior needs. Each takes moments, and gives its value and their cotangents."""
+"""Variants of the default score for a posterior. Each takes moments, and gives its value and their cotangents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """A posterior near one point: the linearised terms, and what else narrows it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -33,10 +33,12 @@ class Approximation:
     """Rows for the curvature that the terms' Jacobians do not give."""
     held: Array
     """The gradients of the gains, if these are held."""
+    tilt: Array
+    """The gradient of what the linearisations leave out of the posterior's volume."""
 
     @classmethod
     def at(cls, space: Space, point: Array, terms: Sequence[Linearised], corrections: Sequence[Correction]) -> Self:
-        return cls(space, point, terms, corrections, *np.empty((2, 0, len(point))))
+        return cls(space, point, terms, corrections, np.empty((0, len(point))), np.empty((0, len(point))), 0 * point)
 
     @property
     def jacobians(self) -> list[Array]:
@@ -52,8 +54,9 @@ class Approximation:
 
     def carried(self, space: Space) -> Self:
         """Under other priors."""
-        others = self.space.carried_gradients(self.others, space)
-        return replace(self, space=space, point=self.space.carried(self.point, space), others=others, held=others[:0])
+        others, [tilt] = (self.space.carried_gradients(rows, space) for rows in (self.others, self.tilt[None]))
+        point = self.space.carried(self.point, space)
+        return replace(self, space=space, point=point, others=others, held=others[:0], tilt=tilt)
 
     def moved(self, point: Array, terms: Sequence[Linearised], share: float = 1.0) -> Self:
         """To a fitted point, and the terms there, at which this `share` of the corrections' gains has come about."""
@@ -83,11 +86,8 @@ class Approximation:
         laplace = Laplace.of_rows(replace(self, corrections=exact, held=self.gains).rows(), self.space.comm)
         return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(_PAIRS)]))
 
-    def tilt(self, stream: Stream) -> tuple[Array, list[Array]]:
-        """The gradient of what the linearisations leave out of the posterior's volume, by random probes of a trace.
-
-        That in each term's boundary values comes with it.
-        """
+    def tilts(self, stream: Stream) -> tuple[Array, list[Array]]:
+        """The tilt anew, and that in each term's boundary values, by random probes of a trace."""
         pooled, jacobians, narrowed = self._pooled(), self.jacobians, Laplace.of_rows(self.others, self.space.comm).root
         rows = narrowed(np.vstack([jacobian[each.seen] for jacobian, each in zip(jacobians, pooled, strict=True)]))
         variances, axes = np.linalg.eigh(self._gram(rows) + block_diag(*self._noises()))
@@ -101,18 +101,28 @@ class Approximation:
             found.append(term.bending(correction.remainder, weights, steps))
         return np.sum([tilt for tilt, _ in found], axis=0), [boundaries for _, boundaries in found]
 
-    def shifts(self, tilt: Array) -> Array:
-        """How far it moves the gains, before the size of the forcing's effect has its say."""
+    def shifts(self) -> Array:
+        """How far the tilt moves the gains, before the size of the forcing's effect has its say."""
         root = Laplace.of_rows(self._rows_of_means(), self.space.comm).root
-        return -summed(self.space.comm, self.gains @ root(root(tilt)))
+        return -summed(self.space.comm, self.gains @ root(root(self.tilt)))
 
     def departure(self, point: Array) -> float:
         """The square of how far off the linearisations are at a point, in deviations of the readings."""
         total, values = 0.0, self.space.values(point)
         for term, each, noise in zip(self.terms, self._pooled(), self._noises(), strict=True):
             misfit = term.departure(values, self.space.carried(point, term.space) - term.point)[each.seen]
-            total += misfit @ solved(noise, misfit)
-        return float(total)
+            total += float(misfit @ solved(noise, misfit))
+        return total
+
+    def cost_of_others(self, free: Callable[[Array], Array]) -> float:
+        """What the negative log-evidence gains because the `others` narrow the unknowns, and have drawn them aside."""
+        if not len(self.others):
+            return 0.0
+        comm, parts = self.space.comm, zip(self.jacobians, self._pooled(), self._noises(), strict=True)
+        pull = sum(solved(noise, each.misfit) @ rows[each.seen] for rows, each, noise in parts)
+        whole, without = (Laplace.of_rows(replace(self, others=r).rows(), comm) for r in (self.others, self.others[:0]))
+        aside = without.root(free(self.point * self.space.has_prior + self.tilt - pull))
+        return whole.log_narrowing - without.log_narrowing + 0.5 * comm.allreduce(float(aside @ aside))
 
     def least_steps(self, changes: Array) -> Array:
         """For each row of changes in the terms' means and then in their gains, the shortest step that makes them."""

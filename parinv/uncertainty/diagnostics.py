@@ -90,7 +90,7 @@ def rank_histogram(
     if not present.any():
         return None
 
-    def bins(ranks: Array, of: int) -> NDArray[np.intp]:
+    def bins(ranks: NDArray[np.intp], of: int) -> NDArray[np.intp]:
         return (BINS * (ranks + generator.random(ranks.shape)) / of).astype(np.intp)
 
     def shares_of(batches: Array) -> Array:

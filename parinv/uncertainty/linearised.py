@@ -25,10 +25,12 @@ class Remainder(NamedTuple):
     """The covariance of the part that is the same in every batch."""
     own: Array
     """That of the part that comes with each batch's forcing."""
+    excess: Array
+    """The variance that some sensors' noise has beyond what is stated."""
 
     @classmethod
     def none(cls, outputs: int) -> "Remainder":
-        return cls(np.zeros(outputs), *np.zeros((2, outputs, outputs)))
+        return cls(np.zeros(outputs), np.zeros((outputs, outputs)), np.zeros((outputs, outputs)), np.zeros(outputs))
 
 
 class Correction(NamedTuple):
@@ -38,7 +40,7 @@ class Correction(NamedTuple):
     statistics: Values
     gains: Sequence[float] = ()
     errors: Array | None = None
-    """Rows whose outer products add up to the posterior covariance of the outputs' mean, if it is to be averaged over."""
+    """Rows whose outer products add up to the covariance of the outputs' mean, if that is averaged over."""
     widening: float = 1.0
     """The factor by which its own uncertainty widens the forcing's effect."""
     boundary_tilt: Array | float = 0.0
@@ -124,7 +126,8 @@ def remainder_from(errors: Array, interplay: Array, pattern: Array) -> Remainder
     logs, errors = np.log(variances.clip(_NULL * variances[-1] or 1.0)), _tamed(errors)
     likeness, bias = np.exp(-0.5 * ((logs[:, None] - logs) / _BAND) ** 2), errors.mean(axis=0)
     powers = (likeness @ np.mean((rows @ axes) ** 2, axis=0) for rows in (errors - bias, _tamed(interplay)))
-    return Remainder(bias, *((axes * power / likeness.sum(axis=1)) @ axes.T for power in powers))
+    shared, own = ((axes * power / likeness.sum(axis=1)) @ axes.T for power in powers)
+    return Remainder(bias, shared, own, 0 * bias)
 
 
 def _tamed(rows: Array) -> Array:

@@ -110,10 +110,11 @@ class Space:
         comm: MPI.Intracomm,
         unit_steps: bool = False,
         positive: Collection[str] = (),
+        known: Values | None = None,
     ) -> None:
         """A scalar that has no prior is its own variable. With `unit_steps` it is scaled like the others instead, and
-        by its logarithm if it is `positive`."""
-        self.scalars, self.comm = scalars, comm
+        by its logarithm if it is `positive`. The `known` values have no variables."""
+        self.scalars, self.comm, self._known = scalars, comm, known or {}
         self.blocks = dict(sorted(blocks.items(), key=lambda item: item[1].keys is not None))
         sizes = dict.fromkeys(scalars, 1) | {name: len(block.mean) for name, block in self.blocks.items()}
         ends = np.cumsum(list(sizes.values()))
@@ -152,7 +153,7 @@ class Space:
 
     def values(self, point: Array) -> dict[str, Array]:
         whole = self._whole(point)
-        values = dict(zip(self.scalars, self._scalar_values(whole)[:, None], strict=True))
+        values = {**self._known, **self.scalars_at(whole)}
         for name, block in self.blocks.items():
             values[name] = block.mean + block.colour(whole[None, self._slices[name]])[0]
         return values
@@ -161,8 +162,8 @@ class Space:
         """From rows of gradients in some of the values, to rows of gradients in the variables."""
         whole = self._whole(point)
         rows = np.zeros((len(next(iter(gradients.values()))), len(whole)))
-        for name, gradient in gradients.items():
-            own = self._slices[name]
+        for name in (name for name in gradients if name not in self._known):
+            own, gradient = self._slices[name], gradients[name]
             rows[:, own] = gradient if name in self.scalars else self.blocks[name].whiten_gradients(gradient)
         rows[:, : len(self.scalars)] *= self._slopes(whole)
         return rows[:, self._own]

@@ -1,5 +1,7 @@
 """A job, turned into a problem and made ready on its ranks."""
 
+from dataclasses import replace
+
 from parinv.inference.run import Run
 from parinv.inference.total import Total
 from parinv.inference.unknowns import Block
@@ -25,8 +27,11 @@ class Study:
         return checked(self.formulation)
 
     def objective(self) -> Total:
-        """It maps the unknowns' variables to the objective and its gradient. Those that have a prior are whitened."""
-        return self.formulation.total()
+        """It maps the unknowns' variables to the objective and its gradient. Those that have a prior are whitened.
+
+        The guesses stay at their stated values.
+        """
+        return replace(self.formulation.total(), space=self.formulation.space_without(self.formulation.guesses))
 
     @property
     def prior(self) -> Block:

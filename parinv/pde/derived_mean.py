@@ -28,10 +28,8 @@ def level_of_readings(simulator: "FieldSimulator", readings: Array) -> float | N
         )
         for level in (0.0, np.log(2))
     )
-    spread = robust_spread(readings)
-    survey = readings[np.isfinite(readings).sum(axis=1).argmax()].clip(
-        median - _GROSS * spread, median + _GROSS * spread
-    )
+    readings = np.where(np.abs(readings - median) > _GROSS * robust_spread(readings), np.nan, readings)
+    spread, survey = robust_spread(readings), readings[np.isfinite(readings).sum(axis=1).argmax()]
     seen = np.isfinite(survey)
     variances, axes = np.linalg.eigh(covariance[np.ix_(seen, seen)])
     effect, misfit = 2 * (one - half)[seen] @ axes, (survey - 2 * half + one)[seen] @ axes

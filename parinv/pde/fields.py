@@ -1,9 +1,10 @@
 """An unknown field on its mesh: its prior and, in a twin experiment, its truth."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -91,6 +92,13 @@ class UnknownField:
             return self.prior
         size, stretch = (statistics[name][0] / self._starts[name] if name else 1.0 for name in (self.size, self.range))
         return self._built(size, stretch, self._anchors)
+
+    def smoother(self) -> Self:
+        if not (self.size and self.range) or self._informed:
+            return self
+        smoother = copy(self)
+        smoother._smoothing = self._smoothing.smoother()
+        return smoother
 
     def measurements(self) -> tuple[Array, Array, float]:
         if not self._measured:

@@ -124,7 +124,7 @@ class FieldLinearisation:
 
     def prepare(self, statistics: Collection[str]) -> None:
         length = self._model.forcing.length_name
-        if not length or length not in statistics:
+        if not length or length not in statistics or len(self._ratios) > 1:
             return
         table = {1.0: self.moments.covariance}
         for ratio in RATIOS[RATIOS != 1]:

@@ -31,6 +31,8 @@ class Smoothing:
     theta: Array
     robin: bool = False
     """Whether a Robin condition keeps the variance from doubling at the boundary."""
+    twice: bool = False
+    """Whether it smooths the field a second time, with no such condition."""
 
     @classmethod
     def matern(cls, std: float, ranges: Sequence[float], theta: Array) -> Self:
@@ -51,6 +53,11 @@ class Smoothing:
         std = math.sqrt(math.gamma(nu) / (4 * math.pi) ** (dimension / 2) / volume) / (self.gamma * kappa**nu)
         return std, math.sqrt(8 * nu) / kappa * volume ** (1 / dimension)
 
+    def smoother(self) -> Self:
+        """For a field of about the same deviation and range, which has two more derivatives."""
+        nu = 2 - len(self.theta) / 2
+        return replace(self.scaled(math.sqrt(6 / nu / (nu + 1)), math.sqrt(nu / (nu + 2))), twice=True)
+
     def scaled(self, size: float, stretch: float) -> Self:
         """For a field with so many times the deviation and the range."""
         factor = stretch ** (2 - len(self.theta) / 2) / size
@@ -69,16 +76,16 @@ class FieldPrior:
         method: Method = "direct",
     ) -> None:
         """`anchors` make the paper's informed prior: near each point, the field is drawn to the field given with it."""
-        self.domain, self._root_volumes = domain, np.sqrt(domain.volumes)
-        self.keys = domain.keys
+        self.domain, self.keys = domain, domain.keys
         pulls = [_PENALTY * smoothing.delta * _mollifier(domain, smoothing, point) for point, _ in anchors]
-        matrix = self._matrix = _stiffness(domain, smoothing)
-        diagonal = matrix.createVecLeft()
-        diagonal.array_w[:] = domain.volumes * sum(pulls, smoothing.delta)
-        matrix.setDiagonal(diagonal, addv=True)
-        self._solver = BlockSolver(matrix, "prior_", method)
+        operators = [_operator(domain, smoothing, sum(pulls, smoothing.delta))]
+        if smoothing.twice:
+            operators.append(_operator(domain, Smoothing(smoothing.gamma / smoothing.delta, 1.0, smoothing.theta), 1.0))
+        weights = [np.sqrt(domain.volumes), domain.volumes][: len(operators)]
+        self._factors = [(w, each, BlockSolver(each, "prior_", method)) for w, each in zip(weights, operators, strict=True)]
+        """S multiplies by the weights and solves with the operator, for each in turn."""
         load = sum((pull * (target - mean) for pull, (_, target) in zip(pulls, anchors, strict=True)), 0 * mean)
-        self.mean: Array = mean + self._solver.solve((domain.volumes * load)[None])[0]
+        self.mean: Array = mean + self._factors[0][2].solve((domain.volumes * load)[None])[0]
         self._stretches: list[tuple[Array, Array]] = []
         """Further factors of S: each has orthonormal rows, and how many times longer it makes each."""
 
@@ -104,19 +111,29 @@ class FieldPrior:
 
     def colour(self, block: Array) -> Array:
         """S applied to each row."""
-        return self._solver.solve(self._root_volumes * self._stretched(block, self._stretches[::-1], 1))
+        block = self._stretched(block, self._stretches[::-1], 1)
+        for weights, _, solver in self._factors:
+            block = solver.solve(weights * block)
+        return block
 
     def whiten_gradients(self, block: Array) -> Array:
         """Sᵀ applied to each row."""
-        return self._stretched(self._root_volumes * self._solver.solve(block), self._stretches, 1)
+        for weights, _, solver in reversed(self._factors):
+            block = weights * solver.solve(block)
+        return self._stretched(block, self._stretches, 1)
 
     def whiten(self, block: Array) -> Array:
         """S⁻¹ applied to each row."""
-        return self._stretched(multiply(self._matrix, block) / self._root_volumes, self._stretches, -1)
+        for weights, operator, _ in reversed(self._factors):
+            block = multiply(operator, block) / weights
+        return self._stretched(block, self._stretches, -1)
 
     def colour_gradients(self, block: Array) -> Array:
         """S⁻ᵀ applied to each row."""
-        return multiply(self._matrix, self._stretched(block, self._stretches[::-1], -1) / self._root_volumes)
+        block = self._stretched(block, self._stretches[::-1], -1)
+        for weights, operator, _ in self._factors:
+            block = multiply(operator, block / weights)
+        return block
 
     def white_noise(self, stream: Stream, number: int = 0) -> Array:
         return stream.normal_at(self.domain.keys, number)
@@ -130,12 +147,15 @@ class FieldPrior:
         return block
 
 
-def _stiffness(domain: Domain, smoothing: Smoothing) -> fd.PETSc.Mat:
+def _operator(domain: Domain, smoothing: Smoothing, delta: Array | float) -> fd.PETSc.Mat:
     inside, boundary = _matrices(domain, tuple(map(tuple, smoothing.theta)))
     matrix = inside.copy()
     matrix.scale(smoothing.gamma)
     # The coefficient that Daon and Stadler (2018) found to keep the variance most nearly uniform.
     matrix.axpy(smoothing.robin * math.sqrt(smoothing.gamma * smoothing.delta) / 1.42, boundary)
+    diagonal = matrix.createVecLeft()
+    diagonal.array_w[:] = domain.volumes * delta
+    matrix.setDiagonal(diagonal, addv=True)
     return matrix
 
 

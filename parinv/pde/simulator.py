@@ -78,6 +78,8 @@ class FieldSimulator:
         if guesses.by_default and not self.can_linearise(self.wells):
             guesses.by_default = False
             self.notes.append(Note("field.no_guesses", {}))
+        has_scatter = stated(pde.forcing.std) or pde.forcing.nugget or stated(term.noise) or self.wells.surveys
+        guesses.by_default &= bool(has_scatter)  # exact readings of one outcome have no likelihood
         is_noiseless = not term.score.noise and term.score.kind == "dawid-sebastiani"
         self.noise = WellNoise(term.noise, self.wells, Guesses(False) if is_noiseless else guesses)
         self._stated_forcing, forcing = self._forcings(equation, guesses)

@@ -5,7 +5,7 @@ over the statistics and the gains by `Evidence`, and fits the rest anew with tho
 from the mode to the mean: the outputs' mean is that over the draws, and a *tilt* favours where the posterior is wider.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -24,13 +24,15 @@ from parinv.storage.results import Result
 from parinv.uncertainty.approximation import Approximation
 from parinv.uncertainty.evidence import Average, Evidence
 from parinv.uncertainty.laplace import Laplace
-from parinv.uncertainty.linearised import GAIN_ERROR, Correction, Linearised, Remainder
+from parinv.uncertainty.linearised import GAIN_ERROR, Correction, Linearised, Priors, Remainder
 from parinv.uncertainty.posterior import Posterior
 
 _ROUNDS, _FULL_ROUNDS = 8, 2
 """Later rounds go only part of the way, so that they cannot swing to and fro."""
 _HALVINGS = 5
-_LOOSENESS = 200
+_ODDS = 3.0
+"""In the logarithm of the evidence. The usual prior is twenty times as likely as a smooth one."""
+_LOOSENESS = 50
 """The factor on the tolerance of a round's fit, whose variables are in standard errors."""
 
 
@@ -49,7 +51,7 @@ class Averaging:
             corrections = [Correction(each._replace(bias=0 * each.bias), space.values(start)) for each in remainders]
             self._now = Approximation.at(space, space.box.start, terms, corrections)
             if names := [name for name in self._names if any(name == each.noise for each in self._own)]:
-                start = stages.free(start) + self._averaged(self._now, names, 0.0, "start").variables @ space.axes(
+                start = stages.free(start) + self._averaged(self._now, names, self._priors, 0.0, "start").variables @ space.axes(
                     names
                 )
                 corrections = [each._replace(statistics=space.values(start)) for each in corrections]
@@ -104,23 +106,23 @@ class Averaging:
             each._replace(remainder=self._remainder(term, steps, f"{name}, draws {n}")) for n, (term, each) in parts
         ]
         before = self._tilted(replace(before, corrections=corrections), name)
-        average = self._averaged(before, self._names, before.shifts(), name)
+        average, priors = self._most_evident(before, name)
         if not (self._is_mean or self._names):
             self._now = before
             return average, 0.0
 
         moves = share * (average.variables - summed(before.space.comm, stages.held @ before.point))
-        aimed = self._aimed(before, before.point + moves @ stages.held, average, share)
+        aimed = self._aimed(before, before.point + moves @ stages.held, average, priors, share)
         self._now, departure = self._trusted(aimed, self._refit(aimed, name))
         return average, np.max((moves / average.errors[: len(moves)]) ** 2, initial=departure)
 
-    def _aimed(self, before: Approximation, point: Array, average: Average, share: float) -> Approximation:
+    def _aimed(self, before: Approximation, point: Array, average: Average, priors: Mapping[str, Priors], share: float) -> Approximation:
         """With the priors, the noises and the gains that the average has found. Sizes are root mean squares."""
         sizes = {each.noise for each in self._own} | {each.size for each in self._priors.values()}
         ratios = zip(self._names, average.sizes_over_typical, strict=True)
         statistics = before.space.values(point)
         statistics |= {name: ratio * statistics[name] for name, ratio in ratios if name in sizes}
-        space = before.space.with_priors({name: priors.at(statistics) for name, priors in self._priors.items()})
+        space = before.space.with_priors({name: each.at(statistics) for name, each in priors.items()})
         gains = np.split(share * self._is_mean * average.gains, np.cumsum([len(each.gains) for each in before.terms]))
         parts = zip(before.corrections, gains, average.widenings, strict=False)
         corrections = [
@@ -199,10 +201,28 @@ class Averaging:
         corrections = [each._replace(boundary_tilt=sides[str(n)]) for n, each in enumerate(near.corrections)]
         return replace(near, corrections=corrections, tilt=tilt)
 
-    def _averaged(self, near: Approximation, names: Sequence[str], shifts: Array | float, name: str) -> Average:
+    def _most_evident(self, near: Approximation, name: str) -> tuple[Average, Mapping[str, Priors]]:
+        """A field that is smoother than its prior would pass for a nearly uniform one, and get error bars to match.
+
+        So if the readings ask for less roughness than was guessed, smoother priors are tried too.
+        """
+        shifts, usual = near.shifts(), self._priors
+        self._remarks.summary.pop("smooth_prior", None)
+        average = self._averaged(near, self._names, usual, shifts, name)
+        found, smoother = dict(zip(self._names, average.variables, strict=True)), dict(usual)
+        for field, each in usual.items():
+            if each.size and each.range and found[each.range] - found[each.size] > 1:
+                smoother[field] = each.smoother()
+        if smoother == usual:
+            return average, usual
+        other = self._averaged(near, self._names, smoother, shifts, f"{name}, if smooth")
+        is_smooth = self._remarks.summary["smooth_prior"] = bool(other.log_evidence - average.log_evidence > _ODDS)
+        return (other, smoother) if is_smooth else (average, usual)
+
+    def _averaged(self, near: Approximation, names: Sequence[str], priors: Mapping[str, Priors], shifts: Array | float, name: str) -> Average:
         def average() -> dict[str, Array]:
             self._run.progress.update(f"{self._stages.named(name)}: averaging over the statistics")
-            return vars(Evidence(near, names, self._priors, shifts, self._run).average())
+            return vars(Evidence(near, names, priors, shifts, self._run).average())
 
         return Average(**self._run.remember(self._stages.named(f"{name}, average"), average))
 

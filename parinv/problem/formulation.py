@@ -1,10 +1,11 @@
 """A problem on its ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
 from parinv.base.errors import InputError
@@ -64,11 +65,17 @@ class Formulation:
 
     @cached_property
     def space(self) -> Space:
-        blocks = {name: block for each in reversed(self.comparisons) for name, block in each.blocks.items()}
-        space = Space(self.problem.scalars, blocks, self.run.layout.within, not self.method, self.statistics)
+        space = self.space_without(())
         if (keys := space.keys) is not None:
             self.run.checkpoint.divide_by(keys)
         return space
+
+    def space_without(self, known: Collection[str]) -> Space:
+        """These scalars stay at their starts."""
+        blocks = {name: block for each in reversed(self.comparisons) for name, block in each.blocks.items()}
+        free = {name: each for name, each in self.problem.scalars.items() if name not in known}
+        starts = {name: np.array([self.problem.scalars[name].first]) for name in known}
+        return Space(free, blocks, self.run.layout.within, not self.method, self.statistics, starts)
 
     def total(self, comparisons: Sequence[Comparison] | None = None) -> Total:
         summands = [Summand(each.names, each.objective) for each in comparisons or self.comparisons]

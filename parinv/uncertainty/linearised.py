@@ -111,6 +111,9 @@ class Priors(Protocol):
     def unmeasured(self, statistics: Values) -> FieldBlock:
         """Before it is conditioned on the `measurements`."""
 
+    def smoother(self) -> "Priors":
+        """Those of a field that is smooth at short distances; or these, if the size or the range is known."""
+
     def measurements(self) -> tuple[Array, Array, float]:
         """Rows of weights on the vertices, the values that they gave, and the deviation of their errors."""
 

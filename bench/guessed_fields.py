@@ -4,9 +4,6 @@
 
 guessed     six statistics are each drawn a factor of two about the guesses; beside it, a fit that is told five of them
 surveys     the same with 20 surveys
-known       the statistics are right, and taken as known
-precise     the same with a hundredth of the noise
-zero-mean   the same with a mean recharge of zero
 boundary    statistics as in `guessed`; the boundary heads are right, and then one is wrong by the heads' spread
 """
 
@@ -75,8 +72,8 @@ class Twin:
         self.fitted_wells, self.held_out = table[: site.wells], table[site.wells :]
         self.truth = dict(zip(map(tuple, made.divided["mesh/points"]), made.divided["field/truth"], strict=True))
 
-    def fitted(self, site, holds_out=True, guesses=True):
-        problem = site.problem(self.fitted_wells, guesses=guesses, held_out=self.held_out if holds_out else None)
+    def fitted(self, site, holds_out=True):
+        problem = site.problem(self.fitted_wells, held_out=self.held_out if holds_out else None)
         estimate = pv.fit(problem, seed=self.seed)
         errors = estimate.values["m"] - [self.truth[tuple(point)] for point in estimate.points["m"]]
         verdict, std = estimate.summary["verification"], estimate.posterior.std("m")
@@ -102,10 +99,6 @@ def guessed(seed, site, surveys=1):
     return {"guessed": figures, "told": twin.fitted(told)[1]}
 
 
-def known(seed, site):
-    return {"known": Twin(seed, site).fitted(site, guesses=False)[1]}
-
-
 def boundary(seed, site):
     twin, rng = Twin(seed, site.drawn(seed)), np.random.default_rng([seed, 1])
     side, error = str(rng.choice(list(site.heads))), rng.choice([-1, 1]) * twin.fitted_wells["head"].std()
@@ -116,9 +109,6 @@ def boundary(seed, site):
 CASES = {
     "guessed": guessed,
     "surveys": lambda seed, site: guessed(seed, site, surveys=20),
-    "known": known,
-    "precise": lambda seed, site: known(seed, site.told(noise=site.statistics["noise"] / 100)),
-    "zero-mean": lambda seed, site: known(seed, site.told(mean=0.0)),
     "boundary": boundary,
 }
 

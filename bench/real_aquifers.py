@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 WOLFCAMP = """
 [model]
@@ -28,7 +27,6 @@ std = 0.01  # m/year. Heads fix only its ratio to k, whose level is derived from
 [observations]
 file = "training.csv"
 columns = {{ x = "x_km", y = "y_km" }}
-noise = {noise}
 
 [predictions]
 file = "held-out.csv"
@@ -60,7 +58,6 @@ field = "layer.csv"
 def invert(folder, job):
     (folder / "job.toml").write_text(job)
     command = ["mpiexec", "-n", "2", "parinv", "invert", folder / "job.toml", "--out", folder / "out", "--overwrite"]
-    command += ["--set", "uncertainty.enabled=false"]  # only the estimate is measured
     subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
     return json.loads((folder / "out" / "summary.json").read_text())
 
@@ -71,23 +68,22 @@ def wolfcamp(data, out):
     margin = 0.1 * np.ptp(points, axis=0)
     box = {"lower": (points.min(axis=0) - margin).tolist(), "upper": (points.max(axis=0) + margin).tolist()}
     design = np.column_stack([np.ones(len(points)), points])
-    errors = np.empty((2, len(points)))
+    errors, inside = np.empty((2, len(points))), 0
     for fold in range(5):
         held, folder = np.arange(len(wells)) % 5 == fold, out / f"wolfcamp-{fold}"
         plane = np.linalg.lstsq(design[~held], heads[~held])[0]
         residuals = heads - design @ plane
-        # The noise is the scatter between each training well and its nearest training neighbour.
-        nearest = KDTree(points[~held]).query(points[~held], 2)[1][:, 1]
-        noise = np.sqrt(np.mean((residuals[~held] - residuals[~held][nearest]) ** 2) / 2)
         folder.mkdir(parents=True, exist_ok=True)
         wells[~held].to_csv(folder / "training.csv", index=False)
-        wells[held].drop(columns="head_m").to_csv(folder / "held-out.csv", index=False)
-        found = invert(folder, WOLFCAMP.format(**box, plane="{} + {}*x + {}*y".format(*plane), noise=noise))
+        wells[held].to_csv(folder / "held-out.csv", index=False)
+        found = invert(folder, WOLFCAMP.format(**box, plane="{} + {}*x + {}*y".format(*plane)))
         predicted = pd.read_csv(folder / "out" / "predictions.csv")["predicted"].to_numpy()[-held.sum() :]
         errors[:, held] = predicted - heads[held], residuals[held]
+        inside += found["verification"]["coverage_90"] * held.sum()
         ours, theirs = np.sqrt(np.mean(errors[:, held] ** 2, axis=1))
         print(f"fold {fold}: {found['status']} in {found['iterations']}; RMSE {ours:.1f} m, the plane's {theirs:.1f} m")
     print("all held-out wells: RMSE {:.1f} m, the plane's {:.1f} m".format(*np.sqrt(np.mean(errors**2, axis=1))))
+    print(f"{inside / len(points):.0%} of them are inside their 90% intervals")
 
 
 def spe10(data, out):

@@ -12,11 +12,16 @@ from pydantic_core import ErrorDetails
 def explain(errors: list[ErrorDetails], document: dict[str, Any], schema: type[BaseModel]) -> str:
     """One message from pydantic's many: a union of types reports once for each of them."""
 
-    def telling(error: ErrorDetails) -> tuple[bool, int, bool]:
-        wrong_type = error["type"].endswith(("_type", "_parsing")) or error["type"] == "literal_error"
-        return error["type"] == "extra_forbidden", len(_place(error, document)), not wrong_type
+    def telling(error: ErrorDetails) -> tuple[bool, int, bool, bool]:
+        wrong_type = error["type"].endswith(("_type", "_parsing")) or error["type"] in ("literal_error", "missing")
+        depth = len(_place(error, document)) - (error["type"] == "missing")
+        return error["type"] == "extra_forbidden", depth, not wrong_type, error["type"] == "missing"
 
-    error = max(errors, key=telling)
+    def is_of_another_member(error: ErrorDetails) -> bool:
+        *table, key = _place(error, document) or [""]
+        return error["type"] == "extra_forbidden" and key in _known_keys(schema, table)
+
+    error = max([error for error in errors if not is_of_another_member(error)] or errors, key=telling)
     keys = _place(error, document)
     place = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
     if error["type"] == "extra_forbidden":

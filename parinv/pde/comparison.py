@@ -141,7 +141,7 @@ class FieldComparison(Likelihood):
 
     def first(self, space: Space) -> tuple[FieldLinearisation, Remainder]:
         if self._first and self._first[0].space.has_variables_of(space):
-            return self._first[0].of(self.readings(self.wells)), self._first[1]
+            return self._first
         near = self.linearised(space, space.box.start)
         return near, self.remainder_of(near)
 
@@ -219,8 +219,9 @@ class FieldComparison(Likelihood):
             covariance = near.moments.covariance + near.gram + remainder.shared + near.beside(remainder, near.values)
             moments = Moments(near.moments.mean, covariance)
             readings, self._set_aside = on_root(layout.world, lambda: screened(self.wells.readings, moments))
-        self.wells = replace(self.wells, readings=readings)
-        self.objective = self._objective(self.weight, readings)
+        if self._set_aside:
+            self.wells, self._first = replace(self.wells, readings=readings), None
+            self.objective = self._objective(self.weight, readings)
 
     def _objective(self, weight: float, readings: Array) -> Objective:
         """With this weight on each survey."""

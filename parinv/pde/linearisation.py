@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,13 +20,13 @@ from parinv.pde.noise import excess_variances
 from parinv.pde.paths import FieldModel
 from parinv.scores.dawid_sebastiani import DawidSebastiani, Pooled
 from parinv.scores.marginals import solved
-from parinv.scores.of_moments import ExpectedSpread, unspanned_variance
+from parinv.scores.of_moments import ExpectedSpread, OfShape, unspanned_variance
 from parinv.uncertainty.linearised import RATIOS, Correction, Remainder, mixed, remainder_from
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
-_STEP, _LARGEST_GAIN = 1e-3, 100.0
+_STEP, _SHARE, _LARGEST_GAIN = 1e-3, 1e-2, 100.0
 _COLUMNS = 64
 
 
@@ -78,12 +77,6 @@ class FieldLinearisation:
         """The covariance of the forcing with a reading, times this, is the forcing that it is linearised under."""
         self._ratios, self._covariances = [1.0], [self.moments.covariance]
 
-    def of(self, read: Readings) -> Self:
-        """The same solves, for other readings of the same wells."""
-        other = copy(self)
-        other._read = read
-        return other
-
     def fitted(self, correction: Correction) -> None:
         seen, misfit, covariance, _ = self.pooled(correction.remainder, correction.statistics)
         pull = solved(covariance + correction.remainder.shared[np.ix_(seen, seen)], misfit)
@@ -96,7 +89,7 @@ class FieldLinearisation:
     @cached_property
     def jacobian(self) -> Array:
         """The gain's effect on that forcing is left to the covariance."""
-        return self._slopes.variables - self._seen_effect[:, None] * self.gains[:1].sum(axis=0)
+        return self._slopes.variables - self._seen[1][:, None] * self.gains[:1].sum(axis=0)
 
     @property
     def rises(self) -> Array:
@@ -111,11 +104,7 @@ class FieldLinearisation:
     def gains(self) -> Array:
         if not self.moments.covariance.any():
             return np.empty((0, len(self.point)))
-        rows, none, surveys = self._slopes.variables, Remainder.none(len(self.pull)), self._read.surveys
-        beside, absorbed = self.beside(none, self.values), surveys * summed(self.space.comm, rows @ rows.T)
-        # Of one survey, the unknowns absorb as much as their priors allow.
-        spread = ExpectedSpread(self.moments.covariance, [(1.0, beside + absorbed), (surveys - 1, beside)])
-        slope, names = Moments(none.bias, spread.widening()), self._simulator.parameters
+        slope, names = Moments(0 * self.pull, self._widening), self._simulator.parameters
         _, gradient = self._objective(lambda _: (0.0, slope))(parameters_of(names, self.values))
         gain, mean = self._pulled_back(self.point, names, gradient[None]), self._model.forcing.mean
         if not (isinstance(mean, str) and self.space.scalars[mean].factor):
@@ -156,16 +145,17 @@ class FieldLinearisation:
         return self._score(remainder, statistics, gains).pooled(moments, self._read.weight)
 
     def spread(self, remainder: Remainder) -> MomentObjective | None:
-        """The Jacobian has all that the surveys' mean tells, which leaves their scatter."""
+        """The Jacobian has all that the surveys' mean tells, and the gain has the size of their scatter."""
+        if not (self._read.surveys > 1 and self.moments.covariance.any()):
+            return None
         batches = [(self._read.weight * (self._read.surveys - 1), self.beside(remainder, self.values))]
-        has_scatter = self._read.surveys > 1 and self.moments.covariance.any()
-        return self._objective(ExpectedSpread(self.moments.covariance, batches)) if has_scatter else None
+        return self._objective(OfShape(ExpectedSpread(self.moments.covariance, batches), self._widening))
 
     def departure(self, values: Values, step: Array) -> Array:
         gains, linear = (summed(self.space.comm, rows @ step) for rows in (self.gains, self.jacobian))
         with together(self._run.layout.across):
             [outputs] = self._outputs(values, math.exp(-gains[:1].sum()) * self._seen_forcing[None])
-        return outputs - self._seen_outputs - linear - self.growth(gains.tolist())
+        return outputs - self._seen[0] - linear - self.growth(gains.tolist())
 
     def remainder(self, steps: Array) -> Remainder:
         """A draw at which the equation has no solution is left out. The groups divide the draws."""
@@ -228,6 +218,15 @@ class FieldLinearisation:
         return _Slopes(whole[:, :size], whole[:, size], whole[:, size + 1 :])
 
     @cached_property
+    def _widening(self) -> Array:
+        """Of one survey, the unknowns absorb as much as their priors allow, so that one counts for less."""
+        rows, surveys = self._slopes.variables, self._read.surveys
+        beside = self.beside(Remainder.none(len(self.pull)), self.values)
+        absorbed = surveys * summed(self.space.comm, rows @ rows.T)
+        batches = [(1.0, beside + absorbed), (surveys - 1, beside)]
+        return ExpectedSpread(self.moments.covariance, batches[: 1 + (surveys > 1)]).widening()
+
+    @cached_property
     def _amplitudes(self) -> Array:
         forcing = self._model.forcing
         return forcing.amplitudes(parameters_of(forcing.statistics, self.values))
@@ -248,17 +247,14 @@ class FieldLinearisation:
         return self._amplitudes * layout.across.bcast(summed(layout.across, total))
 
     @cached_property
-    def _seen_and_calm(self) -> Array:
+    def _seen(self) -> tuple[Array, Array]:
         with together(self._run.layout.across):
-            return self._outputs(self.values, np.outer([1, 0], self._seen_forcing))
+            return self._outputs_and_effect(self.values, 1.0)
 
-    @property
-    def _seen_outputs(self) -> Array:
-        return self._seen_and_calm[0]
-
-    @property
-    def _seen_effect(self) -> Array:
-        return self._seen_and_calm[0] - self._seen_and_calm[1]
+    def _outputs_and_effect(self, values: Values, factor: float) -> tuple[Array, Array]:
+        """Under so many times that forcing; and their derivative in the logarithm of the factor."""
+        outputs, less, more = self._outputs(values, np.outer([1, 1 - _SHARE, 1 + _SHARE], factor * self._seen_forcing))
+        return outputs, (more - less) / (2 * _SHARE)
 
     def _unseen_share(self) -> float:
         """Of the variance of a survey's forcing, what it has beside the one that is linearised under."""
@@ -277,13 +273,13 @@ class FieldLinearisation:
     def _slopes_of(self, weights: Array, point: Array, values: Values, factor: float) -> Array:
         """weights · (Jacobian, rises) at another point, with this factor on the forcing. The group works by itself."""
         forms, sensors = self._simulator.forms, self._model.sensors
-        seen, calm = self._outputs(values, np.outer([factor, 0], self._seen_forcing))
+        _, effect = self._outputs_and_effect(values, factor)
 
         loads, parameters = sensors.spread(weights[None]), parameters_of(forms.names, values)
         with self._simulator.system.linearised(parameters, factor * self._seen_forcing) as adjoints_of:
             adjoints = adjoints_of(loads)
             own = self._pulled_back(point, forms.names, forms.sensitivities(loads, adjoints))
-            own -= weights @ (seen - calm) * self.gains[:1].sum(axis=0)
+            own -= weights @ effect * self.gains[:1].sum(axis=0)
             return np.append(own, forms.boundary_sensitivities(loads, adjoints))
 
     def _score(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> DawidSebastiani:

@@ -82,7 +82,9 @@ class FieldPrior:
         if smoothing.twice:
             operators.append(_operator(domain, Smoothing(smoothing.gamma / smoothing.delta, 1.0, smoothing.theta), 1.0))
         weights = [np.sqrt(domain.volumes), domain.volumes][: len(operators)]
-        self._factors = [(w, each, BlockSolver(each, "prior_", method)) for w, each in zip(weights, operators, strict=True)]
+        self._factors = [
+            (w, each, BlockSolver(each, "prior_", method)) for w, each in zip(weights, operators, strict=True)
+        ]
         """S multiplies by the weights and solves with the operator, for each in turn."""
         load = sum((pull * (target - mean) for pull, (_, target) in zip(pulls, anchors, strict=True)), 0 * mean)
         self.mean: Array = mean + self._factors[0][2].solve((domain.volumes * load)[None])[0]

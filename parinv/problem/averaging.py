@@ -51,9 +51,9 @@ class Averaging:
             corrections = [Correction(each._replace(bias=0 * each.bias), space.values(start)) for each in remainders]
             self._now = Approximation.at(space, space.box.start, terms, corrections)
             if names := [name for name in self._names if any(name == each.noise for each in self._own)]:
-                start = stages.free(start) + self._averaged(self._now, names, self._priors, 0.0, "start").variables @ space.axes(
-                    names
-                )
+                start = stages.free(start) + self._averaged(
+                    self._now, names, self._priors, 0.0, "start"
+                ).variables @ space.axes(names)
                 corrections = [each._replace(statistics=space.values(start)) for each in corrections]
         self._now = replace(self._now, corrections=corrections)
         self._fit = stages.fit(space, self._corrected(self._now), start)
@@ -99,7 +99,7 @@ class Averaging:
 
     def _round(self, name: str, share: float) -> tuple[Average, float]:
         """Also the square of how far its linearisations are off over its step, or its statistics move, in errors."""
-        stages, before = self._stages, replace(self._now, others=self._other_rows(name))
+        stages, before = self._stages, self._now.with_others(self._other_rows(name))
         steps = stages.free(before.draws(self._run.stream))
         parts = enumerate(zip(before.terms, before.corrections, strict=True), 1)
         corrections = [
@@ -116,7 +116,9 @@ class Averaging:
         self._now, departure = self._trusted(aimed, self._refit(aimed, name))
         return average, np.max((moves / average.errors[: len(moves)]) ** 2, initial=departure)
 
-    def _aimed(self, before: Approximation, point: Array, average: Average, priors: Mapping[str, Priors], share: float) -> Approximation:
+    def _aimed(
+        self, before: Approximation, point: Array, average: Average, priors: Mapping[str, Priors], share: float
+    ) -> Approximation:
         """With the priors, the noises and the gains that the average has found. Sizes are root mean squares."""
         sizes = {each.noise for each in self._own} | {each.size for each in self._priors.values()}
         ratios = zip(self._names, average.sizes_over_typical, strict=True)
@@ -219,7 +221,9 @@ class Averaging:
         is_smooth = self._remarks.summary["smooth_prior"] = bool(other.log_evidence - average.log_evidence > _ODDS)
         return (other, smoother) if is_smooth else (average, usual)
 
-    def _averaged(self, near: Approximation, names: Sequence[str], priors: Mapping[str, Priors], shifts: Array | float, name: str) -> Average:
+    def _averaged(
+        self, near: Approximation, names: Sequence[str], priors: Mapping[str, Priors], shifts: Array | float, name: str
+    ) -> Average:
         def average() -> dict[str, Array]:
             self._run.progress.update(f"{self._stages.named(name)}: averaging over the statistics")
             return vars(Evidence(near, names, priors, shifts, self._run).average())
@@ -235,10 +239,10 @@ class Averaging:
         return self._now.least_steps(average.responses) + average.root[:, : len(self._names)] @ self._stages.held
 
     def _posterior(self, average: Average) -> Posterior:
-        now, run = self._now, self._run
+        now, run = self._now if self._is_mean else replace(self._now, held=self._now.gains), self._run
         rest = Laplace.of_rows(now.rows(), now.space.comm)
         self._remarks.arrays["field_curvatures"] = rest.curvatures[::-1][len(now.held) :]
         if len(self._own) == len(self._comparisons):
-            self._remarks.summary["log_evidence"] = float(average.log_evidence) - now.cost_of_others(self._stages.free)
-        deviations = self._deviations(average)[: len(self._names) + len(now.held)]
+            self._remarks.summary["log_evidence"] = float(average.log_evidence)
+        deviations = self._deviations(average)
         return Posterior(now.space, run.layout, run.stream, now.point, deviations, rest.holding(self._stages.held))

@@ -62,6 +62,21 @@ class ExpectedSpread:
         return weights / (2 * np.vdot(weights, self.true) or 1.0)
 
 
+@dataclass(frozen=True)
+class OfShape:
+    """A rule that is blind to the covariance's size: it first scales that back by what its `widening` finds."""
+
+    rule: ExpectedSpread
+    widening: Array
+
+    def __call__(self, moments: Moments) -> tuple[float, Moments]:
+        size = 2 * np.vdot(self.widening, moments.covariance)
+        value, slope = self.rule(Moments(moments.mean, scaled := moments.covariance / size))
+        return value, Moments(
+            slope.mean, (slope.covariance - 2 * np.vdot(slope.covariance, scaled) * self.widening) / size
+        )
+
+
 def unspanned_variance(covariance: Array, members: int, noise: float) -> float:
     """The white variance to add to an ensemble's, so that it best predicts a fresh member with this `noise`.
 
@@ -72,12 +87,13 @@ def unspanned_variance(covariance: Array, members: int, noise: float) -> float:
     if not variances.any():
         return least
 
+    unit = noise**2 + least
+
     def cost(log_white: float) -> float:
-        totals = variances + np.exp(log_white)
-        leverage = np.sum(variances / totals) / (members - 1)
-        misfit = (members - 1) * leverage / (1 - leverage) + noise**2 * np.sum(1 / totals)
+        totals = variances / unit + np.exp(log_white)
+        leverage = np.sum(variances / unit / totals) / (members - 1)
+        misfit = (members - 1) * leverage / (1 - leverage) + noise**2 / unit * np.sum(1 / totals)
         return misfit + np.log(totals).sum() + np.log1p(-leverage)
 
-    bounds = np.log([noise**2 + least, noise**2 + least + variances.mean()])
-    best = minimize_scalar(cost, bounds=bounds, options={"xatol": 1e-3}).x
-    return max(float(np.exp(round(best, 2))) - noise**2, least)
+    best = minimize_scalar(cost, bounds=(0, np.log1p(variances.mean() / unit)), options={"xatol": 1e-4}).x
+    return unit * float(np.exp(round(best, 2))) - noise**2 if round(best, 2) else least

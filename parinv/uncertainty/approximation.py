@@ -1,6 +1,6 @@
 """A posterior near one point: the linearised terms, and what else narrows it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -31,6 +31,8 @@ class Approximation:
     corrections: Sequence[Correction]
     others: Array
     """Rows for the curvature that the terms' Jacobians do not give."""
+    read: Array
+    """The values that they are as if read to have, with a noise of 1, as a step from the point."""
     held: Array
     """The gradients of the gains, if these are held."""
     tilt: Array
@@ -38,7 +40,16 @@ class Approximation:
 
     @classmethod
     def at(cls, space: Space, point: Array, terms: Sequence[Linearised], corrections: Sequence[Correction]) -> Self:
-        return cls(space, point, terms, corrections, np.empty((0, len(point))), np.empty((0, len(point))), 0 * point)
+        return cls(
+            space,
+            point,
+            terms,
+            corrections,
+            np.empty((0, len(point))),
+            np.empty(0),
+            np.empty((0, len(point))),
+            0 * point,
+        )
 
     @property
     def jacobians(self) -> list[Array]:
@@ -114,22 +125,20 @@ class Approximation:
             total += float(misfit @ solved(noise, misfit))
         return total
 
-    def cost_of_others(self, free: Callable[[Array], Array]) -> float:
-        """What the negative log-evidence gains because the `others` narrow the unknowns, and have drawn them aside."""
-        if not len(self.others):
-            return 0.0
-        comm, parts = self.space.comm, zip(self.jacobians, self._pooled(), self._noises(), strict=True)
+    def with_others(self, others: Array) -> Self:
+        """The point is a fit, so their pull there balances the rest."""
+        if not len(others):
+            return replace(self, others=others, read=np.empty(0))
+        parts = zip(self.jacobians, self._pooled(), self._noises(), strict=True)
         pull = sum(solved(noise, each.misfit) @ rows[each.seen] for rows, each, noise in parts)
-        whole, without = (Laplace.of_rows(replace(self, others=r).rows(), comm) for r in (self.others, self.others[:0]))
-        aside = without.root(free(self.point * self.space.has_prior + self.tilt - pull))
-        return whole.log_narrowing - without.log_narrowing + 0.5 * comm.allreduce(float(aside @ aside))
+        rows, rest = np.vstack([others, self.gains]), self.point * self.space.has_prior + self.tilt - pull
+        read = _pseudo_inverse(self._gram(rows)) @ summed(self.space.comm, rows @ rest)
+        return replace(self, others=others, read=read[: len(others)])
 
     def least_steps(self, changes: Array) -> Array:
-        """For each row of changes in the terms' means and then in their gains, the shortest step that makes them."""
-        rows = np.vstack([*self.jacobians, self.held if len(self.held) else self.gains])
-        gram = self._gram(rows)
-        scales = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-        return changes * scales @ pinvh(scales * gram * scales[:, None], rtol=1e-6) * scales @ rows
+        """The shortest that make each row of changes: in the `others`, the terms' means, and their gains."""
+        rows = np.vstack([self.others, *self.jacobians, self.held if len(self.held) else self.gains])
+        return changes @ _pseudo_inverse(self._gram(rows)) @ rows
 
     def _gram(self, rows: Array) -> Array:
         return summed(self.space.comm, rows @ rows.T)
@@ -148,3 +157,8 @@ class Approximation:
         return np.vstack(
             [solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts]
         )
+
+
+def _pseudo_inverse(gram: Array) -> Array:
+    scales = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    return scales * pinvh(scales * gram * scales[:, None], rtol=1e-6) * scales[:, None]

@@ -43,7 +43,7 @@ class Average:
     root: Array
     """Rows whose outer products add up to the covariance of the variables and then the gains. It is triangular."""
     responses: Array
-    """For each of those rows, how the terms' means and then their gains follow, by way of the other unknowns."""
+    """For each of those rows, how the functions after the measurements follow, by way of the other unknowns."""
     log_evidence: Array
 
     @property
@@ -70,7 +70,7 @@ class _Field:
 
 
 class Evidence:
-    """Its *functions* of the unknowns are the fields' measurements, the terms' means, and their gains.
+    """Its *functions* of the unknowns are the fields' measurements, the other rows, the terms' means and their gains.
 
     `shifts` are added to the gains' prior means. Every rank makes one.
     """
@@ -98,7 +98,9 @@ class Evidence:
         self._gain_counts = [len(each) for each in gains]
         measured = {name: each.measurements() for name, each in priors.items()}
         counts = [len(rows) for rows, _, _ in measured.values()]
-        rows = np.vstack([np.zeros((sum(counts), len(point))), *(term.jacobian for term, _ in terms), *gains])
+        rows = np.vstack(
+            [np.zeros((sum(counts), len(point))), near.others, *(term.jacobian for term, _ in terms), *gains]
+        )
         self._fields, self._measured, variances = [], np.empty(0), np.empty(0)
         for (name, (weights, found, error)), end in zip(measured.items(), np.cumsum(counts), strict=True):
             plain = cast(FieldBlock, space.blocks[name]).colour_gradients(rows[:, space.part(name)])
@@ -106,6 +108,8 @@ class Evidence:
             self._fields.append(self._tabled(priors[name], values, values[name], plain))
             self._measured = np.append(self._measured, found - summed(comm, weights @ values[name]))
             variances = np.append(variances, [error**2] * len(weights))
+        self._direct, self._others = len(self._measured), near.read
+        self._measured, variances = np.append(self._measured, near.read), np.append(variances, np.ones(len(near.read)))
         self._mean, self._covariance = summed(comm, -rows @ (point * space.has_prior)), summed(comm, rows @ rows.T)
         self._noise = np.concatenate([variances, np.zeros(len(rows) - len(variances))])
         self._first_gain = len(rows) - sum(self._gain_counts)
@@ -124,12 +128,12 @@ class Evidence:
             return found[0][:, 0]
 
         rule = quadrature(costs, start, steps)
-        weights, functions = rule.weights, found[0][:, 1 + len(self._measured) :]
+        weights, functions = rule.weights, found[0][:, 1 + self._direct :]
         root = np.linalg.cholesky(rule.covariance + 1e-14 * np.eye(len(start))).T
         standardised = np.linalg.solve(root.T, (rule.points - rule.mean).T)
         sizes = np.array([self._sizes(point) for point in rule.points])
         ratios = np.sqrt(weights @ sizes**2) / self._sizes(rule.mean)
-        normaliser = (sum(term.readings for term, _ in self._terms) + len(self._measured) + len(start)) / 2
+        normaliser = (sum(term.readings for term, _ in self._terms) + self._direct + len(start)) / 2
         return Average(
             rule.mean[:count].clip(self._low[self._positions], self._high[self._positions]),
             rule.mean[count:],
@@ -137,7 +141,7 @@ class Evidence:
             ratios[count:],
             root,
             (standardised * weights) @ (functions - weights @ functions),
-            np.array(rule.log_integral - normaliser * math.log(2 * math.pi)),
+            np.array(rule.log_integral + self._others @ self._others / 2 - normaliser * math.log(2 * math.pi)),
         )
 
     def _tabled(self, priors: Priors, statistics: Values, field: Array, rows: Array) -> _Field:

@@ -81,7 +81,7 @@ class Linearised(Protocol):
     def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Pooled: ...
 
     def spread(self, remainder: Remainder) -> Differentiable | None:
-        """The objective whose curvature here is what the outputs' covariance tells, if it tells anything."""
+        """The objective whose curvature here is what the shape of the outputs' covariance tells, if anything."""
 
     def remainder(self, steps: Array) -> Remainder:
         """From these steps away from the point, which keep the gains, and their opposites."""

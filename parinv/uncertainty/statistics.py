@@ -50,7 +50,7 @@ def quadrature(costs: Costs, start: Array, steps: Array) -> Rule:
         logs = -costs(points) - log_densities
         rule = Rule(points, softmax(logs), logsumexp(logs) - math.log(len(unit)) + np.linalg.slogdet(steps)[1])
         effective = 1 / (rule.weights @ rule.weights)
-        if effective > len(unit) * 0.8 ** (len(start) + 1):
+        if effective > len(unit) * 0.9 ** (len(start) + 1):
             break
         # A few heavy points say little of the covariance, so the former one counts too.
         share = effective / (effective + len(start))

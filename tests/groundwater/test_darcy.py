@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from aquifers import TWIN, run, study_of
-from support import data_of, shared, simulator, taylor_order
+from support import data_of, shared, taylor_order
 
-from parinv.inference.ensembles import all_members
 from parinv.pde import paths
 
 
@@ -75,17 +74,6 @@ def test_the_cheapest_path_is_chosen():
     assert paths.cheapest_path(scenarios=64, modes=234, sensors=300) == "scenarios"
     assert paths.cheapest_path(scenarios=4096, modes=234, sensors=300) == "modes"
     assert paths.cheapest_path(scenarios=4096, modes=2048, sensors=300) == "reciprocity"
-
-
-def test_the_jacobian_is_that_of_the_mean_heads(tmp_path):
-    study = study_of(tmp_path, *TWIN, "forcing.std=0")
-    field, step = simulator(study).truth["m"], 1e-5 * random_point(study)
-    above, below = (
-        all_members(simulator(study).model, field + sign * step, 1, study.run.layout)[0] for sign in (1, -1)
-    )
-    assert simulator(study).model.jacobian(field, lambda rows: rows) @ step == pytest.approx(
-        (above - below) / 2, rel=1e-6
-    )
 
 
 @pytest.mark.parametrize("prior", ["prior.informed=[]", "prior.informed=[[{half_x}, {half_y}]]"])

@@ -73,7 +73,7 @@ def test_a_job_with_only_a_model_is_checked(tmp_path):
 def test_no_prior_mean_is_asked_for_where_none_is_used(tmp_path):
     job_in(tmp_path, '[model]\nkind="darcy"\nmesh={ cells=[4, 4], to=[9e3, 9e3] }\nhead={ top=620, bottom=600 }')
     checked = run("check", tmp_path)
-    assert (checked.exit_status, "needs prior.mean" in checked.findings[-1]) == (0, True)
+    assert (checked.exit_status, "prior.mean is left out" in checked.findings[-1]) == (0, True)
     made = run("simulate", tmp_path, "truth.field=-7", out="made").tables["observations"]
     assert made["head"].tolist() == pytest.approx((600 + made["y"] / 450).tolist())
 
@@ -83,14 +83,13 @@ def test_a_model_without_randomness_has_no_automatic_weight(tmp_path):
         run("invert", tmp_path, *TWIN, "forcing={}", "observations.noise=0", "score.kind=variogram")
 
 
-def test_the_level_is_derived_where_units_matter(tmp_path):
+def test_a_mean_that_is_left_out_is_derived_in_any_units(tmp_path):
     real = ("model.mesh.to=[9000,9000]", "model.head={ top = 620, bottom = 600 }", "model.inflow={}", "scenarios=64")
     real += ("forcing={ std = 1e-9, length = 3000 }", "observations={ noise = 0.05 }")
-    with pytest.raises(InputError, match=r"prior\.mean is needed"):
-        run("simulate", tmp_path, *real, "prior={}")
     run("simulate", tmp_path, *real, "truth.field=-7", "observations.sensors=40", "observations.surveys=10")
     study = study_of(tmp_path, *real, "prior={}", "observations.file=out/observations.csv")
     assert study.prior.mean == pytest.approx(-7, abs=0.25)
+    assert np.linalg.norm(study.prior.colour(np.eye(49)).mean(axis=1)) == pytest.approx(3, abs=0.2)  # and is loose
 
 
 def test_gridded_files_are_interpolated(tmp_path):
@@ -125,6 +124,12 @@ def test_gridded_files_are_interpolated(tmp_path):
         ("model.head.top=z", "unknown name 'z'"),
         ("forcing.length=[1,1,1]", "forcing.length: the mesh has 2 dimensions"),
         ("forcing.std=-1", "forcing.std = -1"),
+        ("forcing.std={ guess = -1 }", "forcing.std: it must be greater than 0"),
+        ("forcing.std={ guess = 1, std = 1 }", "forcing.std: it cannot be negative, so give a factor"),
+        ("forcing.std={ gues = 1 }", "unknown key forcing.std.gues; did you mean guess"),
+        ("forcing.mean={ guess = 0 }", "forcing.mean: a guess of 0 needs a std"),
+        ("prior.std={ known = [1, 2] }", "prior.std: one number is needed"),
+        ("observations.noise={ W9 = 0.1 }", "observations.noise.W9: there is no such well"),
         ("prior.gamma=1", "gamma and delta go together"),
         ("prior.theta=[[1,2],[2,1]]", "positive definite"),
         ("score.weights=[[1,2],[3]]", "square matrix"),

@@ -12,6 +12,7 @@ from support import ROOT, data_of, launch, python, simulator, summary, taylor_or
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
+from parinv.inference.total import parameters_of
 from parinv.job.execute import Request, study_of
 from parinv.job.sweep import sweep
 from parinv.pde import Equation
@@ -141,7 +142,8 @@ def test_a_flow_is_not_lost_in_small_units():
 def test_a_random_boundary_value():
     study = example("unconfined", *TINY, physics=random_boundary)
     assert order_of(study) == pytest.approx(2, abs=0.05)
-    assert simulator(study).model.at(simulator(study).truth["m"]).forward(range(5)).std(axis=0).min() > 0.005
+    parameters = parameters_of(simulator(study).parameters, simulator(study).truth)
+    assert simulator(study).model.at(parameters).forward(range(5)).std(axis=0).min() > 0.005
 
 
 @pytest.mark.parametrize(

@@ -108,8 +108,29 @@ def test_conditioning_is_kriging():
 
 
 def test_the_informed_prior_is_nearer_the_truth_at_its_points(tmp_path):
-    prior = "prior={ gamma = 0.1, delta = 0.5, informed = [[0.5, 0.5]] }"
+    prior = "prior={ mean = 0, gamma = 0.1, delta = 0.5, informed = [[0.5, 0.5]] }"
     study = study_of(tmp_path, *TWIN, "truth.field=3", prior)
     centre = np.linalg.norm(simulator(study).domain.points - 0.5, axis=1).argmin()
     assert 2 < study.prior.mean[centre] < 3
     assert covariance(study.prior)[centre, centre] < 0.5
+
+
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_a_prior_of_another_size_and_range_can_be_undone(is_smooth):
+    domain, stated = (
+        Domain(lambda: geometry.box([24, 24], None, None), MPI.COMM_SELF),
+        Smoothing.matern(2, [0.2] * 2, np.eye(2)),
+    )
+    smoothing = stated.scaled(0.5, 2)
+    assert smoothing.std_and_range == pytest.approx((1, 0.4))
+    prior = FieldPrior(domain, 0 * domain.volumes, smoothing.smoother() if is_smooth else smoothing)
+    centre, away = (np.linalg.norm(domain.points - at, axis=1).argmin() for at in ([0.5, 0.3], [0.5, 0.7]))
+    matrix = covariance(prior)
+    assert [matrix[centre, centre], matrix[centre, away]] == pytest.approx([1, 0.14], abs=0.12)
+
+    prior.loosen(3)
+    assert covariance(prior) == pytest.approx(matrix + 9)
+    prior.condition(Sensors(domain, domain.space, np.array([[0.2, 0.2], [0.7, 0.4]])), np.ones(2), 0.1)
+    rows = np.random.default_rng(0).normal(size=(2, 625))
+    assert prior.whiten(prior.colour(rows)) == pytest.approx(rows, abs=1e-6)
+    assert prior.colour_gradients(prior.whiten_gradients(rows)) == pytest.approx(rows, abs=1e-6)

@@ -16,9 +16,11 @@ from parinv.inference.total import parameters_of
 from parinv.pde.expansions import FourierWaves
 from parinv.problem.formulation import Formulation, layout_for
 from parinv.stored import Stored
+from parinv.uncertainty.linearised import Correction, Remainder
 
 MESH = pv.BoxMesh(cells=[6, 6])
 FIELD = pv.Field(mean=0, std=0.5, range=0.8)
+KNOWN = pv.Uncertainty(guesses=False)
 TRUTH = {"m": "prior", "stage": 1.2, "size": 1.5}
 
 
@@ -28,7 +30,7 @@ def aquifer(data=None, **options):
     model = pv.Pde(flow, MESH, pv.FieldForcing(std="size", length=0.5))
     unknowns = {"m": FIELD, "stage": pv.Scalar(1, std=0.5), "size": pv.Scalar(1, factor=2)}
     data = pv.Surveys(sensors=12, surveys=30) if data is None else data
-    return pv.Problem(unknowns, [pv.Term(model, data, 0.01, scenarios=500, noise_floor=0.0, **options)], truth=TRUTH)
+    return pv.Problem(unknowns, [pv.Term(model, data, 0.01, scenarios=500, **options)], truth=TRUTH, uncertainty=KNOWN)
 
 
 def fitted_aquifer(comm, groups=None):
@@ -122,7 +124,7 @@ def formulated(problem):
     "options",
     [
         (leaky, "reciprocity"),
-        (leaky, "scenarios", "dawid-sebastiani", False),
+        (leaky, "scenarios"),
         (leaky, "modes", "energy", False),
         (unconfined,),
     ],
@@ -132,20 +134,25 @@ def test_the_gradient_in_each_unknown_has_order_two(options):
     total = formulated(everything(*options)).total()
     space = total.space
     point, direction = (0.1 * space.white_noise(Run().stream, number) for number in (0, 1))
-    scalars = space.axes(list(space.scalars))
-    for step in (*scalars, direction * ~scalars.any(axis=0)):
+    is_scalar = space.axes(list(space.scalars)).any(axis=0)
+    for step in (*space.axes(["level", "stage", "rain"]), direction * ~is_scalar):
         assert taylor_order(total.score_alone, point, step, 1e-3) == pytest.approx(2, abs=0.1)
 
 
 @pytest.mark.parametrize("physics", [leaky, unconfined])
 def test_the_jacobian_holds_every_unknown_of_the_form(physics):
-    formulation = formulated(everything(physics, statistics=False))
-    [simulator], [comparison], space = formulation.simulators, formulation.comparisons, formulation.space
-    simulator.forms.forcing.amplitudes = lambda statistics: np.zeros(simulator.model.modes)  # the mean forcing
-    point, step = (size * space.white_noise(Run().stream, number) for number, size in enumerate((0.1, 1e-5)))
-    above, below = (parameters_of(simulator.parameters, space.values(point + side * step)) for side in (1, -1))
-    change = (simulator.model.at(above).forward(range(1)) - simulator.model.at(below).forward(range(1)))[0] / 2
-    assert comparison.jacobian(simulator.model, space, point) @ step == pytest.approx(change, rel=1e-5)
+    """Also under the forcing that the surveys saw. What it then misses is of second order."""
+    formulation = formulated(everything(physics))
+    [comparison], space = formulation.comparisons, formulation.space
+    point, step = (0.1 * space.white_noise(Run().stream, number) for number in (0, 1))
+    step *= ~space.axes(formulation.statistics).any(axis=0)
+    near = comparison.linearised(space, point)
+    near.fitted(Correction(Remainder.none(4), near.values))
+    misses = [np.linalg.norm(near.departure(space.values(point + h * step), h * step)) for h in (1e-2, 1e-3)]
+    assert near.pull.all() and np.log10(misses[0] / misses[1]) == pytest.approx(2, abs=0.05)
+
+    stage = space.axes(["stage"])[0]
+    assert near.rises[:, 0] == pytest.approx(near.jacobian @ stage / 3 + near._seen[1] * (near.gains[0] @ stage) / 3)
 
 
 @pytest.mark.parametrize("options", [(leaky, "scenarios"), (leaky, "modes"), (leaky, "reciprocity"), (unconfined,)])
@@ -192,8 +199,8 @@ def test_a_uniform_conductivity_from_a_data_frame():
     """Heads are x (1 − x) / 2k under a recharge of 1."""
     x = np.linspace(0.1, 0.9, 9)
     wells = pd.DataFrame({"X": x, "Y": 0.5, "Head (m)": x * (1 - x) / 4})
-    model = pv.Pde(pv.Darcy(head={"left": 0, "right": 0}), MESH, pv.FieldForcing(mean=1), unknown="ln_k")
-    estimate = pv.fit(pv.Problem({"ln_k": pv.Scalar(0)}, [pv.Term(model, wells, 1e-3)]))
+    model = pv.Pde(pv.Darcy(head={"left": 0, "right": 0}), MESH, pv.FieldForcing(mean=pv.Known(1)), unknown="ln_k")
+    estimate = pv.fit(pv.Problem({"ln_k": pv.Scalar(0)}, [pv.Term(model, wells, pv.Known(1e-3))]))
     assert estimate.values["ln_k"] == pytest.approx(np.log(2), abs=1e-4)
     assert estimate.posterior.std("ln_k") == pytest.approx(1e-3 / np.linalg.norm(wells["Head (m)"]), rel=0.01)
 

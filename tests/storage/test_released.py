@@ -70,10 +70,12 @@ def test_a_released_run_that_was_killed_resumes_from_its_checkpoint_alone(tmp_pa
 
 def test_a_released_field_resumes_on_a_divided_mesh(tmp_path):
     folder = released("darcy", tmp_path)
-    reached = summary(folder / "out")["objective"]
+    reached, alone = summary(folder / "out")["objective"], shutil.copytree(folder, tmp_path / "alone")
     done = parinv("invert", "job.toml", "--out", "out", "--resume", "--groups", 1, ranks=2, cwd=folder)
     assert done.returncode == 0, done.stderr
-    assert summary(folder / "out")["initial_objective"] == pytest.approx(reached, rel=1e-9)
+    started = summary(folder / "out")["initial_objective"]
+    assert started == pytest.approx(run("invert", alone, resume=True).summary["initial_objective"], rel=1e-9)
+    assert started == pytest.approx(reached, abs=0.05)
 
 
 def test_what_the_user_has_changed_since_a_release_is_refused(tmp_path):

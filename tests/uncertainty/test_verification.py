@@ -5,7 +5,7 @@ from aquifers import TWIN, job_in, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parinv.uncertainty.diagnostics import coverage, rank_histogram, similarity
+from parinv.uncertainty.diagnostics import SharedError, coverage, rank_histogram, similarity
 
 
 def correlated(rng, count):
@@ -22,7 +22,7 @@ def test_the_shape_of_a_rank_histogram(scale, shift, verdict):
     members, observed = scale * correlated(rng, 400) + shift, correlated(rng, 300)
     observed[::3, :5] = np.nan
     found = rank_histogram(members, observed, rng)
-    assert found.verdict == verdict
+    assert found.verdict(coverage(members, observed, 0.9)) == verdict
     if verdict == "calibrated":
         assert found.shares == pytest.approx(0.1, abs=0.03)
         assert coverage(members, observed, 0.9) == pytest.approx(0.9, abs=0.03)
@@ -43,17 +43,19 @@ def test_an_error_that_all_batches_share_raises_no_false_alarm():
     rng, alarms = np.random.default_rng(2), 0
     for _ in range(20):
         errors = 0.5 * correlated(rng, 101)
-        found = rank_histogram(
-            rng.normal(size=(100, 30)) + errors[1:], rng.normal(size=(20, 30)) + errors[0], rng, errors[1:]
-        )
-        alarms += found.verdict not in ("calibrated", "inconclusive")
+        members, observed = rng.normal(size=(100, 30)) + errors[1:], rng.normal(size=(20, 30)) + errors[0]
+        found = rank_histogram(members, observed, rng, SharedError(errors[1:]))
+        alarms += found.verdict(coverage(members, observed, 0.9)) not in ("calibrated", "inconclusive")
     assert alarms <= 2
 
 
-def test_one_batch_in_the_tail_is_neither_an_alarm_nor_a_pass():
+@pytest.mark.parametrize(("outside", "verdict"), [(2, "calibrated"), (6, "inconclusive"), (30, "too low")])
+def test_intervals_that_miss_do_not_pass_though_chance_could_explain_it(outside, verdict):
     rng = np.random.default_rng(0)
     members = rng.normal(size=(400, 1)) + 0.1 * rng.normal(size=(400, 30))
-    assert rank_histogram(members, np.full((1, 30), 1.6), rng).verdict == "inconclusive"
+    observed = np.where(np.arange(30) < outside, 1.9, 1.2)[None]
+    found = rank_histogram(members, observed, rng)
+    assert (found.p_value > 0.01, found.verdict(coverage(members, observed, 0.9))) == (True, verdict)
 
 
 def test_similarity_worked_by_hand():
@@ -95,4 +97,5 @@ def test_held_out_wells_are_predicted_but_not_fitted(tmp_path):
     assert held.tables["predictions"]["predicted"].tolist() == pytest.approx(
         off.tables["predictions"]["predicted"], rel=1e-12
     )
-    assert [each.summary["verification"]["calibration"] for each in (held, off)] == ["calibrated", "too low"]
+    assert [each.summary["verification"]["suits"] for each in (held, off)] == [True, False]
+    assert any("do not hold: its predictions run too low" in finding for finding in off.findings)

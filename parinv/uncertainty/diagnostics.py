@@ -51,7 +51,7 @@ class RankHistogram:
     band: Array
     """(2, bins): where 95% of the shares would lie if the observations came from the ensemble's distribution."""
     p_value: float
-    """How often they would then be this far from flat."""
+    """How often they would then slope or bend this much."""
 
     def verdict(self, coverage: float) -> str:
         """Given the share of the values that are inside their 90% intervals."""
@@ -113,7 +113,9 @@ def rank_histogram(
         shifted = np.array([shares_of(centre + f * own + error) for f, error in zip(factors, errors, strict=True)])
         # The trials hold one error for each batch already, which is all there is to it for a single batch.
         deviations += generator.choice(shifted - shifted.mean(axis=0), _TRIALS) * np.sqrt(1 - 1 / len(observed))
-    worse = np.sum(deviations**2, axis=1) >= np.sum((shares - 1 / BINS) ** 2)
+    # Neyman's smooth test: a slope means a bias and a bend a wrong spread, while other bumps mean little.
+    shapes = np.linalg.qr(np.vander(np.arange(BINS), 3, increasing=True))[0][:, 1:]
+    worse = np.sum((deviations @ shapes) ** 2, axis=1) >= np.sum((shares @ shapes) ** 2) - 1e-12
     band = (1 / BINS + np.quantile(deviations, [0.025, 0.975], axis=0)).clip(0, 1)
     return RankHistogram(shares, band, float(worse.mean()))
 

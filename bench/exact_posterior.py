@@ -17,7 +17,7 @@ from parinv.job.execute import study_of
 from parinv.problem.whitened import whitened
 
 SMALL = ("model.mesh.cells=[10,10]", "forcing.nugget=0")
-EXACT = ("scenarios=20000", "observations.noise_floor=0")
+EXACT = ("scenarios=20000",)
 WARM_UP, DRAWS, LEAPS, ACCEPTANCE = 100, 500, 12, 0.7
 
 

@@ -24,8 +24,10 @@ def twin(seed, surveys, fitted):
             pv.Darcy(head={"left": "stage", "right": 0}, inflow={"top": 0.5}), pv.BoxMesh(cells=[8, 8]), forcing
         )
         unknowns = {"m": pv.Field(mean=0, std=statistics["spread"], range=0.8), "stage": pv.Scalar(1, std=0.5)}
-        term = pv.Term(model, data, statistics["noise"], scenarios=1000, noise_floor=0.0)
-        return pv.Problem(unknowns | scalars, [term], truth=truth | {"m": "prior"})
+        term = pv.Term(model, data, statistics["noise"], scenarios=1000)
+        return pv.Problem(
+            unknowns | scalars, [term], truth=truth | {"m": "prior"}, uncertainty=pv.Uncertainty(guesses=False)
+        )
 
     made = pv.simulate(problem(GUESSES | truth, pv.Surveys(sensors=20, surveys=surveys), {}), seed=seed)
     scalars = {name: pv.Scalar(GUESSES[name], factor=2) for name in fitted}

@@ -171,7 +171,7 @@ def _on_all_ranks(
     stop = Stop()
     stop.listen()
 
-    with stack.explained():
+    with stack.explained(), launch.sparing_a_lone_process():
         from mpi4py import MPI
 
         from parinv.base.memory import reuse_freed_blocks

@@ -28,10 +28,10 @@ class Uncertainty(Statistics):
     """What is taken as known, and how the posterior of a field is worked out."""
 
     enabled: bool = True
-    """Whether to work out the field's uncertainty, which takes longer than the fit."""
+    """Whether to work out the field's uncertainty."""
     average_level: bool = True
-    """With the default score, report the posterior mean over the field's level rather than the best fit."""
+    """With the default score, report the posterior mean rather than the best fit."""
     max_rank: Annotated[Count, Field(ge=4, le=5000)] = 300
-    """The most directions in which the data may narrow the prior. Each costs an evaluation."""
+    """The most directions that Lanczos's method may find, beside the wells' own. Each costs an evaluation."""
     samples: Annotated[int, Field(ge=0, le=1000)] = 6
     """Posterior samples to store."""

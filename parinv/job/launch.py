@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _OF_A_LAUNCH = re.compile(r"SLURMD?_|PMI_|PMIX_(?!MCA_)|PRTE_LAUNCHED|OMPI_(COMM_)?WORLD_|OMPI_MCA_num_procs")
 _OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _JOB_NUMBERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_MESSAGES = "OMPI_MCA_pml"
 
 
 def launched_as() -> tuple[int, int]:
@@ -28,3 +31,16 @@ def skip_network_on_one_machine() -> None:
     size, local = os.environ.get("OMPI_COMM_WORLD_SIZE"), os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE")
     if size and size == local and not any(name in os.environ for name in _JOB_NUMBERS):
         os.environ.setdefault("OMPI_MCA_btl", "^tcp")
+
+
+@contextmanager
+def sparing_a_lone_process() -> Iterator[None]:
+    """Open MPI starts by looking for a fast network, which takes a second. What is run later must not inherit this."""
+    is_spared = launched_as()[0] == 1 and not any(name in os.environ for name in (_MESSAGES, *_JOB_NUMBERS))
+    if is_spared:
+        os.environ[_MESSAGES] = "ob1"
+    try:
+        yield
+    finally:
+        if is_spared:
+            del os.environ[_MESSAGES]

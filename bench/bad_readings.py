@@ -12,8 +12,6 @@ import numpy as np
 import pandas as pd
 
 import parinv as pv
-from parinv.inference.run import Run
-from parinv.problem.formulation import Formulation
 
 TOLD = {"mean": 2e-4, "std": 1e-4, "length": 1000, "spread": 0.8, "range": 2000, "noise": 0.05}
 SIZE, CELLS = [4000, 3000], np.array([8, 6])
@@ -40,11 +38,10 @@ def twin(seed, wells, guessed, fits):
     row = {}
     for name, table in (("clean", clean), ("dirty", dirty)):
         told = problem(TOLD, table, CELLS)
-        [wells_kept] = (each.wells for each in Formulation(told, Run(seed)).comparisons)
-        aside = set(np.flatnonzero(np.isnan(wells_kept.readings[0])))
+        estimate = pv.fit(told, seed=seed) if fits else pv.check(told, seed=seed)
+        aside = {int(name) - 1 for name in estimate.tables.get("set_aside", {"name": []})["name"]}
         row |= {"lost": bool(aside)} if table is clean else {"named": aside >= set(bad), "more": bool(aside - set(bad))}
         if fits:
-            estimate = pv.fit(told, seed=seed)
             misses = estimate.values["m"] - [truth[tuple(point)] for point in estimate.points["m"]]
             row[name] = np.sqrt(np.mean(misses**2))
     return row

@@ -230,7 +230,9 @@ class Space:
 
     def _scalar_values(self, whole: Array) -> Array:
         steps = self._widths * whole[: len(self.scalars)]
-        return np.where(self._is_log, self._centres * np.exp(steps * self._is_log), self._centres + steps)
+        return np.where(
+            self._is_log, self._centres * np.exp((steps * self._is_log).clip(max=300)), self._centres + steps
+        )
 
     def _variables(self, values: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -19,6 +19,7 @@ _PROGRAM_BYTES = 0.5 * 2**30
 _USABLE = 0.8
 _SQUARES = {True: 16, False: 9}
 """The peak of a run in arrays of wells × wells, as measured with the default score and with another."""
+_LINEARISED_SQUARES, _JACOBIANS, _LINEARISED_WELLS = 45, 7, 5000
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ def simulation_bytes(wells: int, modes: int, surveys: int) -> float:
 def fit_bytes(by_default_score: bool, wells: int, members: int) -> float:
     """What a fit adds: covariances between the wells, and the `members` that a rank holds at once."""
     return 8.0 * wells * (_SQUARES[by_default_score] * wells + 2 * members)
+
+
+def has_room_to_linearise(wells: int, entries: float, available: float) -> bool:
+    """For a Jacobian with so many `entries` on a rank, and for the covariances among the wells that go with it."""
+    needed = _PROGRAM_BYTES + 8.0 * (_JACOBIANS * entries + _LINEARISED_SQUARES * wells**2)
+    return wells <= _LINEARISED_WELLS and needed <= max(_USABLE * available, 1.1 * _PROGRAM_BYTES)
 
 
 def default_groups(

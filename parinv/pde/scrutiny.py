@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from parinv.base.chain import Array, Moments
 from parinv.base.notes import Note
+from parinv.base.parallel import summed
 from parinv.data.wells import Wells
 from parinv.pde.linearisation import FieldLinearisation
 from parinv.scores.marginals import solved
@@ -16,8 +17,10 @@ from parinv.uncertainty.forecast import left_out
 from parinv.uncertainty.linearised import Correction
 
 _SUSPECT, _SURVEYS = 5.0, 100
-_FALSE_ALARMS = 0.06
-"""The share of right models of which a boundary may be doubted."""
+_FALSE_ALARMS = 0.1
+"""For all boundaries together. Half as many come about, since estimated statistics take up some of the scatter."""
+_TRUSTED = 0.5
+"""Of the tilt. On twins, none of it leaves the test as far off centre as all of it does the other way."""
 
 
 class Scrutiny:
@@ -29,12 +32,15 @@ class Scrutiny:
         remainder, self._wells, self._boundaries = correction.remainder, wells, list(boundaries)
         self._seen, misfit, noise, _ = near.pooled(remainder, correction.statistics)
         seen, prior = self._seen, near.gram + remainder.shared
-        self._pull = solved(noise + remainder.shared[np.ix_(seen, seen)], misfit)
+        pull = solved(noise + remainder.shared[np.ix_(seen, seen)], misfit)
         self._total = prior[np.ix_(seen, seen)] + noise
         self._absorbed = prior - prior[:, seen] @ solved(self._total, prior[seen])
-        mean = near.moments.mean + remainder.bias + remainder.shared[:, seen] @ self._pull
+        mean = near.moments.mean + remainder.bias + remainder.shared[:, seen] @ pull
         self._survey = Moments(mean, near.moments.covariance + near.beside(remainder, correction.statistics))
-        self._rises, self._tilt = near.rises[seen], correction.boundary_tilt
+        self._rises, self._tilt = near.rises[seen], _TRUSTED * correction.boundary_tilt
+        from_prior = near.point * near.space.has_prior + _TRUSTED * correction.tilt
+        self._misfit = misfit + summed(near.space.comm, near.jacobian @ from_prior)[seen]
+        """Of the linearised model at the priors' mean."""
 
     @cached_property
     def left_out(self) -> tuple[Array, Array]:
@@ -53,9 +59,10 @@ class Scrutiny:
         """Rao's score test of a shift of each fixed boundary, with the unknowns free to adjust."""
         if not self._boundaries:
             return []
-        information = np.sum(self._rises * solved(self._total, self._rises), axis=0)
+        weights = solved(self._total, self._rises)
+        information = np.sum(self._rises * weights, axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            surprises = np.nan_to_num((self._pull @ self._rises - self._tilt) / np.sqrt(information))
+            surprises = np.nan_to_num((self._misfit @ weights - self._tilt) / np.sqrt(information))
         worst = int(np.abs(surprises).argmax())
         if abs(surprises[worst]) < -ndtri(_FALSE_ALARMS / 2 / len(surprises)):
             return []

@@ -39,7 +39,7 @@ from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.noise import WellNoise
 from parinv.pde.outputs import add_maps, observations_table
 from parinv.pde.paths import FieldModel, LinearPath, cheapest_path
-from parinv.pde.plan import Size, fit_bytes, simulation_bytes
+from parinv.pde.plan import Size, fit_bytes, has_room_to_linearise, simulation_bytes
 from parinv.pde.sensors import Sensors
 from parinv.pde.settings import BoxMesh, Field
 from parinv.pde.siting import wells_on
@@ -48,7 +48,6 @@ from parinv.scores.noise import SensorNoise
 from parinv.storage.results import Result
 
 _FRESH_SURVEYS = 20
-_JACOBIAN_BYTES, _JACOBIAN_WELLS = 2**31, 5000
 
 
 class FieldSimulator:
@@ -75,7 +74,7 @@ class FieldSimulator:
         self._scalars, guesses = problem.scalars, problem.guesses_of(term)
         equation = checked((pde.flow.resolved(guesses) if pde.flow else pde.physics)(self.domain), self.domain)
         self._field_count = len({pde.unknown, *equation.unknowns} - {*self._scalars, *guesses.scalars})
-        if guesses.by_default and not self.can_linearise(self.wells):
+        if not self.can_linearise(self.wells):
             guesses.by_default = False
             self.notes.append(Note("field.no_guesses", {}))
         has_scatter = stated(pde.forcing.std) or pde.forcing.nugget or stated(term.noise) or self.wells.surveys
@@ -170,8 +169,8 @@ class FieldSimulator:
 
     def can_linearise(self, wells: Wells) -> bool:
         """Whether there is room for their Jacobian."""
-        count, vertices = len(wells.points), self.domain.space.dim() / self.domain.comm.size
-        return count <= _JACOBIAN_WELLS and 8 * count * vertices * self._field_count <= _JACOBIAN_BYTES
+        entries = len(wells.points) * self._field_count * self.domain.space.dim() / self.domain.comm.size
+        return has_room_to_linearise(len(wells.points), entries, self._available)
 
     def sensors_at(self, wells: Wells) -> Sensors:
         return Sensors(self.domain, self.forms.space, wells.points, self.forms.equation.observed)
@@ -211,9 +210,8 @@ class FieldSimulator:
         names = {"mean": guesses.resolved("forcing.mean", given.mean, is_statistic=not equation.has_random_boundary)}
         length = given.length or self.domain.size.max().item() / 5
         if plain.std:
-            names |= {
-                key: guesses.resolved(f"forcing.{key}", each) for key, each in (("std", given.std), ("length", length))
-            }
+            names["std"] = guesses.resolved("forcing.std", given.std)
+            names["length"] = guesses.resolved("forcing.length", length)
         self._scalars = {**self._scalars, **guesses.scalars}
         starts: dict[str, Any] = {name: scalar.first for name, scalar in self._scalars.items()}
         as_stated = RandomField(self.domain, plain, starts)

@@ -5,7 +5,9 @@ over the statistics and the gains by `Evidence`, and fits the rest anew with tho
 from the mode to the mean: the outputs' mean is that over the draws, and a *tilt* favours where the posterior is wider.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -29,7 +31,7 @@ from parinv.uncertainty.posterior import Posterior
 
 _ROUNDS, _FULL_ROUNDS = 8, 2
 """Later rounds go only part of the way, so that they cannot swing to and fro."""
-_HALVINGS = 5
+_SHARES = 0.5 ** np.arange(6)
 _ODDS = 3.0
 """In the logarithm of the evidence. The usual prior is twenty times as likely as a smooth one."""
 _LOOSENESS = 50
@@ -51,9 +53,8 @@ class Averaging:
             corrections = [Correction(each._replace(bias=0 * each.bias), space.values(start)) for each in remainders]
             self._now = Approximation.at(space, space.box.start, terms, corrections)
             if names := [name for name in self._names if any(name == each.noise for each in self._own)]:
-                start = stages.free(start) + self._averaged(
-                    self._now, names, self._priors, 0.0, "start"
-                ).variables @ space.axes(names)
+                average = self._averaged(self._now, names, self._priors, 0.0, "start")
+                start = stages.free(start) + average.variables @ space.axes(names)
                 corrections = [each._replace(statistics=space.values(start)) for each in corrections]
         self._now = replace(self._now, corrections=corrections)
         self._fit = stages.fit(space, self._corrected(self._now), start)
@@ -165,14 +166,16 @@ class Averaging:
 
     def _trusted(self, aimed: Approximation, step: Array) -> tuple[Approximation, float]:
         """As much of the step as the linearisations get right to a deviation a reading; and how far off they are."""
-        space, departures = aimed.space, []
+        space, first = aimed.space, math.inf
         allowed = sum(len(each.moments.mean) for each in aimed.terms)
-        for halvings in range(_HALVINGS + 1):
-            point = (aimed.point + step / 2**halvings).clip(space.box.low, space.box.high)
-            departures.append(self._run.layout.world.bcast(aimed.departure(point)))
-            if departures[-1] <= allowed:
-                break
-        return aimed.moved(point, self._linearised(space, point), 2.0**-halvings), departures[0]
+        for share in _SHARES:
+            point = (aimed.point + share * step).clip(space.box.low, space.box.high)
+            with suppress(SolveError):
+                departure = self._run.layout.world.bcast(aimed.departure(point))
+                first = departure if share == 1 else first
+                if departure <= allowed or share == _SHARES[-1]:
+                    return aimed.moved(point, self._linearised(space, point), share), first
+        raise SolveError("the equation has no solution")
 
     def _linearised(self, space: Space, point: Array) -> list[Linearised]:
         return [each.linearised(space, point) for each in self._own]
@@ -232,7 +235,7 @@ class Averaging:
 
     def _corrected(self, near: Approximation) -> list[Comparison]:
         parts = zip(self._own, near.terms, near.corrections, strict=True)
-        corrected = {id(comparison): comparison.corrected(term, each) for comparison, term, each in parts}
+        corrected = {id(own): own.corrected(term, each._replace(tilt=near.tilt)) for own, term, each in parts}
         return [corrected.get(id(each), each) for each in self._comparisons]
 
     def _deviations(self, average: Average) -> Array:

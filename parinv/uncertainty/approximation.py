@@ -18,6 +18,8 @@ from parinv.uncertainty.linearised import GAIN_ERROR, Correction, Linearised, Re
 
 _PAIRS, _PROBES = 8, 8
 """Of opposite draws, for the remainder; and for the trace in the tilt."""
+_FARTHEST = 1.5
+"""Standard deviations. A correction of second order that is larger than this has broken down."""
 
 
 @dataclass(frozen=True)
@@ -114,8 +116,10 @@ class Approximation:
 
     def shifts(self) -> Array:
         """How far the tilt moves the gains, before the size of the forcing's effect has its say."""
-        root = Laplace.of_rows(self._rows_of_means(), self.space.comm).root
-        return -summed(self.space.comm, self.gains @ root(root(self.tilt)))
+        root, comm = Laplace.of_rows(self._rows_of_means(), self.space.comm).root, self.space.comm
+        rooted = root(self.gains)
+        reach = _FARTHEST * np.sqrt(self._gram(rooted).diagonal())
+        return -summed(comm, rooted @ root(self.tilt)).clip(-reach, reach)
 
     def departure(self, point: Array) -> float:
         """The square of how far off the linearisations are at a point, in deviations of the readings."""

@@ -145,12 +145,8 @@ class Evidence:
         )
 
     def _tabled(self, priors: Priors, statistics: Values, field: Array, rows: Array) -> _Field:
-        comm, ratios, means, covariances = (
-            self._space.comm,
-            RATIOS.tolist() if priors.range in self._names else [1.0],
-            [],
-            [],
-        )
+        ratios = RATIOS.tolist() if priors.range in self._names else [1.0]
+        comm, means, covariances = self._space.comm, [], []
         for ratio in ratios:
             self._run.pause()
             stretched = {priors.range: ratio * statistics[priors.range]} if priors.range else {}

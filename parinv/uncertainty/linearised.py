@@ -44,6 +44,8 @@ class Correction(NamedTuple):
     widening: float = 1.0
     """The factor by which its own uncertainty widens the forcing's effect."""
     boundary_tilt: Array | float = 0.0
+    tilt: Array | float = 0.0
+    """In the term's boundary values, and in the variables."""
 
 
 class Linearised(Protocol):

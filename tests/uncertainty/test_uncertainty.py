@@ -34,7 +34,7 @@ def posterior_of(study):
 
 @pytest.mark.parametrize("has_room", [True, False], ids=["by the Jacobian", "by Lanczos"])
 def test_laplace_variances_match_a_dense_calculation(tmp_path, monkeypatch, has_room):
-    monkeypatch.setattr("parinv.pde.simulator._JACOBIAN_WELLS", 5000 * has_room)
+    monkeypatch.setattr("parinv.pde.plan._LINEARISED_WELLS", 5000 * has_room)
     settings = ("model.mesh.cells=[10,10]", "uncertainty.average_level=false", *["forcing.std=0"] * has_room)
     study = study_of(tmp_path, *SMALL, KNOWN, *settings)
     estimate, found = posterior_of(study)

@@ -16,6 +16,7 @@ def explain(errors: list[ErrorDetails], document: dict[str, Any], schema: type[B
         wrong_type = error["type"].endswith(("_type", "_parsing")) or error["type"] == "literal_error"
         return error["type"] == "extra_forbidden", len(_place(error, document)), not wrong_type
 
+    errors = _of_likely_tables(errors, document, schema) or errors
     error = max(errors, key=telling)
     keys = _place(error, document)
     place = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
@@ -29,6 +30,13 @@ def explain(errors: list[ErrorDetails], document: dict[str, Any], schema: type[B
     causes = dict.fromkeys(re.sub(r"^Value error, |^Input ", "", other["msg"]) for other in alike)
     shown = "" if isinstance(error["input"], dict) else f" = {error['input']!r:.80}"
     return f"{place}{shown}{': ' if place else ''}{', or '.join(causes)}"
+
+
+def _of_likely_tables(errors: list[ErrorDetails], document: Any, schema: type[BaseModel]) -> list[ErrorDetails]:
+    """Where a key takes several kinds of table, without the errors of a kind that lacks a key which another has."""
+    extra = [error for error in errors if error["type"] == "extra_forbidden"]
+    others = {e["loc"][:-1] for e in extra if e["loc"][-1] in _known_keys(schema, _place(e, document)[:-1])}
+    return [error for error in errors if not any(error["loc"][: len(other)] == other for other in others)]
 
 
 def _place(error: ErrorDetails, document: Any) -> list[str | int]:

@@ -79,7 +79,7 @@ def add_model(result: Result, model: Equations, augmented: Augmented, fitted: Mi
         "model.definitions": model.definitions | definitions,
         "model.outputs": model.outputs,
         "model.initial": dict(zip(system.unknowns, first.initial, strict=True)),
-        "parameters": model.constants | parameters,
+        "parameters": {**system.constants, **parameters},
         **{f"inputs.{_key(name)}": {"hold": name in system.held} for name in system.series},
         "observations": observations,
     }

@@ -22,6 +22,7 @@ from parinv.correction.truth import Twin
 from parinv.correction.validation import FreeRun, Validation
 from parinv.correction.verdict import LEAST_NOISE
 from parinv.data.records import Records
+from parinv.inference.guesses import Guess, Known
 from parinv.inference.run import Run
 from parinv.inference.unknowns import Scalar
 from parinv.problem.definition import Problem, Term
@@ -63,6 +64,16 @@ class Corrected:
             raise InputError("a correction needs known inputs, so it cannot be combined with a random forcing")
         if term.score not in (Rule(), Rule(kind="least-squares")):
             raise InputError(f"Term(score=...) has no effect {because}")
+        noises = term.noise.values() if isinstance(term.noise, Mapping) else [term.noise]
+        if any(isinstance(each, Guess | Known) for each in noises):
+            raise InputError(
+                "observations.noise: a correction estimates the noise from its residuals; give the least that it "
+                "may be as a plain number"
+            )
+        if guessed := [name for name, each in self.equations.constants.items() if isinstance(each, Guess)]:
+            raise InputError(
+                f"{guessed[0]}: beside a correction, write a guess as a fitted parameter with a std or factor"
+            )
         with together(run.layout.world):
             model = self.equations.dynamic_model(problem.scalars)
         return CorrectedSimulator(self, Setup(model, term, problem, run, stream))

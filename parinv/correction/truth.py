@@ -93,7 +93,7 @@ class Twin:
         for key, names in {"rates": set(self.truth.rates), "initial": set[str]().union(*self.truth.tables)}.items():
             if strays := names - equations.rates.keys():
                 raise InputError(f"truth.{key}.{min(strays)}: the model has no such state")
-        constants = {name: stated.get(name, value) for name, value in equations.constants.items()}
+        constants = {name: stated.get(name, value) for name, value in setup.model.system.constants.items()}
         constants |= {name: stated.get(name, scalar.first) for name, scalar in setup.problem.scalars.items()}
         true = Equations(**dict(equations) | {"rates": equations.rates | self.truth.rates, "constants": constants})
         try:

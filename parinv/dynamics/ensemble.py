@@ -65,9 +65,9 @@ class EnsembleAt:
 
     def forward(self, scenarios: range) -> Array:
         model, integrator, timeline = self._model, self._model.integrator, self._model.timeline
-        paths, count = self._paths(scenarios), len(scenarios)
         if model.derivatives == "none":
-            return integrator.run(paths).outputs
+            return integrator.run(self._paths(scenarios, with_slopes=False)).outputs
+        paths, count = self._paths(scenarios), len(scenarios)
         few = model.derivatives == "auto" and len(self._parameters) <= MOST_TANGENTS
         size = 8 * count * self._parameters.size * len(timeline.sampled) * len(integrator.system.outputs)
         if (few or model.derivatives == "tangent") and size <= self._kept.room:
@@ -98,8 +98,8 @@ class EnsembleAt:
     def gradient(self) -> Array:
         return self._gradient
 
-    def _paths(self, scenarios: range) -> Paths:
+    def _paths(self, scenarios: range, with_slopes: bool = True) -> Paths:
         model = self._model
         initial = np.broadcast_to(self._initial, (len(scenarios), len(self._initial)))
-        series = {**model.known, **self._draws(scenarios)}
+        series = {**model.known, **self._draws(scenarios, with_slopes)}
         return Paths(model.timeline, initial, self._parameters, series, scenarios.start, model.noun)

@@ -1,7 +1,7 @@
 """Stationary Gaussian processes in time, sampled exactly."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,32 +42,47 @@ class Process:
     def _span(self) -> tuple[float, float]:
         return self.limits or (self.length, self.length)
 
-    def series(self, name: str, stream: Stream, scenarios: range, times: Array) -> dict[str, Array]:
+    def series(self, name: str, normal: Array, times: Array, with_slopes: bool = True) -> dict[str, Array]:
         """The draws ξ. For a fitted length ℓ, a and b such that ξ = a + ℓ b nearby, so that ℓ gets its derivative."""
         if not self.parameter:
-            return {name: self.draw(stream, scenarios, times)}
+            return {name: self._coloured(normal, times)}
         if not self._span[0] <= self.length * (1 + _CHORD) or self.length * (1 - _CHORD) > self._span[1]:
             raise SolveError(f"{self.parameter} = {self.length:g} is too far from its start; give it wider bounds")
+        if not with_slopes:
+            return {name: self._coloured(normal, times), slope_of(name): np.zeros((len(normal), len(times)))}
         below, above = (
-            replace(self, length=self.length * (1 + side * _CHORD)).draw(stream, scenarios, times) for side in (-1, 1)
+            replace(self, length=self.length * (1 + side * _CHORD))._coloured(normal, times) for side in (-1, 1)
         )
         slope = (above - below) / (2 * _CHORD * self.length)
         return {name: (above + below) / 2 - self.length * slope, slope_of(name): slope}
 
     def draw(self, stream: Stream, scenarios: range, times: Array) -> Array:
         """A row for each scenario."""
+        return self._coloured(self.white(stream, scenarios, times), times)
+
+    def white(self, stream: Stream, scenarios: range, times: Array) -> Array:
+        """The normal numbers behind the draws, which are the same for every length within the limits."""
         if self.kernel == "ornstein-uhlenbeck":
-            normal = stream.normal(scenarios, 1 + len(times))
+            return stream.normal(scenarios, 1 + len(times))
+        waves = self._frequencies(times) if self._is_smooth(times) else self._circulant(times)[1]
+        return stream.normal(scenarios, 1 + 2 * len(waves))
+
+    def _coloured(self, normal: Array, times: Array) -> Array:
+        if self.kernel == "ornstein-uhlenbeck":
             paths = self._markov(normal[:, 1:], times)
-        elif self._span[0] > (times[-1] - times[0]) / 16:
-            basis = self._fourier_basis(times)
-            normal = stream.normal(scenarios, 1 + len(basis))
-            paths = normal[:, 1:] @ basis
+        elif self._is_smooth(times):
+            paths = normal[:, 1:] @ self._fourier_basis(times)
         else:
             size, amplitudes, nodes = self._circulant(times)
-            normal = stream.normal(scenarios, 1 + 2 * len(amplitudes))
-            paths = fft.irfft(amplitudes * (normal[:, 1::2] + 1j * normal[:, 2::2]), size)[:, nodes]
+            paths = fft.irfft(amplitudes * normal[:, 1:].view(complex), size)[:, nodes]
         return paths + math.sqrt(self.offset) * normal[:, :1]
+
+    def _is_smooth(self, times: Array) -> bool:
+        return bool(self._span[0] > (times[-1] - times[0]) / 16)
+
+    def _frequencies(self, times: Array) -> Array:
+        period = times[-1] - times[0] + _REACH * self._span[1]
+        return np.arange(0, 2 * _REACH / self._span[0], 2 * np.pi / period)
 
     def _markov(self, normal: Array, times: Array) -> Array:
         """x[n] = decay × x[n − 1] + innovation is a bidiagonal system."""
@@ -78,8 +93,7 @@ class Process:
 
     def _fourier_basis(self, times: Array) -> Array:
         """A process that is smooth over the record has few modes, which can be summed at any times."""
-        period = times[-1] - times[0] + _REACH * self._span[1]
-        frequencies = np.arange(0, 2 * _REACH / self._span[0], 2 * np.pi / period)
+        frequencies = self._frequencies(times)
         variances = np.exp(-((frequencies * self.length / 2) ** 2)) * np.where(frequencies > 0, 2, 1)
         waves = np.sqrt(variances / variances.sum())[:, None] * np.exp(1j * np.outer(frequencies, times))
         return np.vstack([waves.real, waves.imag])
@@ -99,7 +113,7 @@ class Process:
         return size, np.sqrt(variances[:kept].clip(0)), nodes
 
     def _spectrum(self, size: int, step: float) -> Array:
-        if not self.parameter:
+        if not self.limits:
             lags = np.minimum(np.arange(size), size - np.arange(size)) * step
             return fft.rfft(np.exp(-((lags / self.length) ** 2))).real
         # The same by Poisson's summation, since rounding in the transform's tail would swamp the slope in the length.
@@ -126,20 +140,38 @@ class ForcingDraws:
     """Take every second value of those drawn for halved steps, so that beside them only the steps differ."""
 
     def __post_init__(self) -> None:
-        self._kept = Cache[dict[str, Array]](self.budget)
+        self._kept, self._white = Cache[dict[str, Array]](self.budget), Cache[Array](self.budget)
+        self._last: ForcingDraws | None = None
 
     def at(self, values: Mapping[str, float]) -> "ForcingDraws":
-        """With the lengths that are fitted at these values."""
+        """With the lengths that are fitted at these values. The last ones are often asked for again."""
         moved = {name: replace(p, length=values[p.parameter]) for name, p in self.processes.items() if p.parameter}
-        return replace(self, processes={**self.processes, **moved}) if moved else self
+        if not moved:
+            return self
+        processes = {**self.processes, **moved}
+        if not self._last or self._last.processes != processes:
+            self._last = replace(self, processes=processes)
+            self._last._white = self._white
+        return self._last
 
-    def __call__(self, scenarios: range) -> dict[str, Array]:
-        if kept := self._kept.get(scenarios):
+    def unbounded(self, parameters: Collection[str]) -> "ForcingDraws":
+        """With these lengths drawn as known ones are."""
+        freed = {name: replace(p, limits=None) for name, p in self.processes.items() if p.parameter in parameters}
+        return replace(self, processes={**self.processes, **freed})
+
+    def __call__(self, scenarios: range, with_slopes: bool = True) -> dict[str, Array]:
+        with_slopes &= any(process.parameter for process in self.processes.values())
+        if kept := self._kept.get((scenarios, with_slopes)):
             return kept
         times, stride = (halved(self.times), 2) if self.as_if_halved else (self.times, 1)
         draws = {
             key: np.ascontiguousarray(rows[:, ::stride])
             for name, process in self.processes.items()
-            for key, rows in process.series(name, self.stream.child(name), scenarios, times).items()
+            for key, rows in process.series(name, self._normal(name, scenarios, times), times, with_slopes).items()
         }
-        return self._kept.offer(scenarios, draws, sum(series.nbytes for series in draws.values()))
+        return self._kept.offer((scenarios, with_slopes), draws, sum(series.nbytes for series in draws.values()))
+
+    def _normal(self, name: str, scenarios: range, times: Array) -> Array:
+        if (normal := self._white.get((name, scenarios))) is None:
+            normal = self.processes[name].white(self.stream.child(name), scenarios, times)
+        return self._white.offer((name, scenarios), normal, normal.nbytes) if self.processes[name].limits else normal

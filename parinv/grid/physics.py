@@ -99,6 +99,7 @@ class GridPhysics:
             scanned if self.may_be_fitted else _refuse_to_fit,
             drifts=self.reader.is_ambient,
             tests_steps=not self.is_linear,
+            looks_further=False,
         )
         return SeriesSimulator(Setup(self.model, term, problem, run, stream, self.reader, self.recording), treatment)
 

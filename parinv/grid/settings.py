@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from parinv.base.settings import MAX_SCENARIOS, Bound, Count, File, LowerCase, NonNegative, Number, Positive, Section
 from parinv.inference.settings import Optimiser
 from parinv.scores.rule import Rule
-from parinv.series.settings import Observations, Scheme, SeriesSettings, StatedNoise
+from parinv.series.settings import Observations, PlainNoise, Scheme, SeriesSettings
 
 
 class GridSettings(Section):
@@ -107,7 +107,7 @@ class PmuSection(Observations):
     """Of frequencies."""
     frequency_lag: Positive = 0.05
     """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
-    noise: StatedNoise = {}
+    noise: PlainNoise = {}  # type: ignore[assignment]
     """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
     and 1 mHz, and for a file of ambient records is fitted from there."""
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.base.errors import SolveError
 from parinv.inference.box import Box
 from parinv.inference.optimiser import BLIND_PROBES, CLEAR_GAIN, Fit, Variables, joined, value_or_infinity
@@ -30,12 +30,44 @@ _ROUNDING = 1e-11
 """The share of the objective below which a line search can see no gain."""
 
 
+@dataclass(frozen=True)
+class _Part:
+    """A total as a function of the `chosen` parameters, with the others as at a `point`."""
+
+    total: Differentiable
+    point: Array
+    chosen: Mask
+
+    def whole(self, parameters: Array) -> Array:
+        point = self.point.copy()
+        point[self.chosen] = parameters
+        return point
+
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        value, gradient = self.total(self.whole(parameters))
+        return value, gradient[self.chosen]
+
+    def value(self, parameters: Array) -> float:
+        return self.total.value(self.whole(parameters))
+
+
 class Search:
-    """Every rank makes one, and all find the same point. The `total` is a sum over so many `rows` of data."""
+    """Every rank makes one, and all find the same point. The `total` is a sum over so many `rows` of data.
+
+    The parameters that are `guesses` are not scanned, and do not count where the parameters must be few.
+    """
 
     def __init__(
-        self, total: Differentiable, box: Box, run: Run, names: Sequence[str], settings: Optimiser, rows: int = 1
+        self,
+        total: Differentiable,
+        box: Box,
+        run: Run,
+        names: Sequence[str],
+        settings: Optimiser,
+        rows: int = 1,
+        guesses: Mask | None = None,
     ) -> None:
+        self._is_asked = np.ones(len(box.start), dtype=bool) if guesses is None else ~guesses
         self.total, self._box, self._run, self._names, self._settings = total, box, run, names, settings
         self._scanned_total, self._rows = total, rows
         self.weight = 1.0
@@ -52,12 +84,14 @@ class Search:
         self.misled = ""
         """If the fit stalled where the values belie the gradient, the parameter that shows it most."""
 
-    def scan(self, count: int | None, box: Box) -> Array:
+    def scan(self, count: int | None, box: Box, stage: Callable[[str], str] = str) -> Array:
         """The best of the start and `count` points between those bounds."""
+        asked = box.part(self._is_asked)
         if count is None:
-            count = _POINTS_EACH * len(box.start) if len(box.start) <= _SCANNED_PARAMETERS else 0
-        self.scanned = np.vstack([box.start, *(box.spread(count) if count and box.is_finite else [])])
-        self.scan_values = self._values(self.scanned, "scan")
+            count = _POINTS_EACH * len(asked.start) if len(asked.start) <= _SCANNED_PARAMETERS else 0
+        points = [asked.start, *(asked.spread(count) if count and asked.is_finite else [])]
+        self.scanned = np.array([*map(_Part(self.total, box.start, self._is_asked).whole, points)])
+        self.scan_values, self._scanned_total = self._values(self.scanned, stage("scan")), self.total
         if np.isnan(self.scan_values).all():
             raise self.failures[0]
         return self.scanned[np.nanargmin(self.scan_values)]
@@ -80,6 +114,20 @@ class Search:
         else:
             self.misled = self._names[int(np.abs((start - fit.point) / self._box.sizes(start)).argmax())]
         return reduce(joined, fits)
+
+    def fit_in_turn(self, start: Array, parts: Sequence[Mask], stage: Callable[[str], str] = str) -> Fit:
+        """Each of the `parts` with the rest held, and then all together."""
+        fits: list[Fit] = []
+        for number, chosen in enumerate(parts, 1):
+            part, names = _Part(self.total, start, chosen), np.compress(chosen, self._names).tolist()
+            search = Search(part, self._box.part(chosen), self._run, names, self._settings, self._rows)
+            search.weight, search.failures = self.weight, self.failures
+            fit, _ = search._descend(start[chosen], stage(f"{{}} of part {number}").format)
+            self.trace += map(part.whole, search.trace)
+            fits.append(replace(fit, point=(start := part.whole(fit.point))))
+            if fit.status == "stopped":
+                return reduce(joined, fits)
+        return reduce(joined, [*fits, self.fit(start, stage)])
 
     def _lower_nearby(self, fit: Fit, scale: Array, stage: str) -> Array | None:
         """A clearly better point, a standard error or so away. With no gradient, the distance is anyone's guess."""
@@ -144,7 +192,7 @@ class Search:
         box, profiles = self._box, []
         if len(best) == 1 and len(self.scanned) > 2 and self.total is self._scanned_total:
             return [(self.scanned, self.scan_values)]
-        for index, size in enumerate(box.sizes(best)[:_PROFILED_PARAMETERS]):
+        for index, size in enumerate(box.sizes(best)[: min(self._is_asked.sum(), _PROFILED_PARAMETERS)]):
             points = np.tile(best, (_PROFILE_POINTS, 1))
             low, high = np.clip([best[index] - size / 4, best[index] + size / 4], box.low[index], box.high[index])
             points[:, index] = np.linspace(low, high, _PROFILE_POINTS)
@@ -167,7 +215,7 @@ class Search:
         """Directions: along each parameter if they are few, or one across all."""
         count = len(self._box.start)
         signs = np.where(self._run.stream.child("probe").generator().random(count) < 0.5, -1.0, 1.0)
-        return np.eye(count) if count <= _PROBED_PARAMETERS else signs[None]
+        return np.eye(count) if self._is_asked.sum() <= _PROBED_PARAMETERS else signs[None]
 
     def _gradient_and_scale(self, point: Array) -> tuple[Array, Array]:
         """The gradient that the bounds leave, and 1/√curvature: for each parameter if they are few, or one for all."""

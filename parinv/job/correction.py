@@ -49,6 +49,8 @@ class CorrectionJob(EquationsJob):
         scoring = [f"score.{key}" for key in Rule.model_fields if key != "kind" or self.score.kind != "least-squares"]
         because = "with a [correction], which fits the samples themselves by least squares from one start"
         self.refuse_idle(because, "features", "scan", "observations.cut", *scoring)
+        because = "with a [correction], which takes every reading and estimates the noise from its residuals"
+        self.refuse_idle(because, "observations.screen", "uncertainty.guesses")
         if self.correction.method == "adam":
             keys = ("optimiser.petsc", "optimiser.max_iterations")
             self.refuse_idle('with method = "adam", which is not TAO\'s and ends after evanescent.rounds', *keys)

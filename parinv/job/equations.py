@@ -7,12 +7,14 @@ from pydantic import model_validator
 
 from parinv.base.formulas import names_in
 from parinv.base.settings import File, LowerCase, Name, Number
+from parinv.inference.guesses import StatedNumber
+from parinv.inference.settings import Statistics, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.job.schema import Job
 from parinv.problem.definition import Problem, Term
 from parinv.problem.roles import Physics
 from parinv.series.equations import Equations
-from parinv.series.settings import EquationsSection, Forcing, Input, SeriesSettings
+from parinv.series.settings import EquationsSection, Forcing, Input, ScreenedObservations, SeriesSettings
 
 
 class ModelSection(EquationsSection):
@@ -21,10 +23,12 @@ class ModelSection(EquationsSection):
 
 class EquationsJob(SeriesSettings, Job):
     model: ModelSection
-    parameters: dict[Name, Number | Scalar] = {}
-    """A number is known, and a table is fitted."""
+    parameters: dict[Name, Number | Scalar | StatedNumber] = {}
+    """A number is known, a *Scalar* is fitted, and a *Guess* is refined."""
     forcing: dict[Name, Forcing] = {}
     inputs: dict[Name, Input] = {}
+    observations: ScreenedObservations = ScreenedObservations()
+    uncertainty: Statistics = Statistics()
 
     @model_validator(mode="after")
     def _uses_its_keys(self) -> Self:
@@ -46,9 +50,9 @@ class EquationsJob(SeriesSettings, Job):
     def may_read(self, name: str) -> bool:
         model = self.model
         tables = (model.rates, model.constraints, model.definitions, model.outputs)
-        formulas = [formula for table in tables for formula in table.values()]
+        formulas: list[object] = [formula for table in tables for formula in table.values()]
         formulas += [formula for entry in self.forcing.values() for formula in (entry.mean, entry.std)]
-        return any(name in names_in(formula) for formula in formulas)
+        return any(name in names_in(formula) for formula in formulas if isinstance(formula, str))
 
     @property
     def other_files(self) -> list[File | None]:
@@ -57,8 +61,10 @@ class EquationsJob(SeriesSettings, Job):
 
 
 def equations_problem(job: EquationsJob, world: MPI.Intracomm) -> Problem:
-    terms = [term_of(job, equations_of(job))]
-    return Problem(scalars_of(job), terms, truth=job.truth, scan=job.scan, optimiser=job.optimiser)
+    terms, uncertainty = [term_of(job, equations_of(job))], Uncertainty(guesses=job.uncertainty.guesses)
+    return Problem(
+        scalars_of(job), terms, truth=job.truth, scan=job.scan, optimiser=job.optimiser, uncertainty=uncertainty
+    )
 
 
 def scalars_of(job: EquationsJob) -> dict[str, Scalar]:
@@ -84,4 +90,5 @@ def term_of(job: EquationsJob, physics: Physics) -> Term:
         features=job.features,
         window=section.window,
         cut=section.cut,
+        screen=section.screen,
     )

@@ -54,7 +54,7 @@ def check(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_WOR
 
 def estimated(formulation: Formulation) -> Estimate:
     problem, scalars = formulation.problem, formulation.problem.scalars.keys() - formulation.guesses
-    if not problem.unknowns.keys() - formulation.guesses:
+    if not problem.unknowns.keys() - formulation.dotted_guesses:
         raise InputError(
             "no parameter is free; write one as NAME = { start = 1, bounds = [0, 10] } in [parameters], "
             "or H = {} for every inertia of a grid"

@@ -49,7 +49,7 @@ class Term:
     noise_floor: float | None = None
     """For wells, the least noise that the default score assumes."""
     screen: bool = True
-    """For wells, set aside the readings that the others contradict."""
+    """For wells and equations, set aside the readings that the others contradict."""
 
     def __post_init__(self) -> None:
         if not hasattr(self.model, "simulator"):

@@ -42,6 +42,11 @@ class Formulation:
             hint = "" if min(unused) in problem.scalars else "; name it in Pde(unknown=...) or Corrected(by=...)"
             raise InputError(f"{min(unused)} is to be fitted, but no equation uses it{hint}")
 
+    @property
+    def dotted_guesses(self) -> list[str]:
+        """Those that are no parameter with a name of its own, and so only serve the fit of something else."""
+        return [name for name in self.guesses if "." in name]
+
     @cached_property
     def data(self) -> list[Any]:
         """Each term's readings: those given or, failing those, made."""

@@ -12,7 +12,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.inference.run import Run
 from parinv.inference.total import Differentiable
-from parinv.inference.unknowns import box_of
+from parinv.inference.unknowns import Scalar, box_of
 from parinv.problem.definition import Problem
 from parinv.problem.formulation import Formulation
 from parinv.problem.roles import Comparison, Solution
@@ -142,6 +142,10 @@ class Refinable(Protocol):
     def stepped(self) -> Stepped | None:
         """None if the steps need no test, as when they made the data too."""
 
+    @property
+    def noises(self) -> Sequence[str]:
+        """The guesses of its sensors' noise."""
+
     def on(self, halvings: int) -> Comparison:
         """With the steps halved so often in all."""
 
@@ -201,6 +205,12 @@ class _RefinedTerm:
         errors = np.array([posterior.local_std(name)[0] for name in names])
         unit = dict(zip(names, np.eye(len(names))[..., None], strict=True))
         influence = self.influence() if self.influence else posterior.covariance(space.pull_back(posterior.point, unit))
+        # A sensor's noise only absorbs the steps' error, and the statistics are no part of the answer.
+        noises, is_asked = np.isin(names, comparison.noises), ~np.isin(names, self.formulation.dotted_guesses)
+        influence = influence - influence[:, noises] @ _inverse(influence[np.ix_(noises, noises)]) @ influence[noises]
+        stiffness = np.array(
+            [_prior_curvature(each, at) for each, at in zip(space.scalars.values(), point, strict=True)]
+        )
         own = np.eye(len(names))[[names.index(name) for name in solution.comparisons[self.number].names]]
 
         def test() -> dict[str, Array]:
@@ -209,9 +219,9 @@ class _RefinedTerm:
 
             def newton_step(moves: Array) -> Array:
                 gradients.append(finer(own @ (point + moves).clip(box.low, box.high))[1] @ own)
-                return influence @ (coarse @ own - gradients[-1])
+                return influence @ (coarse @ own - gradients[-1] - stiffness * moves)
 
-            if not is_one_score(problem):  # beyond the first step, the rest of the objective would pull too
+            if len(problem.terms) > 1:  # beyond the first step, the other terms would pull too
                 return {"moves": newton_step(np.zeros(len(names))), "slopes": np.zeros(len(names))}
             return {"moves": followed(newton_step, errors), "slopes": gradients[-1]}
 
@@ -219,7 +229,18 @@ class _RefinedTerm:
             found = run.remember(stage, test)
         freed = np.isin(names, list(posterior.held)) & (found["slopes"] * box.inward(point) < 0)
         moves, scales = np.where(freed, [[np.inf], [0.0]], [found["moves"], errors])
-        return Shift(names, moves, scales, FIT_FLOOR * box.sizes(point))
+        floors = FIT_FLOOR * box.sizes(point)
+        return Shift(np.compress(is_asked, names).tolist(), moves[is_asked], scales[is_asked], floors[is_asked])
+
+
+def _inverse(block: Array) -> Array:
+    """Of part of an inverse curvature, in which a scalar that is held has only zeros."""
+    return np.linalg.inv(block + np.diag(np.diag(block) == 0))
+
+
+def _prior_curvature(scalar: Scalar, value: float) -> float:
+    width = scalar.std or value * math.log(scalar.factor or 1)
+    return width**-2 if width else 0.0
 
 
 def is_one_score(problem: Problem) -> bool:

@@ -28,6 +28,15 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class Piece:
+    """A batch of the records, from `shift` after its start, sampled at these positions of the records' times."""
+
+    batch: int
+    shift: float
+    samples: NDArray[np.intp]
+
+
+@dataclass(frozen=True)
 class Batches:
     timeline: Timeline
     interval: float | None
@@ -38,19 +47,12 @@ class Batches:
     experiments: Sequence[Condition]
     clocks: Sequence[Clock]
     """For each batch."""
+    pieces: Sequence[Piece]
+    """Likewise."""
     bridged: Sequence[Bridged] = ()
     """The gaps in the known inputs."""
     left_out: int = 0
     """How many batches that were cut from a long record had a gap in an input that could not be bridged."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A batch of the records, from `shift` after its start, sampled at these positions of the records' times."""
-
-    batch: int
-    shift: float
-    samples: NDArray[np.intp]
 
 
 def batches_of(
@@ -94,7 +96,8 @@ def batches_of_pieces(
     bridged = [each.bridged for series in knots for each in series.values() if each.bridged]
     left_out = len(complaints) - len(kept)
     clocks = [records.clock_of(piece.batch, piece.shift) for piece in pieces]
-    return Batches(timeline, records.interval, quantities, observed, [*experiments.values()], clocks, bridged, left_out)
+    conditions = [*experiments.values()]
+    return Batches(timeline, records.interval, quantities, observed, conditions, clocks, pieces, bridged, left_out)
 
 
 def _windowed(model: DynamicModel, records: Records, window: Span) -> tuple[Array, list[Piece]]:

@@ -17,25 +17,29 @@ from parinv.inference.unknowns import Values
 from parinv.problem.refinement import Steps
 from parinv.problem.roles import Against, Comparison, Method
 from parinv.scores.features import Composed
-from parinv.scores.noise import SensorNoise
 from parinv.scores.series import Features
 from parinv.series import pictures
 from parinv.series.batches import Batches
 from parinv.series.ensembles import as_if_halved, ensembles_of
+from parinv.series.evidence import is_likelihood, missing_constant
 from parinv.series.examination import add_start, examine
+from parinv.series.folds import Folds
 from parinv.series.method import scanned
 from parinv.series.objective import BatchScores, ensemble_scores
+from parinv.series.predictive import Predictive
 from parinv.series.resampling import ENOUGH_BATCHES, made_rows
-from parinv.series.room import members_with_room
 from parinv.series.scoring import Scored, chosen_features
+from parinv.series.screening import SetAside, add_set_aside, mended, to_set_aside, without
 from parinv.series.setup import Setup
 from parinv.series.steps import add_steps
+from parinv.series.trial import Rehearsal
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.sandwich import Shares
-from parinv.uncertainty.verification import MEMBERS, ScoredRows, Trial
+from parinv.uncertainty.verification import Trial
 
-_MOST_ROWS, _ENOUGH_SCENARIOS = 2000, 20
+_ENOUGH_SCENARIOS = 20
+_CROSS_VALIDATED = "the fitted records, with each part left out in turn"
 _AGAINST = {
     "held out": "the held-out records",
     "truth": "fresh records of the truth",
@@ -55,6 +59,9 @@ class Treatment:
     drifts: bool = False
     """The samples have drifted for far longer than the model's, which is no misfit. Only features are shown."""
     tests_steps: bool = True
+    looks_further: bool = True
+    """After the fit it screens the readings, profiles loose parameters, carries their errors into the predictions and
+    cross-validates. A grid screens its own records, and its paths are dear."""
 
 
 class SeriesComparison(Comparison):
@@ -62,9 +69,13 @@ class SeriesComparison(Comparison):
 
     objective: BatchScores
 
-    def __init__(self, setup: Setup, records: Records, treatment: Treatment) -> None:
+    def __init__(self, setup: Setup, records: Records, treatment: Treatment, aside: Sequence[SetAside] = ()) -> None:
         self.setup, self.records, self._treatment, self._steps = setup, records, treatment, Steps()
-        self.names, self.method, self.batches = setup.names, treatment.method, setup.batches(records)
+        self.names, self.method, self.looks_further = setup.names, treatment.method, treatment.looks_further
+        self._given, self._aside = setup.batches(records), aside
+        self._mended = mended(records, self._given, aside) if aside else records
+        self.batches = without(setup.batches(self._mended), aside) if aside else self._given
+        self._influence: Array | None = None
         self.ensembles = ensembles_of(setup, self.batches, setup.stream.child("forcing"), setup.box.start)
         """One for each experiment."""
         with together(setup.run.layout.world):
@@ -74,6 +85,38 @@ class SeriesComparison(Comparison):
     @property
     def rows(self) -> int:
         return self.objective.rows
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.setup.model.processes)
+
+    @property
+    def is_likelihood(self) -> bool:
+        return is_likelihood(self.setup, self.scored)
+
+    def missing_constant(self, estimate: Array) -> float:
+        return missing_constant(self.setup, self.objective, estimate)
+
+    def screened(self, estimate: Array, stage: str) -> "SeriesComparison":
+        setup, run = self.setup, self.setup.run
+        if not (self.looks_further and setup.term.screen and setup.has_data):
+            return self
+
+        def found() -> dict[str, Array]:
+            aside = to_set_aside(setup, self._given, self.batches.experiments, self.ensembles, estimate)
+            return {"aside": np.reshape(aside, (-1, len(SetAside._fields)))}
+
+        with run.progress.task("screening the readings"):
+            rows = run.remember(stage, lambda: on_root(run.layout.world, found))["aside"].tolist()
+        aside = [SetAside(int(batch), int(sample), int(channel), value) for batch, sample, channel, value in rows]
+        if [each[:3] for each in aside] == [each[:3] for each in self._aside]:
+            return self
+        return SeriesComparison(setup, self.records, self._treatment, aside)
+
+    def influenced(self, influence: Array) -> "SeriesComparison":
+        influenced = copy(self)
+        influenced._influence = influence
+        return influenced
 
     def shares(self, estimate: Array) -> Shares:
         scores = self.objective
@@ -87,8 +130,13 @@ class SeriesComparison(Comparison):
     def stepped(self) -> Setup | None:
         return self.setup if self.setup.has_data and self._treatment.tests_steps else None
 
+    @property
+    def noises(self) -> list[str]:
+        return [name for name in self.setup.sensors if name in self.setup.guesses]
+
     def on(self, halvings: int) -> "SeriesComparison":
-        return SeriesComparison(self.setup.halved(halvings - self.setup.halvings), self.records, self._treatment)
+        finer = self.setup.halved(halvings - self.setup.halvings)
+        return SeriesComparison(finer, self.records, self._treatment, self._aside)
 
     def judged(self, steps: Steps) -> "SeriesComparison":
         judged = copy(self)
@@ -119,8 +167,11 @@ class SeriesComparison(Comparison):
         if section and not (setup.term.features or section.series):
             result.note("series.chosen_features", block=section.block, pool=section.pool)
         if batches.interval:
-            result.note("series.gaps", share=np.isnan(self._mapped(batches.observed)[0]).mean())
+            result.note("series.gaps", share=np.isnan(self._mapped(self._given.observed)[0]).mean())
         result.note("series.left_out", count=batches.left_out)
+        result.note("series.noise_left_out", names=setup.left_out)
+        for obstacle, keys in setup.kept.items():
+            result.note("series.taken_as_known", keys=keys, obstacle=obstacle)
 
     def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
         setup, batches, scenarios = self.setup, self.objective.batches, self.objective.scenarios
@@ -131,32 +182,51 @@ class SeriesComparison(Comparison):
                 result.note("series.few_scenarios", scenarios=scenarios)
             elif scenarios < batches:
                 result.note("series.ensemble_share", scenarios=scenarios, batches=batches)
+        if self.looks_further:
+            add_set_aside(result, self.records, self._given, self._aside)
         add_start(result, setup, self.ensembles[0], parameters_of(self.names, values))
         add_steps(result, setup, self._steps, [self.batches.timeline])
 
     def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Records | None) -> None:
-        setup, parameters, drifts = self.setup, parameters_of(self.names, values), self._treatment.drifts
+        setup, predictive, drifts = self.setup, self._predictive(values, posterior), self._treatment.drifts
+
+        def paths_of(ensemble: Ensemble) -> Array:
+            if self.is_random:
+                return predictive.members(ensemble, setup.scenarios, setup.stream.child("noise"))
+            return pictures.members(ensemble, predictive.estimate, 1)
+
+        def band_of(ensemble: Ensemble, paths: Array) -> Array:
+            if len(paths) > 1:
+                return np.quantile(paths, [0.5, 0.05, 0.95], axis=0)
+            return predictive.band(ensemble, paths[0]) if len(predictive.root) and not self.is_random else paths
 
         def predictions() -> Result:
-            noise = SensorNoise(setup.noise_at(parameters), setup.stream.child("noise"))
-            predicted = [pictures.members(each, parameters, setup.scenarios, noise) for each in self.ensembles]
-            tables = {} if drifts else {"predictions": pictures.prediction_table(self.batches, predicted)}
-            return Result(arrays=pictures.views_of(self.batches, self.scored, predicted[0], drifts), tables=tables)
+            predicted = [*map(paths_of, self.ensembles)]
+            found = Result(arrays=pictures.views_of(self.batches, self.scored, predicted[0], drifts))
+            if not drifts:
+                bands = [*map(band_of, self.ensembles, predicted)]
+                found.tables["predictions"] = pictures.prediction_table(self.batches, bands)
+            return found
 
         result.absorb(on_root(setup.run.layout.world, predictions))
 
     def trial(self, values: Values, posterior: Posterior | None, data: Records, against: Against) -> Trial | None:
         """Batches with other known inputs than the first would need ensembles of their own, and are left out."""
-        setup, parameters = self.setup, parameters_of(self.names, values)
+        setup, predictive = self.setup, self._predictive(values, posterior)
         batches = self.batches if data is self.records else setup.batches(data)
-        label = _AGAINST[against] + (", in their first experiment" if len(batches.experiments) > 1 else "")
+        folds = self._folds(predictive.estimate) if against == "fitted" else None
+        label = _CROSS_VALIDATED if folds else _AGAINST[against]
+        label += ", in their first experiment" if len(batches.experiments) > 1 else ""
         batches = replace(batches, experiments=batches.experiments[:1])
-        [ensemble] = ensembles_of(setup, batches, setup.stream.child("fresh forcing"), parameters)
+        [ensemble] = ensembles_of(setup, batches, setup.stream.child("fresh forcing"), predictive.estimate)
+        rehearsal = Rehearsal(predictive, ensemble, self._mapped, setup.stream.child("fresh noise"))
         with together(setup.run.layout.world):
-            return None if setup.run.layout.world.rank else self._trial(label, batches, ensemble, parameters)
+            observed = batches.observed[batches.experiments[0].batches]
+            return None if setup.run.layout.world.rank else rehearsal.trial(label, observed, folds)
 
     def forecaster(self, data: Records, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
         """A row for each time and quantity of each experiment, which goes by its first batch."""
+        data = self._mended if data is self.records else data
         setup, batches, tables = self.setup, self.setup.batches(data, whole=True), []
         estimate, first = parameters_of(self.names, values), self.batches.experiments[0]
         if not setup.has_readings(data):
@@ -187,19 +257,11 @@ class SeriesComparison(Comparison):
         with together(self.setup.run.layout.world):
             return self._treatment.scores(self.setup, self.batches, self.scored, ensembles)
 
-    def _trial(self, against: str, batches: Batches, ensemble: Ensemble, parameters: Array) -> Trial | None:
-        setup = self.setup
-        noise = SensorNoise(setup.noise_at(parameters), setup.stream.child("fresh noise"))
-        paths = pictures.members(ensemble, parameters, MEMBERS, noise)
-        if len(paths) == 1 and setup.noise.any():
-            count = min(members_with_room(paths.size), MEMBERS // 4)
-            paths = noise(range(count), np.repeat(paths, count, axis=0))
-        observed = batches.observed[batches.experiments[0].batches]
-        members, rows = self._mapped(paths)[0], self._mapped(observed)[0]
-        if np.isnan(rows).all():
+    def _predictive(self, values: Values, posterior: Posterior | None) -> Predictive:
+        return Predictive.of(self.setup, values, posterior if self.looks_further else None)
+
+    def _folds(self, estimate: Array) -> Folds | None:
+        if self._influence is None or not self.names or self.objective.experiments[0].ensemble is not self.ensembles[0]:
             return None
-        positions = np.repeat(np.arange(members.shape[1]), members[0, 0].size)
-        some, data = (each.reshape(len(each), -1)[:: -(-len(each) // _MOST_ROWS)] for each in (members, rows))
-        scored = ScoredRows(some, some, data, 0.0, positions) if np.isfinite(data).any() else None
-        # The windows of one path are not independent, so a whole path is one member.
-        return Trial(against, members.reshape(len(paths), -1), rows.reshape(len(observed), -1), scored)
+        with self.setup.run.progress.task("cross-validating"):
+            return Folds.of(self.objective, estimate, self.setup.box, self._influence)

@@ -20,9 +20,11 @@ from parinv.dynamics import Process, Start, System
 from parinv.dynamics.forcing import slope_of
 from parinv.dynamics.switches import with_signs
 from parinv.dynamics.system import TIME, Expression
+from parinv.inference.guesses import StatedNumber, stated
 from parinv.inference.run import Run
 from parinv.inference.unknowns import Scalar
 from parinv.problem.definition import Problem, Term
+from parinv.series.guesses import SeriesGuesses
 from parinv.series.model import DynamicModel
 from parinv.series.settings import EquationsSection, Forcing, FormulaText, Input
 from parinv.series.setup import Setup
@@ -38,6 +40,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(sympy, name, sympy.lo
 _MAX_NESTING = 100
 _LENGTH_RANGE = 16.0
 """A fitted length that has no bounds may be so many times its start, or that share of it."""
+_GUESSED_RANGE = 10.0
+"""Likewise for a guess, or the square of its factor. The cost of a draw grows with this range."""
 
 
 class Equations(EquationsSection):
@@ -54,8 +58,8 @@ class Equations(EquationsSection):
     """The random inputs."""
     inputs: dict[Name, Any] = {}
     """Known inputs that need more than a column of the data: each an `Input`, or records or a table that holds it."""
-    constants: dict[Name, Number] = {}
-    """Known parameters."""
+    constants: dict[Name, Number | StatedNumber] = {}
+    """Known parameters, or a `Guess` for one that the data may refine."""
 
     positional = ("rates",)
     if TYPE_CHECKING:
@@ -66,32 +70,36 @@ class Equations(EquationsSection):
         return world.size
 
     def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> SeriesSimulator:
-        lengths = {entry.length for entry in self.forcing.values()}
-        if known := [name for name in problem.truth or () if name in lengths and name in self.constants]:
-            raise InputError(f"truth.{known[0]}: a forcing's length can have a truth of its own only if it is fitted")
+        guesses = SeriesGuesses(problem, term, bool(self.forcing))
         with together(run.layout.world):
-            model = self.dynamic_model(problem.scalars)
-        return SeriesSimulator(Setup(model, term, problem, run, stream))
+            model = self.dynamic_model(problem.scalars, guesses)
+        lengths = [entry.length for entry in self.forcing.values()]
+        if known := [name for name in problem.truth or () if name in lengths and name in model.system.constants]:
+            raise InputError(f"truth.{known[0]}: a forcing's length can have a truth of its own only if it is fitted")
+        return SeriesSimulator(Setup(model, term, problem, run, stream, guesses=guesses))
 
-    def dynamic_model(self, scalars: Mapping[str, Scalar]) -> DynamicModel:
-        """Its parameters are those of the `scalars` that it uses."""
-        symbols = _Symbols(self, scalars)
+    def dynamic_model(self, scalars: Mapping[str, Scalar], guesses: SeriesGuesses | None = None) -> DynamicModel:
+        """Its parameters are those of the `scalars` that it uses, and then its numbers that join the `guesses`."""
+        guessed = self._guessed(guesses) if guesses else {}
+        symbols, numbers = _Symbols(self, scalars, guessed), {name: stated(v) for name, v in self.constants.items()}
+        constants = {name: value for name, value in numbers.items() if name not in guessed}
         rates, constraints = (
             {name: symbols.of(text, f"model.{key}.{name}") for name, text in table.items()}
             for key, table in (("rates", self.rates), ("constraints", self.constraints))
         )
         outputs = {name: symbols.named(name) for name in self.outputs}
-        start = self._start(symbols, self.constants | {name: entry.first for name, entry in scalars.items()})
+        start = self._start(symbols, numbers | {name: entry.first for name, entry in scalars.items()})
         if idle := self.forcing.keys() - symbols.used:
             raise InputError(f"forcing.{min(idle)} has no effect, because no equation uses it")
-        processes = {name: self._process(name, scalars) for name in self.forcing}
         free = {name: entry for name, entry in scalars.items() if name in symbols.used}
+        free |= guesses.scalars if guesses else {}
+        processes = {name: self._process(name, symbols.length_of(name), free, constants) for name in self.forcing}
 
         held = [name for name, entry in self.inputs.items() if isinstance(entry, Input) and entry.hold]
         slopes = [slope_of(name) for name, process in processes.items() if process.parameter]
         inputs = [name for name in (*self.forcing, *slopes, *self.inputs, *symbols.undeclared) if name not in held]
         system = System.of_equations(
-            rates, constraints, outputs, parameters=list(free), inputs=inputs, held=held, constants=self.constants
+            rates, constraints, outputs, parameters=list(free), inputs=inputs, held=held, constants=constants
         )
         return DynamicModel(
             replace(system, outputs=[*outputs, *system.unknowns]),
@@ -106,6 +114,20 @@ class Equations(EquationsSection):
             first_row=[] if self.steady or self.forcing else [name for name in rates if name not in start.given],
         )
 
+    def _guessed(self, guesses: SeriesGuesses) -> dict[str, str]:
+        """For each key whose number is estimated, the name of the scalar."""
+        names = {name: guesses.name_of(name, value, "parameter") for name, value in self.constants.items()}
+        for name, entry in self.forcing.items():
+            # A std that is left out makes a unit process, which the equations scale.
+            for key in (key for key in ("mean", "std", "length") if key in entry.model_fields_set):
+                place = f"forcing.{name}.{key}"
+                names[place] = guesses.name_of(place, getattr(entry, key), "forcing")
+            if length := names[f"forcing.{name}.length"]:
+                scalar = guesses.scalars[length]
+                reach = max(_GUESSED_RANGE, (scalar.factor or 1.0) ** 2)
+                guesses.bound(length, scalar.first / reach, scalar.first * reach)
+        return {key: name for key, name in names.items() if name}
+
     def _start(self, symbols: "_Symbols", parameters: dict[str, float]) -> Start:
         given, guesses, values = {}, {}, {name: np.float64(value) for name, value in parameters.items()}
         for name, text in self.initial.items():
@@ -117,26 +139,28 @@ class Equations(EquationsSection):
             guesses[name] = float(Formula(text, parameters, where).evaluate(values))
         return Start(given, guesses)
 
-    def _process(self, name: str, scalars: Mapping[str, Scalar]) -> Process:
+    def _process(
+        self, name: str, given: float | str, scalars: Mapping[str, Scalar], constants: Mapping[str, float]
+    ) -> Process:
         entry = self.forcing[name]
-        if not isinstance(entry.length, str):
-            return Process(entry.length, entry.kernel, entry.offset)
-        scalar = scalars.get(entry.length)
-        length = scalar.first if scalar else self.constants.get(entry.length, 0.0)
+        if not isinstance(given, str):
+            return Process(given, entry.kernel, entry.offset)
+        scalar = scalars.get(given)
+        length = scalar.first if scalar else constants.get(given, 0.0)
         if length <= 0:
-            raise InputError(f"forcing.{name}.length: '{entry.length}' is no parameter with a positive value")
+            raise InputError(f"forcing.{name}.length: '{given}' is no parameter with a positive value")
         if not scalar:
             return Process(length, entry.kernel, entry.offset)
         low, high = scalar.limits
         limits = low if low > 0 else length / _LENGTH_RANGE, high if high < math.inf else length * _LENGTH_RANGE
-        return Process(length, entry.kernel, entry.offset, entry.length, limits)
+        return Process(length, entry.kernel, entry.offset, given, limits)
 
 
 class _Symbols:
     """Turns formulas into SymPy, with definitions, outputs and forcings written out where they are used."""
 
-    def __init__(self, model: Equations, unknowns: Collection[str]) -> None:
-        self._model, self._unknowns = model, unknowns
+    def __init__(self, model: Equations, unknowns: Collection[str], guessed: Mapping[str, str]) -> None:
+        self._model, self._unknowns, self._guessed = model, {*unknowns, *guessed.values()}, guessed
         tables = (model.rates, model.constraints, model.definitions, model.outputs, model.constants, model.forcing)
         self._declared = Counter(name for table in (*tables, unknowns, model.inputs, [TIME]) for name in table)
         for name, count in self._declared.items():
@@ -175,15 +199,24 @@ class _Symbols:
             self._open.pop()
         return self._written[name]
 
+    def length_of(self, forcing: str) -> float | str:
+        """A number, or the name of a scalar or a constant."""
+        length = self._guessed.get(f"forcing.{forcing}.length", stated(self._model.forcing[forcing].length))
+        return self._guessed.get(length, length)
+
+    def _statistic(self, given: Any, key: str) -> Expression:
+        return sympy.Symbol(self._guessed[key]) if key in self._guessed else self.of(stated(given), key)
+
     def _write_out(self, name: str) -> Expression:
         model = self._model
         for key, table in (("definitions", model.definitions), ("outputs", model.outputs)):
             if name in table:
                 return self.of(table[name], f"model.{key}.{name}")
         if forcing := model.forcing.get(name):
-            mean, std = self.of(forcing.mean, f"forcing.{name}.mean"), self.of(forcing.std, f"forcing.{name}.std")
+            mean, std = (self._statistic(getattr(forcing, key), f"forcing.{name}.{key}") for key in ("mean", "std"))
             draw = sympy.Symbol(name)
-            if isinstance(forcing.length, str) and forcing.length in self._unknowns:
-                draw += self.of(forcing.length, f"forcing.{name}.length") * sympy.Symbol(slope_of(name))
+            if isinstance(length := self.length_of(name), str) and length in self._unknowns:
+                self.used.add(length)
+                draw += sympy.Symbol(length) * sympy.Symbol(slope_of(name))
             return mean + std * draw
-        return sympy.Symbol(name)
+        return sympy.Symbol(self._guessed.get(name, name))

@@ -4,9 +4,11 @@ They are fitted anew for every set of parameters (variable projection). The misf
 gradient in the parameters needs no further term, and its curvature allows for what they absorb.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -20,6 +22,15 @@ from parinv.series.setup import Setup
 
 _REACH = 5.0
 """In standard deviations of the reading. Far from the right parameters, a free start would only hide the misfit."""
+
+
+class Spread(NamedTuple):
+    """Of a fitted start, for given parameters."""
+
+    changes: Array
+    """In the path, by independent errors of one standard deviation."""
+    log_narrowing: float
+    """The logarithm of the volume that the start may take, over that which the readings leave it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,12 +70,24 @@ class WithFittedStart(Ensemble):
         found = least_squares(residuals, as_read, lambda at: linearised(*at)[1], (-_REACH, _REACH), "dogbox", **tight)
         return point + found.x @ changes, slopes
 
+    def spread(self, parameters: Array) -> Spread:
+        point, slopes = self.initial(parameters)
+        directions = self.deviations[:, None] * np.eye(len(slopes) + len(parameters))[self.rows]
+        paths = Paths(self.timeline, point[None, : len(slopes)], parameters, self.known)
+        tangents = self.integrator.run(paths, directions)[1][0]
+        weights = np.isfinite(self.observed).sum(axis=0) / self.noise_at(parameters) ** 2
+        values, axes = np.linalg.eigh(np.einsum("ito,jto,to->ij", tangents, tangents, weights))
+        uninformed = 2 * math.pi / (2 * _REACH) ** 2
+        values = values.clip(0) + uninformed
+        changes = np.tensordot(axes.T / np.sqrt(values)[:, None], tangents, axes=1)
+        return Spread(changes, float(np.log(values / uninformed).sum() / 2))
+
 
 def with_fitted_start(ensemble: Ensemble, setup: Setup, batches: Batches, experiment: Condition) -> Ensemble:
     """Where the score is least squares on samples that include the first row, and their noise is stated."""
     rule, names = setup.term.score, [name for name in experiment.initial if name in setup.quantities]
     is_least_squares = rule.is_log_density and rule.noise and not setup.term.features
-    has_first_row = batches.timeline.sampled[0] == 0 and np.isfinite(batches.observed[experiment.batches, 0]).any()
+    has_first_row = batches.timeline.sampled[0] == 0 and np.isfinite(batches.observed[experiment.batches]).any()
     has_room = 8 * len(names) * len(experiment.batches) * batches.observed[0].size <= ensemble.memory
     if not (names and is_least_squares and setup.noise.all() and has_first_row and has_room):
         return ensemble

@@ -96,6 +96,8 @@ def _true_ensembles(setup: Setup, batches: Batches, stream: Stream) -> list[Ense
     truth = setup.problem.truth or {}
     constants = {name: truth.get(name, value) for name, value in setup.model.system.constants.items()}
     ensembles = ensembles_of(setup, batches, stream, setup.truth, constants)
+    # The truth's draws do not depend on whether a length is a guess or known.
+    ensembles = [replace(each, draws=each.draws.unbounded(setup.guesses)) for each in ensembles]
     return [replace(each, derivatives="none", noun="made batch") for each in ensembles]
 
 

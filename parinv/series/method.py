@@ -18,13 +18,18 @@ from parinv.inference.total import Total, parameters_of
 from parinv.problem.formulation import Formulation
 from parinv.problem.refinement import is_one_score, with_short_steps
 from parinv.problem.roles import Comparison, Solution
+from parinv.series.evidence import log_narrowing
+from parinv.series.one_sided import Minimum, OneSided
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.sandwich import Scatter, Shares
+from parinv.uncertainty.standard_errors import Errors
 
 MAX_PARAMETERS = 300
 _SCANNED_DEVIATIONS = 2.0
 """On either side of a prior's centre."""
+_SCREENINGS = 3
+"""A wild reading distorts the fit by which the others are judged."""
 
 
 @runtime_checkable
@@ -32,12 +37,29 @@ class Batched(Protocol):
     """A comparison whose score is a sum over independent batches."""
 
     names: Sequence[str]
+    looks_further: bool
+    """Whether its parameters are profiled, and its fit cross-validated."""
 
     @property
     def rows(self) -> int: ...
 
+    @property
+    def is_random(self) -> bool: ...
+
+    @property
+    def is_likelihood(self) -> bool: ...
+
+    def missing_constant(self, estimate: Array) -> float:
+        """What the score of a likelihood lacks of the negative log-density."""
+
     def shares(self, estimate: Array) -> Shares:
         """As a function of its own parameters."""
+
+    def screened(self, estimate: Array, stage: str) -> Comparison:
+        """Without the readings that this fit shows to be wrong; itself, if they are those that it has left out."""
+
+    def influenced(self, influence: Array) -> Comparison:
+        """The same, knowing the inverse curvature in its parameters."""
 
 
 def scanned(formulation: Formulation) -> Solution:
@@ -75,39 +97,69 @@ class _Whole:
 class _Scanned:
     def __init__(self, formulation: Formulation) -> None:
         self._formulation, self._run, self._space = formulation, formulation.run, formulation.space
-        self._problem, self._names, self._whole = (
-            formulation.problem,
-            list(self._space.scalars),
-            _Whole(formulation.total()),
-        )
+        self._problem, self._names = formulation.problem, list(self._space.scalars)
+        self._whole = _Whole(formulation.total())
         box, has_prior = self._space.comm.bcast((self._space.box, self._space.has_prior))
         self._box = _BoxWithPriors(box.start, box.low, box.high, has_prior)
         self._rows = sum(each.rows for each in _batched(formulation.comparisons))
-        self._search = Search(self._whole, self._box, self._run, self._names, self._problem.optimiser, self._rows)
+        self._is_statistic = np.isin(self._names, formulation.dotted_guesses)
+        is_guess = np.isin(self._names, [*formulation.guesses])
+        unscanned, settings = self._is_statistic if is_guess.all() else is_guess, self._problem.optimiser
+        self._search = Search(self._whole, self._box, self._run, self._names, settings, self._rows, unscanned)
+        self._errors: Errors | None = None
         self._influence = np.empty((0, 0))
 
     def solution(self) -> Solution:
+        fit, comparisons = self._screened_fit()
+        first = self._solved(fit, comparisons, str)
+        solution = with_short_steps(self._formulation, first, self._refit, lambda: self._influence)
+        if solution.posterior and all(each.looks_further for each in _batched(solution.comparisons)):
+            with suppress(Stopped):
+                solution = self._with_limits(solution)
+            solution = replace(solution, comparisons=[*map(self._influenced, _batched(solution.comparisons))])
+        self._add_evidence(solution)
+        return self._reported(solution)
+
+    def _screened_fit(self) -> tuple[Fit, Sequence[Comparison]]:
+        comparisons: Sequence[Comparison] = self._formulation.comparisons
+        fit = self._scanned_fit(comparisons, str)
+        for number in range(1, _SCREENINGS + 1):
+            if fit.status == "stopped":
+                break
+            screened = [
+                each.screened(self._whole.values(each.names, fit.point), f"screening {number} of term {term}")
+                for term, each in enumerate(_batched(comparisons), 1)
+            ]
+            if screened == comparisons:
+                break
+            comparisons, fit = screened, self._scanned_fit(screened, f"{{}}, after screening {number}".format)
+        return fit, comparisons
+
+    def _scanned_fit(self, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Fit:
         box, search, rule = self._box, self._search, self._problem.terms[0].score
+        search.total = self._whole = _Whole(self._formulation.total(comparisons))
         reach = np.where(box.has_prior, _SCANNED_DEVIATIONS, np.inf)
-        start = search.scan(self._problem.scan, Box(box.start, box.low.clip(min=-reach), box.high.clip(max=reach)))
+        scanned = Box(box.start, box.low.clip(min=-reach), box.high.clip(max=reach))
+        start = search.scan(self._problem.scan, scanned, stage)
         if is_one_score(self._problem):
             search.weight = 1 / (rule.weight or 1.0)
             if not rule.is_log_density:
                 # Such a score has the data's units, or their fourth power: a power of ten brings a row's near 1.
                 mean = search.weight * abs(np.nanmin(search.scan_values)) / self._rows
                 search.weight *= 10.0 ** -round(math.log10(mean or 1.0))
-        first = self._solved(search.fit(start), self._formulation.comparisons, str)
-        return self._reported(with_short_steps(self._formulation, first, self._refit, lambda: self._influence))
+        # Far from the minimum, the noise of a single path would grow to hide its misfit.
+        noises_wait = self._is_statistic.any() and not any(each.is_random for each in _batched(comparisons))
+        return search.fit_in_turn(start, [~self._is_statistic, self._is_statistic] if noises_wait else [], stage)
 
     def _refit(self, earlier: Solution, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Solution:
         self._search.total = self._whole = _Whole(self._formulation.total(comparisons))
         return self._solved(joined(earlier.fit, self._search.fit(earlier.fit.point, stage)), comparisons, stage)
 
     def _solved(self, fit: Fit, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Solution:
-        posterior, remarks = None, Result()
+        posterior, remarks, self._errors = None, Result(), None
         if fit.status not in ("converged", "stalled"):
             remarks.note("fit.no_errors", cause="the fit has not reached a minimum")
-        elif len(self._names) > MAX_PARAMETERS:
+        elif np.sum(~self._is_statistic) > MAX_PARAMETERS:
             remarks.note("fit.no_errors", cause=f"there are more than {MAX_PARAMETERS} parameters")
         else:
             try:
@@ -124,9 +176,9 @@ class _Scanned:
             found = comparison.shares(own(point))
             return found._replace(at=lambda trial: found.at(own(trial)))
 
-        is_log_density = all(term.score.is_log_density for term in self._problem.terms)
-        scatter = Scatter(whole, [*map(shares, comparisons)], self._box.has_prior, self._box, point, is_log_density)
-        errors = scatter.errors(self._search.inert, run, stage)
+        terms, has_prior = [*map(shares, comparisons)], self._box.has_prior
+        scatter = Scatter(whole, terms, has_prior, self._box, point, self._is_log_density)
+        errors = self._errors = scatter.errors(self._search.inert, ~self._is_statistic, run, stage)
         slopes = space.comm.bcast(space.pull_back(whole.own(point), dict.fromkeys(self._names, np.ones((1, 1)))))
         self._influence = slopes.T * errors.influence * slopes
         return Posterior(
@@ -138,6 +190,51 @@ class _Scanned:
             unseen=lambda gradient: errors.is_unseen(space.comm.bcast(gradient)),
             held=frozenset(np.compress(errors.held, self._names).tolist()),
         )
+
+    @property
+    def _is_log_density(self) -> bool:
+        return all(term.score.is_log_density for term in self._problem.terms)
+
+    def _with_limits(self, solution: Solution) -> Solution:
+        """A fit that began on a plateau may have stayed there, and goes on from any better point of a profile."""
+        found = self._one_sided(solution, str)
+        if found.better is not None:
+            stage = "{}, from a profile".format
+            solution = self._solved(
+                joined(solution.fit, self._search.fit(found.better, stage)), solution.comparisons, stage
+            )
+            found = self._one_sided(solution, stage)
+        found.add_to(solution.remarks, self._names)
+        if not ((posterior := solution.posterior) and (flat := found.on_plateau)):
+            return solution
+
+        def unseen(gradient: Array) -> bool:
+            return bool(self._space.comm.bcast(gradient)[flat].any()) or posterior.unseen(gradient)
+
+        held = posterior.held - {self._names[index] for index in flat}
+        return replace(solution, posterior=replace(posterior, unseen=unseen, held=held, _deviations_of={}))
+
+    def _one_sided(self, solution: Solution, stage: Callable[[str], str]) -> OneSided:
+        if not (self._errors and self._is_log_density):
+            return OneSided()
+        is_likelihood = all(each.is_likelihood for each in _batched(solution.comparisons))
+        is_likelihood &= not any(term.cut for term in self._problem.terms)
+        minimum = Minimum(self._whole, self._box, solution.fit.point, self._errors, is_likelihood)
+        return minimum.one_sided(~self._box.has_prior, self._names, self._run, stage)
+
+    def _influenced(self, comparison: Batched) -> Comparison:
+        own = [self._names.index(name) for name in comparison.names]
+        return comparison.influenced(self._influence[np.ix_(own, own)])
+
+    def _add_evidence(self, solution: Solution) -> None:
+        """It needs proper priors, and a minimum that no bound holds back."""
+        box, comparisons, point = self._box, _batched(solution.comparisons), solution.fit.point
+        if not (self._errors and solution.posterior) or solution.posterior.held:
+            return
+        if box.part(~box.has_prior).is_finite and all(each.is_likelihood for each in comparisons):
+            constants = [each.missing_constant(self._whole.values(each.names, point)) for each in comparisons]
+            narrowing = log_narrowing(self._errors.curvature, box, point, box.has_prior)
+            solution.remarks.summary["log_evidence"] = -(solution.fit.objectives[-1] + sum(constants) + narrowing)
 
     def _reported(self, solution: Solution) -> Solution:
         """The objective is told as the mean score of a row, whatever the search scaled it by."""

@@ -75,11 +75,14 @@ class BatchScores:
 
     def by_batch(self, parameters: Array, observed: Sequence[Array]) -> Array:
         """The share of each batch, as (draw, batch), for one or more draws of data shaped like the observed."""
-        shares = [
-            each.quick.of_each(self._taken(parameters), rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1])
-            for each, rows in zip(self.experiments, observed, strict=True)
-        ]
-        return self.weight * np.hstack([each.sum(axis=-1) for each in shares])
+        return np.hstack([self.of_experiment(number, parameters, rows) for number, rows in enumerate(observed)])
+
+    def of_experiment(self, number: int, parameters: Array, observed: Array) -> Array:
+        """Likewise, for the batches of one."""
+        shares = self.experiments[number].quick.of_each(
+            self._taken(parameters), observed.reshape(-1, observed.shape[-1])
+        )
+        return self.weight * shares.reshape(observed.shape[:-1]).sum(axis=-1)
 
     def _taken(self, parameters: Array) -> Array:
         if (parameters[self.noises] <= 0).any():

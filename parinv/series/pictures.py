@@ -12,7 +12,6 @@ from parinv.base.parallel import blocks_of
 from parinv.data.records import Clock
 from parinv.dynamics import Ensemble
 from parinv.scores.features import Composed
-from parinv.scores.noise import SensorNoise
 from parinv.series.batches import Batches
 from parinv.series.room import members_with_room
 from parinv.series.scoring import Scored
@@ -20,14 +19,15 @@ from parinv.series.scoring import Scored
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
-def members(ensemble: Ensemble, parameters: Array, scenarios: int, noise: SensorNoise) -> Array:
-    """Enough members for quantiles, as sensors would see them. With no random forcing, the one exact path."""
+def member_count(ensemble: Ensemble, wanted: int) -> int:
+    return min(wanted, members_with_room(len(ensemble.timeline.sampled) * len(ensemble.integrator.system.outputs)))
+
+
+def members(ensemble: Ensemble, parameters: Array, scenarios: int) -> Array:
+    """As many as there is room for, with no noise. With no random forcing, the one exact path."""
     simulation = replace(ensemble, derivatives="none").at(parameters)
-    if not ensemble.draws.processes:
-        return simulation.forward(range(1))
-    size = len(ensemble.timeline.sampled) * len(ensemble.integrator.system.outputs)
-    blocks = blocks_of(range(min(scenarios, members_with_room(size))), ensemble.block_size)
-    return np.concatenate([noise(block, simulation.forward(block)) for block in blocks])
+    count = member_count(ensemble, scenarios) if ensemble.draws.processes else 1
+    return np.concatenate([simulation.forward(block) for block in blocks_of(range(count), ensemble.block_size)])
 
 
 def time_axis(view: str, clocks: Sequence[Clock], overlaid: bool = False) -> dict[str, ArrayLike]:
@@ -64,16 +64,14 @@ def views_of(batches: Batches, scored: Scored, predicted: Array, drifts: bool) -
     return arrays
 
 
-def prediction_table(batches: Batches, predicted: list[Array]) -> pd.DataFrame:
-    """For each experiment, by its first batch: the fitted curves or, for an ensemble, their median and 90% band."""
+def prediction_table(batches: Batches, bands: list[Array]) -> pd.DataFrame:
+    """For each experiment, by its first batch: the central curves, and any ends of their 90% band."""
     tables = []
-    for experiment, paths in zip(batches.experiments, predicted, strict=True):
-        levels = {"": 0.5, " 5%": 0.05, " 95%": 0.95} if len(paths) > 1 else {"": 0.5}
-        quantiles = np.quantile(paths, list(levels.values()), axis=0)
+    for experiment, band in zip(batches.experiments, bands, strict=True):
         columns = {
             name + suffix: values[:, channel]
             for channel, name in enumerate(batches.quantities)
-            for suffix, values in zip(levels, quantiles, strict=True)
+            for suffix, values in zip(("", " 5%", " 95%"), band, strict=False)
         }
         first = experiment.batches[0]
         times = time_columns(batches.clocks[first], batches.timeline.samples)

@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 
 from parinv.base.chain import Array, Feature
 from parinv.inference.ensembles import all_members
+from parinv.series.first_row import WithFittedStart
 from parinv.series.objective import BatchScores
 from parinv.series.setup import Setup
 
@@ -30,9 +31,10 @@ def made_rows(setup: Setup, total: BatchScores, mapped: Feature, point: Array, v
             values = mapped(members + setup.noise_at(point) * white)[0]
         else:
             fitted = mapped(members)[0]
+            taken = len(point) - len(setup.sensors) + (len(fresh.rows) if isinstance(fresh, WithFittedStart) else 0)
             residuals = rows.reshape(-1, *fitted.shape[1:]) - np.tile(fitted, (len(rows), 1, 1))
             white = stream.normal(range(first, first + draws), *residuals.shape)
-            values = rows.reshape(residuals.shape) - residuals + _coloured(white, residuals, fitted, len(point))
+            values = rows.reshape(residuals.shape) - residuals + _coloured(white, residuals, fitted, taken)
         made.append(np.where(np.isnan(rows), np.nan, values.reshape(draws, *rows.shape)))
         first += count
     return made

@@ -4,9 +4,10 @@ from contextlib import suppress
 from datetime import date, time
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from parinv.base.settings import MAX_SCENARIOS, Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
+from parinv.inference.guesses import StatedNumber, StatedSize, stated
 from parinv.scores.series import Features
 
 MAX_UNKNOWNS = 5000
@@ -30,8 +31,17 @@ def _plural(value: Any) -> Any:
     return value
 
 
+def _by_quantity(noise: Any) -> str:
+    return "by quantity" if isinstance(noise, dict) and not {"guess", "known"} & noise.keys() else "for all"
+
+
 TimeUnit = Literal["seconds", "minutes", "hours", "days", "weeks", "years"]
-StatedNoise = NonNegative | Name | dict[str, NonNegative | Name]
+PlainNoise = NonNegative | Name | dict[str, NonNegative | Name]
+_OneNoise = NonNegative | Name | StatedSize
+StatedNoise = Annotated[
+    Annotated[_OneNoise, Tag("for all")] | Annotated[dict[str, _OneNoise], Tag("by quantity")],
+    Discriminator(_by_quantity),
+]
 FormulaText = Number | str
 Scheme = Annotated[Literal["tr-bdf2", "backward-euler", "trapezoid", "euler", "rk4"], LowerCase]
 
@@ -60,18 +70,25 @@ class Forcing(Section):
     """A random input with covariance std² (k(lag / length) + offset).
 
     `Forcing(mean=0.5, std="size", length=0.1)` wanders about 0.5 by an unknown `size`, and forgets in a time of 0.1.
+    A plain number is a guess that the data refine, unless it is given as `Known(0.1)`.
     """
 
-    mean: FormulaText = 0.0
-    """A number, or a formula in the parameters and `t`."""
-    std: NonNegative | str = 1.0
-    """Likewise, so the size of the forcing can be fitted."""
-    length: Positive | Name
-    """The correlation time, or the name of a parameter that is."""
+    mean: FormulaText | StatedNumber = 0.0
+    """A number, which is a guess unless it is 0; or a formula in the parameters and `t`."""
+    std: NonNegative | str | StatedSize = 1.0
+    """Likewise. Left out, it is known to be 1."""
+    length: Positive | Name | StatedSize
+    """The correlation time: a guess, or the name of a parameter."""
     kernel: Annotated[Literal["gaussian", "ornstein-uhlenbeck"], LowerCase] = "gaussian"
     """k(h) is exp(−h²) or exp(−|h|)."""
     offset: NonNegative = 0.0
     """The variance, over std², of a constant that is drawn once for each path."""
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if not stated(self.length):
+            raise ValueError("the length must be greater than 0")
+        return self
 
 
 class Input(Section):
@@ -124,11 +141,17 @@ class Observations(Recording):
     held_out: File | None = None
     """Records laid out like `file`, which are not fitted but verify the fit."""
     noise: StatedNoise = 0.0
-    """The standard deviation of the sensors' noise: one for all, or a table by name. Text names a parameter."""
+    """The standard deviation of the sensors' noise: one for all, or a table by name. A number is a guess, and text
+    names a parameter. Left out, it is estimated from the file."""
     window: tuple[NonNegative, Positive] | None = None
     """The first and last time that are scored; by default all."""
     cut: bool = False
     """Cut long records into batches as long as the window. The time before the window is each simulation's warm-up."""
+
+
+class ScreenedObservations(Observations):
+    screen: bool = True
+    """Set aside single readings that both their neighbours and the fitted model contradict."""
 
 
 class SeriesSettings(Section):

@@ -1,7 +1,7 @@
 """A dynamic model and a term's data, brought together. Ensembles and corrections both begin here."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -23,9 +23,11 @@ from parinv.inference.unknowns import box_of
 from parinv.problem.definition import Problem, Term
 from parinv.series.batches import Batches, batches_of
 from parinv.series.gaps import Bridged
+from parinv.series.guesses import SeriesGuesses
 from parinv.series.model import DynamicModel
 from parinv.series.reading import dated_like, read_schedules, records_of
 from parinv.series.room import Extent, members_with_room
+from parinv.series.sensors import sensors_of
 from parinv.series.settings import SCENARIOS, Recording
 from parinv.storage.results import Result
 
@@ -33,7 +35,10 @@ _MADE_BATCHES, _MADE_STEPS = 200, 1000
 
 
 class Setup:
-    """Every rank makes one. A builder that reads records in its own way gives its `reader` and `recording`."""
+    """Every rank makes one. A builder that reads records in its own way gives its `reader` and `recording`.
+
+    The `guesses` hold the model's already, and take in those of the noise. Without them, no number is a guess.
+    """
 
     def __init__(
         self,
@@ -44,6 +49,7 @@ class Setup:
         stream: Stream,
         reader: Callable[[Any], Records] | None = None,
         recording: Recording | None = None,
+        guesses: SeriesGuesses | None = None,
     ) -> None:
         self.model, self.term, self.problem, self.run, self.stream = model, term, problem, run, stream
         self.recording = recording or (term.data if isinstance(term.data, Recording) else Recording())
@@ -59,10 +65,15 @@ class Setup:
         self.given = on_root(world, lambda: self._with_inputs(term.data, self.recording.quantities))
         """The term's records, or the times at which to make them."""
         self.quantities = self._quantities(self.given, self.recording.quantities or ())
-        self.noise, self.sensors = self._noise()
+        sensors = sensors_of(self.model, term, problem, self.quantities, self.given, guesses)
+        self.guesses, self.kept = (guesses.scalars, guesses.kept) if guesses else ({}, {})
+        """The scalars that stand for guesses; and the guesses that are taken as known, by the obstacle."""
+        self.problem, self.left_out = replace(problem, unknowns={**problem.unknowns, **self.guesses}), sensors.left_out
+        self._refuse_stray_truths()
+        self.noise, self.sensors = sensors.noise, sensors.factors
         """Each quantity's at the start; and for each noise that is fitted, its factor in each quantity's."""
         # The ensemble takes all of the term's unknowns, though a noise does not act on it.
-        scalars = {**model.parameters, **{name: problem.scalars[name] for name in self.sensors}}
+        scalars = {**model.parameters, **{name: self.problem.scalars[name] for name in self.sensors}}
         self.names, self.box = list(scalars), box_of(scalars)
         self.model = replace(self.model, parameters=scalars, system=replace(model.system, parameters=self.names))
         self.extent = self._extent()
@@ -197,21 +208,24 @@ class Setup:
         return [name for name in self.model.known if name not in self.model.schedules]
 
     def _refuse_mistakes(self) -> None:
-        term, problem, system = self.term, self.problem, self.model.system
+        term, system = self.term, self.model.system
         term.refuse("on time series", "noise_floor")
         if term.window and not 0 <= term.window[0] < term.window[1]:
             raise InputError("observations: the window must end after it begins, and not begin before 0")
         if term.cut and not term.window:
             raise InputError("observations: cut needs a window, which gives the warm-up and the length of each batch")
-        strays = (problem.truth or {}).keys() - problem.unknowns.keys() - system.constants.keys()
-        if strays and len(problem.terms) == 1:
-            raise InputError(f"truth.{min(strays)}: there is no such parameter")
         measurable, section = set(system.outputs), self.recording
         known = {*self.model.known, "time", "batch"}
         for key, names in (("quantities", set(section.quantities or ())), ("columns", section.columns.keys() - known)):
             if strays := names - measurable:
                 cause = f"the model has no state, algebraic variable or output '{min(strays)}'"
                 raise InputError(f"observations.{key}: {cause}")
+
+    def _refuse_stray_truths(self) -> None:
+        problem = self.problem
+        strays = (problem.truth or {}).keys() - problem.unknowns.keys() - self.model.system.constants.keys()
+        if strays and len(problem.terms) == 1:
+            raise InputError(f"truth.{min(strays)}: there is no such parameter")
 
     def _with_inputs(self, data: Any, names: Sequence[str] | None) -> Records:
         section, source = data if isinstance(data, Recording) else self.recording, _source(data)
@@ -275,30 +289,6 @@ class Setup:
         if found and (absent := [name for name in listed if name not in found]):
             raise InputError(f"{records.source}: there is no column '{absent[0]}', which observations.quantities lists")
         return list(dict.fromkeys(listed)) or found or self.model.measured
-
-    def _noise(self) -> tuple[Array, dict[str, Array]]:
-        stated, scalars, constants = self.term.noise, self.problem.scalars, self.model.system.constants
-        stated = stated if isinstance(stated, Mapping) else dict.fromkeys(self.quantities, stated)
-        if strays := stated.keys() - set(self.model.system.outputs):
-            raise InputError(f"observations.noise.{min(strays)}: the model has no such quantity")
-        noise, sensors = np.zeros(len(self.quantities)), dict[str, Array]()
-        for channel, quantity in enumerate(self.quantities):
-            entry = stated.get(quantity, 0.0)
-            if not isinstance(entry, str):
-                noise[channel] = entry
-            elif entry in constants and entry in (self.problem.truth or {}):
-                raise InputError(f"truth.{entry}: a noise can have a truth of its own only if it is fitted")
-            elif entry in constants:
-                noise[channel] = constants[entry]
-            elif entry in scalars and scalars[entry].first > 0:
-                factor = self.model.noise_units.get(quantity, 1.0)
-                noise[channel] = factor * scalars[entry].first
-                sensors.setdefault(entry, np.zeros(len(noise)))[channel] = factor
-            else:
-                raise InputError(f"observations.noise: '{entry}' is no parameter with a positive value")
-        if not (np.isfinite(noise) & (noise >= 0)).all():
-            raise InputError("observations.noise: a standard deviation must be finite, and not negative")
-        return noise, sensors
 
 
 def _source(data: Any) -> Any:

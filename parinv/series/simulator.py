@@ -41,7 +41,7 @@ class SeriesSimulator:
 
     @property
     def guesses(self) -> Mapping[str, Scalar]:
-        return {}
+        return self.setup.guesses
 
     def accepted(self, data: Any) -> Records:
         return self.setup.accepted(data)

@@ -21,6 +21,8 @@ _CURVATURE_STEP, _ROUGH_STEP = 1e-3, 1e-2
 """As shares of a parameter's size. The longer step spans the kinks of scores that are made of distances."""
 _PRECISE = 0.05
 """A log-density is close to quadratic over errors below this share of a parameter's size."""
+_FLAT = 1e-2
+"""A log-density is flat in a parameter whose whole size changes it by less."""
 _PRESSED = 3.0
 """A parameter is held at its bound if its gradient is this many standard deviations from 0."""
 
@@ -54,18 +56,22 @@ class Scatter:
     point: Array
     is_log_density: bool
 
-    def errors(self, inert: Mask, run: Run, stage: Callable[[str], str]) -> Errors:
-        """Every rank calls it."""
+    def errors(self, inert: Mask, tested: Mask, run: Run, stage: Callable[[str], str]) -> Errors:
+        """Every rank calls it. Only the intervals of the `tested` may be widened by a test at their ends."""
         count = len(self.point)
         with run.progress.task("standard errors"):
             found = [run.remember(stage(f"errors {i + 1}"), partial(self._along, i)) for i in range(count)]
         curvature, gradient = (np.array([each[key] for each in found]) for key in ("curvature", "gradient"))
         deviations = np.hstack([each["deviations"] for each in found])
         pressed = self.box.at_bound(self.point) & (np.abs(gradient) > _PRESSED * np.linalg.norm(deviations, axis=0))
+        # Far out on a plateau a parameter's differences are mostly rounding, which would lose the others with it.
+        flat = np.abs(np.diag(curvature)) * self.box.sizes(self.point) ** 2 < _FLAT * self.is_log_density
         errors = sandwich(curvature, deviations, inert, pressed)
+        for more in [*np.eye(count, dtype=bool)[flat & ~inert], flat]:
+            errors = min(errors, sandwich(curvature, deviations, inert | more, pressed), key=lambda e: e.lost.sum())
 
         relative, factors = errors.standard_errors / self.box.sizes(self.point), np.ones(count)
-        for i in np.flatnonzero(np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
+        for i in np.flatnonzero(tested & np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
             factors[i] = run.remember(stage(f"interval {i + 1}"), partial(self._tested, errors, i))["factor"]
         for term in (number for number, each in enumerate(self.terms) if each.is_cut):
             shifts = np.column_stack([each[f"batches {term}"] for each in found]) @ errors.influence

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import inv
 from scipy.stats import norm
 from scipy.stats import t as student
@@ -32,7 +33,6 @@ class Outlier(NamedTuple):
 def outliers(readings: Array, moments: Moments) -> list[Outlier]:
     """Among (batches, outputs) with NaN in the gaps. The `moments` are a batch's, with its noise."""
     present, found = ~np.isnan(readings), []
-    chance = _FALSE_ALARMS / max(present.sum(), 1)
     deviations = np.sqrt(np.diag(moments.covariance))
     patterns, kinds = np.unique(present, axis=0, return_inverse=True)
     for kind, outputs in enumerate(map(np.flatnonzero, patterns)):
@@ -40,7 +40,7 @@ def outliers(readings: Array, moments: Moments) -> list[Outlier]:
             continue
         precision, mean = inv(moments.covariance[np.ix_(outputs, outputs)]), moments.mean[outputs]
         others = len(outputs) - 1 - np.arange(math.ceil(_MOST * len(outputs)))
-        limits = student.isf(chance / 2, 1 / (1 / others + 1 / _FREEDOM))
+        limits = limit_among(int(present.sum()), others)
         for batch in np.flatnonzero(kinds == kind):
             residuals = readings[batch, outputs] - mean
             gross = _gross(residuals / deviations[outputs], limits[0])
@@ -48,6 +48,11 @@ def outliers(readings: Array, moments: Moments) -> list[Outlier]:
                 expected = _confirmed(residuals, precision, suspects, limits[len(suspects) - 1])
                 found += [Outlier(int(batch), int(outputs[i]), float(mean[i] + each)) for i, each in expected.items()]
     return sorted(found)
+
+
+def limit_among(readings: int, others: ArrayLike) -> Array:
+    """The deviations that a clean file of so many `readings` rarely reaches, if so many `others` tell their size."""
+    return student.isf(_FALSE_ALARMS / readings / 2, 1 / (1 / np.asarray(others) + 1 / _FREEDOM))
 
 
 def _gross(standardised: Array, limit: float) -> list[int]:

@@ -32,6 +32,8 @@ class Errors:
     """Those that can change, alone or together, without raising the score."""
     held: Mask
     """Those that were taken as known."""
+    curvature: Array
+    """A"""
     influence: Array
     """A⁻¹"""
     blind: Array
@@ -66,7 +68,7 @@ def sandwich(curvature: Array, deviations: Array, inert: Mask, held: Mask) -> Er
     scales = np.divide(1, spread, out=np.zeros_like(spread), where=free)
     blind = np.diag(np.where(lost & ~free, 1e100, scales))
     blind[np.ix_(free, free)] -= firm @ firm.T * scales[free]
-    return Errors(deviations @ influence, lost, held & ~lost, influence, blind, scales)
+    return Errors(deviations @ influence, lost, held & ~lost, curvature, influence, blind, scales)
 
 
 def widening(statistic: Callable[[float], float]) -> float:

@@ -53,6 +53,11 @@ def summary(folder):
     return json.loads((Path(folder) / "summary.json").read_text())
 
 
+def asked(summary, key="parameters"):
+    """Without the statistics."""
+    return {name: value for name, value in summary[key].items() if "." not in name}
+
+
 def simulator(study):
     """That of a job's one term."""
     return study.formulation.simulators[0]

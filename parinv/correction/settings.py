@@ -51,9 +51,9 @@ class Correction(Section):
     """The share of each record on which a network's start and penalty are chosen. The last fit uses it too."""
     penalty: Positive | None = None
     """The weight of the penalty on the correction, as the summary reports it. By default the data choose it."""
-    first_row: Annotated[Literal["pinned", "fitted"], LowerCase] = "pinned"
-    """Whether the measured states start exactly from each batch's first row, or it is fitted like any other row. Made
-    records have noise in their first rows only if these are fitted."""
+    first_row: Annotated[Literal["pinned", "fitted"], LowerCase] | None = None
+    """Whether the measured states start exactly from each batch's first row, or it is fitted like any other row: by
+    default, where a file has a stated noise. Made records have noise in their first rows only with "fitted"."""
     known_initial: list[str] = []
     """Hidden states whose `model.initial` is known, and no guess."""
     method: Annotated[Literal["gauss-newton", "proximal", "adam"], LowerCase] = "gauss-newton"

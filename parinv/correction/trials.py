@@ -192,7 +192,8 @@ def _batch(
         if name not in start.given and name not in start.guesses:
             raise InputError(f"model.initial.{name} is missing: a state that batch '{label}' does not measure needs it")
     point, _ = start.solve(kernels, setup.box.start, [known.known[name][0] for name in system.series])
-    exact = [*(given if section.first_row == "pinned" else ()), *section.known_initial]
+    is_fitted = section.first_row == "fitted" if section.first_row else setup.has_data and setup.noise.all()
+    exact = [*(() if is_fitted else given), *section.known_initial]
     fitted = observed.copy()
     fitted[0, [system.outputs.index(name) for name in exact]] = np.nan
     free = np.flatnonzero([name not in exact for name in system.states])

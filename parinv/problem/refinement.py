@@ -205,8 +205,7 @@ class _RefinedTerm:
         errors = np.array([posterior.local_std(name)[0] for name in names])
         unit = dict(zip(names, np.eye(len(names))[..., None], strict=True))
         influence = self.influence() if self.influence else posterior.covariance(space.pull_back(posterior.point, unit))
-        # A sensor's noise only absorbs the steps' error, and the statistics are no part of the answer.
-        noises, is_asked = np.isin(names, comparison.noises), ~np.isin(names, self.formulation.dotted_guesses)
+        noises = np.isin(names, comparison.noises)  # they are held, since they would only absorb the steps' error
         influence = influence - influence[:, noises] @ _inverse(influence[np.ix_(noises, noises)]) @ influence[noises]
         stiffness = np.array(
             [_prior_curvature(each, at) for each, at in zip(space.scalars.values(), point, strict=True)]
@@ -230,7 +229,7 @@ class _RefinedTerm:
         freed = np.isin(names, list(posterior.held)) & (found["slopes"] * box.inward(point) < 0)
         moves, scales = np.where(freed, [[np.inf], [0.0]], [found["moves"], errors])
         floors = FIT_FLOOR * box.sizes(point)
-        return Shift(np.compress(is_asked, names).tolist(), moves[is_asked], scales[is_asked], floors[is_asked])
+        return Shift(np.compress(~noises, names).tolist(), moves[~noises], scales[~noises], floors[~noises])
 
 
 def _inverse(block: Array) -> Array:

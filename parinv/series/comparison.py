@@ -21,7 +21,7 @@ from parinv.scores.series import Features
 from parinv.series import pictures
 from parinv.series.batches import Batches
 from parinv.series.ensembles import as_if_halved, ensembles_of
-from parinv.series.evidence import is_likelihood, missing_constant
+from parinv.series.evidence import ensemble_variance, is_likelihood, missing_constant
 from parinv.series.examination import add_start, examine
 from parinv.series.folds import Folds
 from parinv.series.method import scanned
@@ -96,6 +96,10 @@ class SeriesComparison(Comparison):
 
     def missing_constant(self, estimate: Array) -> float:
         return missing_constant(self.setup, self.objective, estimate)
+
+    @property
+    def ensemble_variance(self) -> float:
+        return ensemble_variance(self.objective)
 
     def screened(self, estimate: Array, stage: str) -> "SeriesComparison":
         setup, run = self.setup, self.setup.run

@@ -35,6 +35,15 @@ def missing_constant(setup: Setup, scores: BatchScores, parameters: Array) -> fl
     return float(total)
 
 
+def ensemble_variance(scores: BatchScores) -> float:
+    """Of such a score, over other draws of a Gaussian ensemble: its mean and its covariance are both estimates."""
+    variance = 0.0
+    for each in scores.experiments:
+        counts = np.isfinite(each.observed).sum(axis=2).ravel()
+        variance += counts @ (counts + 3) / (2 * scores.scenarios) * (1 + len(counts) / (2 * scores.scenarios))
+    return float(variance)
+
+
 def log_narrowing(curvature: Array, box: Box, point: Array, has_prior: Mask) -> float:
     """The logarithm of the priors' volume over the posterior's, by Laplace's method.
 

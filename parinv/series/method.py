@@ -52,6 +52,10 @@ class Batched(Protocol):
     def missing_constant(self, estimate: Array) -> float:
         """What the score of a likelihood lacks of the negative log-density."""
 
+    @property
+    def ensemble_variance(self) -> float:
+        """That of such a score, over other draws."""
+
     def shares(self, estimate: Array) -> Shares:
         """As a function of its own parameters."""
 
@@ -103,6 +107,7 @@ class _Scanned:
         self._box = _BoxWithPriors(box.start, box.low, box.high, has_prior)
         self._rows = sum(each.rows for each in _batched(formulation.comparisons))
         self._is_statistic = np.isin(self._names, formulation.dotted_guesses)
+        self._noises = self._is_statistic & (not any(each.is_random for each in _batched(formulation.comparisons)))
         is_guess = np.isin(self._names, [*formulation.guesses])
         unscanned, settings = self._is_statistic if is_guess.all() else is_guess, self._problem.optimiser
         self._search = Search(self._whole, self._box, self._run, self._names, settings, self._rows, unscanned)
@@ -148,8 +153,7 @@ class _Scanned:
                 mean = search.weight * abs(np.nanmin(search.scan_values)) / self._rows
                 search.weight *= 10.0 ** -round(math.log10(mean or 1.0))
         # Far from the minimum, the noise of a single path would grow to hide its misfit.
-        noises_wait = self._is_statistic.any() and not any(each.is_random for each in _batched(comparisons))
-        return search.fit_in_turn(start, [~self._is_statistic, self._is_statistic] if noises_wait else [], stage)
+        return search.fit_in_turn(start, [~self._noises, self._noises] if self._noises.any() else [], stage)
 
     def _refit(self, earlier: Solution, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Solution:
         self._search.total = self._whole = _Whole(self._formulation.total(comparisons))
@@ -177,7 +181,7 @@ class _Scanned:
             return found._replace(at=lambda trial: found.at(own(trial)))
 
         terms, has_prior = [*map(shares, comparisons)], self._box.has_prior
-        scatter = Scatter(whole, terms, has_prior, self._box, point, self._is_log_density)
+        scatter = Scatter(whole, terms, has_prior, self._box, point, self._is_log_density, self._noises)
         errors = self._errors = scatter.errors(self._search.inert, ~self._is_statistic, run, stage)
         slopes = space.comm.bcast(space.pull_back(whole.own(point), dict.fromkeys(self._names, np.ones((1, 1)))))
         self._influence = slopes.T * errors.influence * slopes
@@ -234,7 +238,10 @@ class _Scanned:
         if box.part(~box.has_prior).is_finite and all(each.is_likelihood for each in comparisons):
             constants = [each.missing_constant(self._whole.values(each.names, point)) for each in comparisons]
             narrowing = log_narrowing(self._errors.curvature, box, point, box.has_prior)
-            solution.remarks.summary["log_evidence"] = -(solution.fit.objectives[-1] + sum(constants) + narrowing)
+            solution.remarks.summary |= {
+                "log_evidence": -(solution.fit.objectives[-1] + sum(constants) + narrowing),
+                "log_evidence_error": math.sqrt(sum(each.ensemble_variance for each in comparisons)),
+            }
 
     def _reported(self, solution: Solution) -> Solution:
         """The objective is told as the mean score of a row, whatever the search scaled it by."""

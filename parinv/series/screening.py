@@ -46,11 +46,12 @@ def to_set_aside(
         paths, numbers = members(ensemble, parameters, min(setup.scenarios, _MEMBERS)), experiment.batches
         for channel, name in ((c, name) for c, name in enumerate(given.quantities) if name not in wrapped):
             observed, own = given.observed[numbers, :, channel], paths[..., channel]
-            seen = spikes(times, observed, own, least[channel], counts.sum())
-            if name in experiment.initial and times[0] == 0 and not any(each.sample == 0 for each in seen):
-                alone = spikes(times, observed, 0 * own, least[channel], counts.sum())
-                seen += [each for each in alone if each.sample == 0 and _has_dragged(each, observed, own[0])]
-            found += [SetAside(numbers[each.batch], each.sample, channel, each.expected) for each in seen]
+            seen = {each[:2]: each for each in spikes(times, observed, own, least[channel], counts.sum())}
+            if name in experiment.initial and times[0] == 0:
+                # The path starts from the first row and so shares its spike, which the readings alone must show.
+                firsts = (e for e in spikes(times, observed, 0 * own, least[channel], counts.sum()) if e.sample == 0)
+                seen |= {each[:2]: each for each in firsts if each[:2] in seen or _has_dragged(each, observed, own[0])}
+            found += [SetAside(numbers[each.batch], each.sample, channel, each.expected) for each in seen.values()]
     in_all, at_once = Counter(each.channel for each in found), Counter(each[1:3] for each in found)
     return sorted(
         each
@@ -99,7 +100,6 @@ def _resolution(values: Array) -> float:
 
 
 def _has_dragged(spike: Spike, observed: Array, path: Array) -> bool:
-    """The path starts from the first row, and so shares its spike."""
     readings = observed[spike.batch]
     second = np.flatnonzero(~np.isnan(readings))[1]
     return bool(abs(readings[second] - path[second]) > _DRAGGED * abs(readings[0] - spike.expected))

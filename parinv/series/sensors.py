@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.stats import median_abs_deviation
 
 from parinv.base.chain import Array
@@ -102,10 +103,10 @@ def _add_guesses(
 
 
 def _spread(values: Array) -> float:
-    """A wild reading does not move it. That of a constant is its size, and that of no readings 0."""
+    """Lone wild readings do not move it. That of a constant is its size, and that of no readings 0."""
     if not len(present := values[~np.isnan(values)]):
         return 0.0
-    return float(median_abs_deviation(present, scale="normal") or present.std() or abs(present[0]) or 1.0)
+    return float(median_filter(present, 3, mode="mirror").std() or present.std() or abs(present[0]) or 1.0)
 
 
 def _roughness(values: Array, spread: float) -> float:

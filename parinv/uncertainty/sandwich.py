@@ -55,6 +55,8 @@ class Scatter:
     box: Box
     point: Array
     is_log_density: bool
+    noises: Mask
+    """Those of single paths. On average they share no curvature with the other parameters, so none is counted."""
 
     def errors(self, inert: Mask, tested: Mask, run: Run, stage: Callable[[str], str]) -> Errors:
         """Every rank calls it. Only the intervals of the `tested` may be widened by a test at their ends."""
@@ -62,6 +64,7 @@ class Scatter:
         with run.progress.task("standard errors"):
             found = [run.remember(stage(f"errors {i + 1}"), partial(self._along, i)) for i in range(count)]
         curvature, gradient = (np.array([each[key] for each in found]) for key in ("curvature", "gradient"))
+        curvature *= self.noises[:, None] == self.noises
         deviations = np.hstack([each["deviations"] for each in found])
         pressed = self.box.at_bound(self.point) & (np.abs(gradient) > _PRESSED * np.linalg.norm(deviations, axis=0))
         # Far out on a plateau a parameter's differences are mostly rounding, which would lose the others with it.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, data_of, shared
+from support import ROOT, asked, data_of, shared
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
@@ -56,7 +56,7 @@ def tank(folder, *settings, **tables):
 )
 def test_the_right_answer_in_a_named_unit(fault, settings, right, slack, unit):
     result = study_of(FAULTS / fault / "job.toml", *settings).invert()
-    assert [*result.summary["parameters"].values()] == pytest.approx([right], abs=slack)
+    assert list(asked(result.summary).values()) == pytest.approx([right], abs=slack)
     assert f"The model's time is in {unit}." in result.findings
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import three_bus
-from support import ROOT, data_of, parinv, python, shared, simulator, taylor_order
+from support import ROOT, asked, data_of, parinv, python, shared, simulator, taylor_order
 
 from parinv.base.errors import InputError, SolveError
 from parinv.base.randomness import Stream
@@ -30,6 +30,8 @@ std = 0.1
 length = 0.045
 [observations]
 window = [3, 8]
+[uncertainty]
+guesses = false
 [truth]
 m = 10
 """
@@ -61,7 +63,7 @@ def job(tmp_path):
 def fitted(path, *settings):
     summary = study_of(path, *settings).invert().summary
     assert summary["status"] == "converged"
-    return summary["parameters"]
+    return asked(summary)
 
 
 @pytest.mark.parametrize("name", ["inertia.toml", "paper/inertia-energy.toml", "paper/inertia-variogram.toml"])

@@ -6,6 +6,7 @@ import pytest
 from correction.test_corrections import write_job
 from scipy.signal import lsim
 from series.test_equations import TANK
+from support import asked
 
 from parinv.base.errors import InputError
 from parinv.job.execute import study_of
@@ -33,7 +34,7 @@ def fit(folder, table, *settings):
 )
 def test_harmless_gaps_are_bridged_and_reported(tmp_path, settings, pump, blank, longest):
     result = fit(tmp_path, tank(pump, blank), *settings)
-    assert result.summary["parameters"] == pytest.approx(TRUTH, rel=0.03)
+    assert asked(result.summary) == pytest.approx(TRUTH, rel=0.03)
     assert any(f"input pump were bridged. The longest lasts {longest}," in line for line in result.findings)
 
 
@@ -64,15 +65,15 @@ def test_the_remedies_that_it_names_work(tmp_path):
     table = tank(SMOOTH, range(101, 180))
     split = table.dropna().assign(batch=lambda rows: rows.time > 7)
     for result in (fit(tmp_path, table, "observations.window=[0, 5]"), fit(tmp_path, split)):
-        assert result.summary["parameters"] == pytest.approx(TRUTH, rel=1e-4)
+        assert asked(result.summary) == pytest.approx(TRUTH, rel=1e-4)
         assert not any("bridged" in line for line in result.findings)
     accepted = fit(tmp_path, table, "inputs.pump.longest_gap=4")
-    assert accepted.summary["parameters"] != pytest.approx(TRUTH, rel=0.05)
+    assert asked(accepted.summary) != pytest.approx(TRUTH, rel=0.05)
 
 
 def test_batches_cut_from_a_long_record_are_left_out_at_a_gap(tmp_path):
     result = fit(tmp_path, tank(SMOOTH, range(101, 180)), "observations.cut=true", "observations.window=[0, 2]")
-    assert result.summary["parameters"] == pytest.approx(TRUTH, rel=1e-4)
+    assert asked(result.summary) == pytest.approx(TRUTH, rel=1e-4)
     assert "3 more batch(es) were left out, for a long gap in a known input." in result.findings
 
 
@@ -89,5 +90,5 @@ def test_corners_changes_and_a_change_of_rate_are_no_gaps(tmp_path):
         (tank(ramps).iloc[[*range(100), *range(100, 400, 20)]],),
     ]:
         result = fit(tmp_path, table, *settings)
-        assert result.summary["parameters"] == pytest.approx(TRUTH, rel=1e-4)
+        assert asked(result.summary) == pytest.approx(TRUTH, rel=1e-4)
         assert not any("bridged" in line for line in result.findings)

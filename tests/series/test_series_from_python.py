@@ -9,7 +9,7 @@ import pytest
 from mpi4py import MPI
 from support import ROOT, taylor_order
 
-from parinv import Features, Problem, Rule, Scalar, Term, fit, simulate
+from parinv import Features, Known, Problem, Rule, Scalar, Term, fit, simulate
 from parinv.base.errors import InputError
 from parinv.base.parallel import Layout
 from parinv.base.randomness import Stream
@@ -129,7 +129,7 @@ def test_a_slip_in_a_program_gets_one_line(slip, message):
 
 def levels(world=MPI.COMM_SELF, groups=None):
     """Two records of one level, and a prior that is about as good as both."""
-    terms = [Term(LEVEL, {"time": TIMES, "x": 3 + noise(n, std)}, noise=std) for n, std in enumerate([0.1, 0.2])]
+    terms = [Term(LEVEL, {"time": TIMES, "x": 3 + noise(n, std)}, noise=Known(std)) for n, std in enumerate([0.1, 0.2])]
     estimate = fit(Problem({"level": Scalar(3.02, std=0.006)}, terms), comm=world, groups=groups)
     return [estimate.values["level"], estimate.posterior.std("level"), estimate.posterior.sample(0)["level"]]
 
@@ -215,7 +215,7 @@ def test_a_job_may_name_them_too():
 
 def test_the_moments_of_a_series_are_those_of_its_members():
     [comparison] = Formulation(Problem(RATE, [Term(lag(), MADE)]), Run()).comparisons
-    arguments = comparison.ensembles[0], np.ones(1), 30, Layout.serial()
+    arguments = comparison.ensembles[0], comparison.setup.box.start, 30, Layout.serial()
     (mean, covariance), members = ensemble_moments(*arguments), all_members(*arguments).reshape(30, -1)
     assert mean == pytest.approx(members.mean(axis=0))
     assert covariance == pytest.approx(np.cov(members.T))

@@ -25,7 +25,7 @@ def fitted(comm, groups=None):
     )
     terms = [
         pv.Term(flow, pv.Surveys(sensors=3), 0.05, scenarios=16),
-        pv.Term(gauge, {"time": TIMES, "h": heights}, 1e-3),
+        pv.Term(gauge, {"time": TIMES, "h": heights}, pv.Known(1e-3)),
     ]
     unknowns = {"m": pv.Field(mean=0, std=0.3, range=0.8), "stage": pv.Scalar(1, std=0.5)}
     estimate = pv.fit(pv.Problem(unknowns, terms, truth={"m": "prior", "stage": 1.2}), comm=comm, groups=groups)

@@ -39,7 +39,7 @@ rate = { start = 2, bounds = [0.2, 4] }
 size = { start = 1, bounds = [0.1, 4] }
 [forcing.push]
 std = "size"
-length = 0.2
+length = { known = 0.2 }
 kernel = "ornstein-uhlenbeck"
 [observations]
 interval = 0.5

@@ -9,7 +9,7 @@ import pytest
 from mpi4py import MPI
 from scipy.signal import lfilter
 from scores.test_scores import every_score, sample
-from support import ROOT, python
+from support import ROOT, asked, python
 
 import parinv as pv
 from parinv.job.execute import study_of
@@ -104,7 +104,7 @@ def test_one_record_of_a_straight_line_gives_the_errors_of_regression(line, memo
     result, design = line(np.linalg.cholesky(covariance) @ np.random.default_rng(0).normal(size=1000))
     inverse = np.linalg.pinv(design)
     errors = np.sqrt(np.diag(inverse @ covariance @ inverse.T))
-    assert list(result.summary["standard_errors"].values()) == pytest.approx(errors, rel=0.3)
+    assert list(asked(result.summary, "standard_errors").values()) == pytest.approx(errors, rel=0.3)
     assert result.summary["correlations"]["a"]["b"] == pytest.approx(-(0.75**0.5), abs=0.05)
     assert result.findings[0].count("±") == 3
 

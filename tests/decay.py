@@ -2,6 +2,7 @@
 
 JOB = """
 scenarios = 50
+uncertainty.guesses = false
 
 [model]
 kind = "equations"

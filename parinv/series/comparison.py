@@ -114,6 +114,7 @@ class SeriesComparison(Comparison):
             rows = run.remember(stage, lambda: on_root(run.layout.world, found))["aside"].tolist()
         aside = [SetAside(int(batch), int(sample), int(channel), value) for batch, sample, channel, value in rows]
         if [each[:3] for each in aside] == [each[:3] for each in self._aside]:
+            self._aside = aside  # this fit tells better what they should have read
             return self
         return SeriesComparison(setup, self.records, self._treatment, aside)
 

@@ -8,6 +8,7 @@ from support import ROOT
 
 from parinv.base.errors import InputError
 from parinv.base.settings import Section
+from parinv.inference.guesses import Guess
 from parinv.job.execute import study_of
 from parinv.job.load import load_job
 
@@ -47,13 +48,13 @@ KINDS = {
         (AQUIFER, "observations={ file = 'wells.csv', noise = 0.01 }", "prior={ gamma = 0.1, delta = 0.5 }"),
     ],
     "equations": [
-        (RANDOM, RECORDS, FEATURES),
+        (RANDOM, RECORDS, FEATURES, "forcing.f.length={ known = 1 }"),
         (RANDOM, INPUTS, "truth.k=0.4", "observations={ batches = 30, noise = 0.01 }"),
     ],
     "correction": [
         (STEADY, RECORDS, "correction={ kind = 'network', units = 1, starts = 1 }", "validation.file=records.csv"),
         (STEADY, INPUTS, "truth.k=0.4", "correction={ method = 'adam', evanescent.rounds = 3 }"),
-        (STEADY, RECORDS, "correction={}"),
+        (STEADY, RECORDS, "correction={}", "parameters.c={ known = 1 }"),
     ],
     "grid": [
         (GRID, *ONE_MACHINE, "scenarios=8", "truth={}", "observations.duration=21", "scan=0"),
@@ -78,6 +79,8 @@ REFUSED = {
         "score": "{ kind = 'energy' }",
         "scan": 4,
         "scenarios": 9,
+        "uncertainty": "{ guesses = false }",
+        "observations.screen": "false",
         "forcing": "{ f.length = 1 }",
     }
 }
@@ -123,6 +126,8 @@ def test_every_key_is_used_or_refused(kind, tmp_path, monkeypatch):
             study_of(path).invert()
     keys, used = keys_of(type(job[1])), {place_of(*each) for each in read}
     unused = {key for key, place in keys.items() if place not in used and not key.startswith(ELSEWHERE)}
+    if kind == "correction":  # it refuses them once it is built: see test_guesses.py
+        unused = {key for key in unused if keys[key][0] is not Guess}
     refused = REFUSED.get(kind, {})
     assert not (ignored := [key for key in unused if not key.startswith(tuple(refused))]), ignored
     for key, value in refused.items():

@@ -26,7 +26,7 @@ WIDE = {"a": Scalar(0, std=2), "b": Scalar(0, std=2)}
 
 @pytest.fixture
 def job(tmp_path):
-    (tmp_path / "job.toml").write_text(JOB)
+    (tmp_path / "job.toml").write_text(JOB.replace("guesses = false", "guesses = true"))
     return tmp_path / "job.toml"
 
 

@@ -33,7 +33,7 @@ def fit(folder, table, *settings):
     ids=["few", "smooth", "slower"],
 )
 def test_harmless_gaps_are_bridged_and_reported(tmp_path, settings, pump, blank, longest):
-    result = fit(tmp_path, tank(pump, blank), *settings)
+    result = fit(tmp_path, tank(pump, blank), "model.initial.level=0", *settings)
     assert asked(result.summary) == pytest.approx(TRUTH, rel=0.03)
     assert any(f"input pump were bridged. The longest lasts {longest}," in line for line in result.findings)
 

@@ -269,4 +269,4 @@ class SeriesComparison(Comparison):
         if self._influence is None or not self.names or self.objective.experiments[0].ensemble is not self.ensembles[0]:
             return None
         with self.setup.run.progress.task("cross-validating"):
-            return Folds.of(self.objective, estimate, self.setup.box, self._influence)
+            return Folds.of(self.objective, estimate, self.setup.box, self._influence, self.setup.run)

@@ -8,6 +8,7 @@ import numpy as np
 
 from parinv.base.chain import Array, Mask
 from parinv.inference.box import Box
+from parinv.inference.run import Run
 from parinv.series.objective import BatchScores
 
 FOLDS = 5
@@ -25,7 +26,7 @@ class Folds:
     """From the estimate to that without each fold."""
 
     @classmethod
-    def of(cls, scores: BatchScores, estimate: Array, box: Box, influence: Array) -> Self:
+    def of(cls, scores: BatchScores, estimate: Array, box: Box, influence: Array, run: Run) -> Self:
         """Every rank calls it. `influence` is the inverse curvature of the whole objective."""
         observed, inward = scores.experiments[0].observed, _STEP * box.inward(estimate)
         present = ~np.isnan(observed)
@@ -36,6 +37,7 @@ class Folds:
         versions = np.array([observed, *(np.where(mask, np.nan, observed) for mask in masks)])
 
         def shares(parameters: Array) -> Array:
+            run.pause()
             whole, *rest = scores.of_experiment(0, parameters, versions).sum(axis=1)
             return whole - np.array(rest)
 

@@ -27,7 +27,7 @@ _FEW_PATHS = 8
 def made_records(setup: Setup, purpose: str = "truth") -> Records:
     """At the given times and inputs, with draws that no ensemble shares."""
     records, layout, stream = setup.repeated(), setup.run.layout, setup.stream.child(purpose)
-    batches, std = setup.batches(records, whole=True), setup.noise_at(setup.truth)
+    batches, std = setup.batches(records, whole=True), setup.true_noise
     ensembles = _true_ensembles(setup, batches, stream.child("forcing"))
     values, own = np.zeros(batches.observed.shape), layout.share(len(records.labels))
     with together(layout.world):
@@ -53,7 +53,7 @@ def steps_for_records(
         coarse, fine = paths_on(setup)
         share = _RANDOM_FLOOR if setup.model.processes else _PATH_FLOOR
         floors = share * fine.std(axis=0) + _ROUNDING * max(np.abs(fine).max(), 1.0)
-        errors = setup.noise_at(setup.truth) / np.sqrt(batches * len(setup.given.times))
+        errors = setup.true_noise / np.sqrt(batches * len(setup.given.times))
         return Shift(setup.quantities, np.sqrt(np.mean((fine - coarse) ** 2, axis=0)), errors, floors)
 
     return (setup, Steps()) if setup.has_fixed_steps else refined(setup, None, shift_of, lambda *_: None)[1:]

@@ -47,6 +47,10 @@ class Batched(Protocol):
     def is_random(self) -> bool: ...
 
     @property
+    def noises(self) -> Sequence[str]:
+        """The guesses of its sensors' noise."""
+
+    @property
     def is_likelihood(self) -> bool: ...
 
     def missing_constant(self, estimate: Array) -> float:
@@ -107,7 +111,8 @@ class _Scanned:
         self._box = _BoxWithPriors(box.start, box.low, box.high, has_prior)
         self._rows = sum(each.rows for each in _batched(formulation.comparisons))
         self._is_statistic = np.isin(self._names, formulation.dotted_guesses)
-        self._noises = self._is_statistic & (not any(each.is_random for each in _batched(formulation.comparisons)))
+        single_paths = [each for each in _batched(formulation.comparisons) if not each.is_random]
+        self._noises = np.isin(self._names, [name for each in single_paths for name in each.noises])
         is_guess = np.isin(self._names, [*formulation.guesses])
         unscanned, settings = self._is_statistic if is_guess.all() else is_guess, self._problem.optimiser
         self._search = Search(self._whole, self._box, self._run, self._names, settings, self._rows, unscanned)

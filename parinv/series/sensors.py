@@ -53,8 +53,8 @@ def sensors_of(
     scalars = {**problem.scalars, **model.parameters}
     entries, sensors = [table.get(name, 0.0) for name in quantities], Sensors(np.zeros(len(quantities)))
     for channel, (quantity, entry) in enumerate(zip(quantities, entries, strict=True)):
-        if isinstance(entry, Guess) and (entry.std or isinstance(entry.guess, list)):
-            raise InputError(f"{_KEY}: a guess needs one number and, since it cannot be negative, a factor and no std")
+        if isinstance(stated(entry), list) or (isinstance(entry, Guess) and entry.std):
+            raise InputError(f"{_KEY}: give one number; it cannot be negative, so a guess takes a factor and no std")
         if not isinstance(entry, str):
             sensors.noise[channel] = stated(entry)
         elif entry in model.system.constants and entry in (problem.truth or {}):

@@ -90,6 +90,11 @@ class Setup:
         return np.array([truth.get(name, entry.first) for name, entry in self.model.parameters.items()], dtype=float)
 
     @property
+    def true_noise(self) -> Array:
+        """Each quantity's. One that is left out is 0, whatever the given records suggest."""
+        return np.where(np.isin(self.quantities, self.left_out), 0.0, self.noise_at(self.truth))
+
+    @property
     def halvings(self) -> int:
         return self.model.halvings
 

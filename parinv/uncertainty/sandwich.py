@@ -67,11 +67,7 @@ class Scatter:
         curvature *= self.noises[:, None] == self.noises
         deviations = np.hstack([each["deviations"] for each in found])
         pressed = self.box.at_bound(self.point) & (np.abs(gradient) > _PRESSED * np.linalg.norm(deviations, axis=0))
-        # Far out on a plateau a parameter's differences are mostly rounding, which would lose the others with it.
-        flat = np.abs(np.diag(curvature)) * self.box.sizes(self.point) ** 2 < _FLAT * self.is_log_density
-        errors = sandwich(curvature, deviations, inert, pressed)
-        for more in [*np.eye(count, dtype=bool)[flat & ~inert], flat]:
-            errors = min(errors, sandwich(curvature, deviations, inert | more, pressed), key=lambda e: e.lost.sum())
+        errors = self._sandwich(curvature, deviations, inert, pressed)
 
         relative, factors = errors.standard_errors / self.box.sizes(self.point), np.ones(count)
         for i in np.flatnonzero(tested & np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
@@ -81,6 +77,18 @@ class Scatter:
             added = variance_from_neighbours(shifts) / errors.standard_errors**2
             factors = np.sqrt(factors**2 + np.nan_to_num(added))
         return replace(errors, deviations=errors.deviations * factors)
+
+    def _sandwich(self, curvature: Array, deviations: Array, inert: Mask, pressed: Mask) -> Errors:
+        """One parameter should not lose the others: far out on a plateau its differences are mostly rounding, and at a
+        bound the curvature may be negative. So each such is set apart in turn, and the fewest losses count."""
+        flat = np.abs(np.diag(curvature)) * self.box.sizes(self.point) ** 2 < _FLAT * self.is_log_density
+        apart = [(inert | more, pressed) for more in [*np.eye(len(flat), dtype=bool)[flat & ~inert], flat]]
+        errors = sandwich(curvature, deviations, inert, pressed)
+        if (errors.lost & self.has_prior).any():
+            apart.append((inert, self.box.at_bound(self.point)))
+        for masks in apart if errors.lost.sum() > 1 else ():
+            errors = min(errors, sandwich(curvature, deviations, *masks), key=lambda each: each.lost.sum())
+        return errors
 
     def _along(self, index: int) -> dict[str, ArrayLike]:
         """One parameter's row of the curvature, its gradient, and its column of the deviations."""

@@ -157,7 +157,7 @@ def test_the_step_to_a_fit_without_a_fold_is_that_of_a_refit():
     [comparison] = Formulation(Problem(BOTH, [Term(LINE, records, Known(0.1))]), Run()).comparisons
     lines = readings @ np.linalg.pinv(DESIGN).T
     influence = np.linalg.inv(10 * DESIGN.T @ DESIGN / 0.1**2)
-    folds = Folds.of(comparison.objective, lines.mean(axis=0), comparison.setup.box, influence)
+    folds = Folds.of(comparison.objective, lines.mean(axis=0), comparison.setup.box, influence, Run())
     refits = [np.delete(lines, [2 * fold, 2 * fold + 1], axis=0).mean(axis=0) for fold in range(5)]
     assert folds.steps == pytest.approx(refits - lines.mean(axis=0), abs=1e-5)
 

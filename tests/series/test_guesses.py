@@ -11,7 +11,7 @@ from scipy.integrate import trapezoid
 from scipy.stats import multivariate_normal, norm
 from support import python, taylor_order
 
-from parinv import Equations, Forcing, Guess, Known, Problem, Scalar, Term, fit
+from parinv import Equations, Forcing, Guess, Known, Problem, Scalar, Term, fit, simulate
 from parinv.base.errors import InputError
 from parinv.inference.settings import Uncertainty
 from parinv.job.execute import study_of
@@ -107,6 +107,11 @@ def test_a_noise_that_is_left_out_is_estimated_for_each_quantity_and_is_never_ze
     exact = fit(Problem(WIDE, [Term(LINE, {"time": TIMES, "x": 1 + 0.5 * TIMES})]))
     assert exact.summary["status"] == "converged" and 0 < exact.values["observations.noise"] < 1e-4
     assert list(fit(Problem(WIDE, [Term(LINE, records)], uncertainty=Uncertainty(guesses=False))).values) == ["a", "b"]
+
+
+def test_records_made_beside_given_ones_have_no_noise_that_was_left_out():
+    made = simulate(Problem(WIDE, [Term(LINE, READINGS)], truth={"a": 1, "b": 2})).tables["observations"]
+    assert made["x"].tolist() == pytest.approx(1 + 2 * TIMES, abs=1e-12)
 
 
 def test_many_noises_keep_their_ratios():

@@ -156,7 +156,7 @@ def test_the_manual_fits_a_real_well_as_pastas_does(tmp_path):
     for name in ("head", "rain", "evap"):
         shutil.copy(shared(f"data/heads/{name}_nb1.csv"), tmp_path / f"{name}.csv")
     page = (ROOT / "docs/reference/equations.md").read_text(encoding="utf-8")
-    job = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0]
+    [job] = (each for each in re.findall(r"```toml\n(.*?)```", page, re.DOTALL) if "head.csv" in each)
     (tmp_path / "job.toml").write_text(job)
     result = study_of(tmp_path / "job.toml").invert()
     found = result.summary["parameters"]

@@ -12,16 +12,12 @@ from pydantic_core import ErrorDetails
 def explain(errors: list[ErrorDetails], document: dict[str, Any], schema: type[BaseModel]) -> str:
     """One message from pydantic's many: a union of types reports once for each of them."""
 
-    def telling(error: ErrorDetails) -> tuple[bool, int, bool, bool]:
-        wrong_type = error["type"].endswith(("_type", "_parsing")) or error["type"] in ("literal_error", "missing")
-        depth = len(_place(error, document)) - (error["type"] == "missing")
-        return error["type"] == "extra_forbidden", depth, not wrong_type, error["type"] == "missing"
+    def telling(error: ErrorDetails) -> tuple[bool, int, bool]:
+        wrong_type = error["type"].endswith(("_type", "_parsing")) or error["type"] == "literal_error"
+        return error["type"] == "extra_forbidden", len(_place(error, document)), not wrong_type
 
-    def is_of_another_member(error: ErrorDetails) -> bool:
-        *table, key = _place(error, document) or [""]
-        return error["type"] == "extra_forbidden" and key in _known_keys(schema, table)
-
-    error = max([error for error in errors if not is_of_another_member(error)] or errors, key=telling)
+    errors = _of_likely_tables(errors, document, schema) or errors
+    error = max(errors, key=telling)
     keys = _place(error, document)
     place = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
     if error["type"] == "extra_forbidden":
@@ -34,6 +30,13 @@ def explain(errors: list[ErrorDetails], document: dict[str, Any], schema: type[B
     causes = dict.fromkeys(re.sub(r"^Value error, |^Input ", "", other["msg"]) for other in alike)
     shown = "" if isinstance(error["input"], dict) else f" = {error['input']!r:.80}"
     return f"{place}{shown}{': ' if place else ''}{', or '.join(causes)}"
+
+
+def _of_likely_tables(errors: list[ErrorDetails], document: Any, schema: type[BaseModel]) -> list[ErrorDetails]:
+    """Where a key takes several kinds of table, without the errors of a kind that lacks a key which another has."""
+    extra = [error for error in errors if error["type"] == "extra_forbidden"]
+    others = {e["loc"][:-1] for e in extra if e["loc"][-1] in _known_keys(schema, _place(e, document)[:-1])}
+    return [error for error in errors if not any(error["loc"][: len(other)] == other for other in others)]
 
 
 def _place(error: ErrorDetails, document: Any) -> list[str | int]:

@@ -21,6 +21,8 @@ _CURVATURE_STEP, _ROUGH_STEP = 1e-3, 1e-2
 """As shares of a parameter's size. The longer step spans the kinks of scores that are made of distances."""
 _PRECISE = 0.05
 """A log-density is close to quadratic over errors below this share of a parameter's size."""
+_FLAT = 1e-2
+"""A log-density is flat in a parameter whose whole size changes it by less."""
 _PRESSED = 3.0
 """A parameter is held at its bound if its gradient is this many standard deviations from 0."""
 
@@ -53,25 +55,40 @@ class Scatter:
     box: Box
     point: Array
     is_log_density: bool
+    noises: Mask
+    """Those of single paths. On average they share no curvature with the other parameters, so none is counted."""
 
-    def errors(self, inert: Mask, run: Run, stage: Callable[[str], str]) -> Errors:
-        """Every rank calls it."""
+    def errors(self, inert: Mask, tested: Mask, run: Run, stage: Callable[[str], str]) -> Errors:
+        """Every rank calls it. Only the intervals of the `tested` may be widened by a test at their ends."""
         count = len(self.point)
         with run.progress.task("standard errors"):
             found = [run.remember(stage(f"errors {i + 1}"), partial(self._along, i)) for i in range(count)]
         curvature, gradient = (np.array([each[key] for each in found]) for key in ("curvature", "gradient"))
+        curvature *= self.noises[:, None] == self.noises
         deviations = np.hstack([each["deviations"] for each in found])
         pressed = self.box.at_bound(self.point) & (np.abs(gradient) > _PRESSED * np.linalg.norm(deviations, axis=0))
-        errors = sandwich(curvature, deviations, inert, pressed)
+        errors = self._sandwich(curvature, deviations, inert, pressed)
 
         relative, factors = errors.standard_errors / self.box.sizes(self.point), np.ones(count)
-        for i in np.flatnonzero(np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
+        for i in np.flatnonzero(tested & np.isfinite(relative) & (relative > _PRECISE * self.is_log_density)).tolist():
             factors[i] = run.remember(stage(f"interval {i + 1}"), partial(self._tested, errors, i))["factor"]
         for term in (number for number, each in enumerate(self.terms) if each.is_cut):
             shifts = np.column_stack([each[f"batches {term}"] for each in found]) @ errors.influence
             added = variance_from_neighbours(shifts) / errors.standard_errors**2
             factors = np.sqrt(factors**2 + np.nan_to_num(added))
         return replace(errors, deviations=errors.deviations * factors)
+
+    def _sandwich(self, curvature: Array, deviations: Array, inert: Mask, pressed: Mask) -> Errors:
+        """One parameter should not lose the others: far out on a plateau its differences are mostly rounding, and at a
+        bound the curvature may be negative. So each such is set apart in turn, and the fewest losses count."""
+        flat = np.abs(np.diag(curvature)) * self.box.sizes(self.point) ** 2 < _FLAT * self.is_log_density
+        apart = [(inert | more, pressed) for more in [*np.eye(len(flat), dtype=bool)[flat & ~inert], flat]]
+        errors = sandwich(curvature, deviations, inert, pressed)
+        if (errors.lost & self.has_prior).any():
+            apart.append((inert, self.box.at_bound(self.point)))
+        for masks in apart if errors.lost.sum() > 1 else ():
+            errors = min(errors, sandwich(curvature, deviations, *masks), key=lambda each: each.lost.sum())
+        return errors
 
     def _along(self, index: int) -> dict[str, ArrayLike]:
         """One parameter's row of the curvature, its gradient, and its column of the deviations."""

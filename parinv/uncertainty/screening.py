@@ -8,9 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import inv
-from scipy.stats import norm
-from scipy.stats import t as student
+from scipy.special import ndtri, stdtrit
 
 from parinv.base.chain import Array, Moments
 
@@ -32,7 +32,6 @@ class Outlier(NamedTuple):
 def outliers(readings: Array, moments: Moments) -> list[Outlier]:
     """Among (batches, outputs) with NaN in the gaps. The `moments` are a batch's, with its noise."""
     present, found = ~np.isnan(readings), []
-    chance = _FALSE_ALARMS / max(present.sum(), 1)
     deviations = np.sqrt(np.diag(moments.covariance))
     patterns, kinds = np.unique(present, axis=0, return_inverse=True)
     for kind, outputs in enumerate(map(np.flatnonzero, patterns)):
@@ -40,7 +39,7 @@ def outliers(readings: Array, moments: Moments) -> list[Outlier]:
             continue
         precision, mean = inv(moments.covariance[np.ix_(outputs, outputs)]), moments.mean[outputs]
         others = len(outputs) - 1 - np.arange(math.ceil(_MOST * len(outputs)))
-        limits = student.isf(chance / 2, 1 / (1 / others + 1 / _FREEDOM))
+        limits = limit_among(int(present.sum()), others)
         for batch in np.flatnonzero(kinds == kind):
             residuals = readings[batch, outputs] - mean
             gross = _gross(residuals / deviations[outputs], limits[0])
@@ -50,10 +49,15 @@ def outliers(readings: Array, moments: Moments) -> list[Outlier]:
     return sorted(found)
 
 
+def limit_among(readings: int, others: ArrayLike) -> Array:
+    """The deviations that a clean file of so many `readings` rarely reaches, if so many `others` tell their size."""
+    return -stdtrit(1 / (1 / np.asarray(others) + 1 / _FREEDOM), _FALSE_ALARMS / readings / 2)
+
+
 def _gross(standardised: Array, limit: float) -> list[int]:
     """Those that are wrong by themselves. Several side by side would make the good ones between them look worse."""
     sizes = np.abs(standardised)
-    return np.flatnonzero(sizes > limit * max(np.median(sizes) / norm.isf(0.25), 1.0)).tolist()
+    return np.flatnonzero(sizes > limit * max(np.median(sizes) / ndtri(0.75), 1.0)).tolist()
 
 
 def _suspects(residuals: Array, precision: Array, limits: Array, first: list[int]) -> list[int]:

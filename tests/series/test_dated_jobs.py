@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, data_of, shared
+from support import ROOT, asked, data_of, shared
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
@@ -56,7 +56,7 @@ def tank(folder, *settings, **tables):
 )
 def test_the_right_answer_in_a_named_unit(fault, settings, right, slack, unit):
     result = study_of(FAULTS / fault / "job.toml", *settings).invert()
-    assert [*result.summary["parameters"].values()] == pytest.approx([right], abs=slack)
+    assert list(asked(result.summary).values()) == pytest.approx([right], abs=slack)
     assert f"The model's time is in {unit}." in result.findings
 
 
@@ -156,7 +156,7 @@ def test_the_manual_fits_a_real_well_as_pastas_does(tmp_path):
     for name in ("head", "rain", "evap"):
         shutil.copy(shared(f"data/heads/{name}_nb1.csv"), tmp_path / f"{name}.csv")
     page = (ROOT / "docs/reference/equations.md").read_text(encoding="utf-8")
-    job = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0]
+    [job] = (each for each in re.findall(r"```toml\n(.*?)```", page, re.DOTALL) if "head.csv" in each)
     (tmp_path / "job.toml").write_text(job)
     result = study_of(tmp_path / "job.toml").invert()
     found = result.summary["parameters"]

@@ -1,5 +1,7 @@
 """The command line. It imports little, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -195,6 +197,9 @@ def main(physics: Callable[..., Any] | None = None) -> None:
     # The ranks fill the cores already; BLAS reads this when NumPy is first imported.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     launch.skip_network_on_one_machine()
+    # The stack is a million lasting objects, which the collector would sweep again and again, and once more at the end.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # PETSc would take parinv's options for its own.
     arguments, sys.argv[1:] = sys.argv[1:], []
     if petsc := sys.modules.get("petsc4py.PETSc"):  # a script has imported Firedrake, and PETSc has read them already

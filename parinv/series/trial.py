@@ -12,6 +12,7 @@ from parinv.dynamics import Ensemble
 from parinv.series.folds import Folds
 from parinv.series.pictures import member_count, members
 from parinv.series.predictive import Predictive
+from parinv.uncertainty.diagnostics import SharedError
 from parinv.uncertainty.verification import MEMBERS, ScoredRows, Trial
 
 _MOST_ROWS = 2000
@@ -37,7 +38,9 @@ class Rehearsal:
             kept = ~np.isnan(rows).all(axis=(1, 2))
             rows[kept] = folds.as_if_unseen(rows[kept], self._moments_after)
         made, shape = self._scored(paths), self.mapped(paths[:1])[0].shape
-        shared = None if errors is None or folds else (made - self._scored(paths - errors)).reshape(len(paths), -1)
+        shared = None
+        if errors is not None and not folds:
+            shared = SharedError((made - self._scored(paths - errors)).reshape(len(paths), -1))
         positions = np.repeat(np.arange(shape[1]), shape[2])
         windows = (each.reshape(-1, each.shape[2]) for each in (made, rows))
         some, data = (each[:: -(-len(each) // _MOST_ROWS)] for each in windows)

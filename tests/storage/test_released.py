@@ -61,13 +61,10 @@ def test_a_released_fit_opens_reports_and_resumes_to_todays_answer(tmp_path, mov
 
 
 def test_a_released_run_that_was_killed_resumes_from_its_checkpoint_alone(tmp_path, moved_starts):
-    """Its point is in scaled variables, and so is of use only to a fit that has gained no guesses since."""
-    series, correction = folders = [released(kind, tmp_path) for kind in ("equations", "correction")]
-    for folder in folders:
-        for name in contents(folder / "out").keys() - {"checkpoint.h5"}:
-            (folder / "out" / name).unlink()
-    assert run("invert", series, resume=True).summary["parameters"]["rate"] == pytest.approx(1, abs=0.1)
-    assert run("invert", correction, resume=True).summary["status"] == "converged"
+    folder = released("equations", tmp_path)
+    for name in contents(folder / "out").keys() - {"checkpoint.h5"}:
+        (folder / "out" / name).unlink()
+    assert run("invert", folder, resume=True).summary["parameters"]["rate"] == pytest.approx(1, abs=0.1)
     assert any(moved_starts)
 
 

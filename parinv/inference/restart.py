@@ -42,8 +42,6 @@ def best_start(former: Stage, value: Callable[[Array], float], variables: Variab
     """The best of the fit's own start and the `former` point. That is judged afresh, since it may mean little now."""
     comm, start = variables.comm, variables.start
     scaled = (former.divided if variables.divided else former.arrays).get("point")
-    if naming and scaled is not None and scaled.ndim == 1:
-        scaled = np.append(scaled, start[len(scaled) :])  # guesses follow the parameters, and may be new
     candidates = [scaled] if scaled is not None and scaled.shape == start.shape else []
     if naming and "parameter_names" in former.arrays:
         candidates.append(naming.moved(candidates[0] if candidates else start, former.arrays))

@@ -20,6 +20,7 @@ from parinv.problem.refinement import is_one_score, with_short_steps
 from parinv.problem.roles import Comparison, Solution
 from parinv.series.evidence import log_narrowing
 from parinv.series.one_sided import Minimum, OneSided
+from parinv.storage.checkpoint import FORMER
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.sandwich import Scatter, Shares
@@ -158,7 +159,10 @@ class _Scanned:
                 mean = search.weight * abs(np.nanmin(search.scan_values)) / self._rows
                 search.weight *= 10.0 ** -round(math.log10(mean or 1.0))
         # Far from the minimum, the noise of a single path would grow to hide its misfit.
-        return search.fit_in_turn(start, [~self._noises, self._noises] if self._noises.any() else [], stage)
+        parts = [~self._noises, self._noises] if self._noises.any() else []
+        if not parts and self._is_statistic.any() and self._run.checkpoint.get(FORMER):
+            parts = [~self._is_statistic]  # a stored point may be from a fit that had no guesses
+        return search.fit_in_turn(start, parts, stage)
 
     def _refit(self, earlier: Solution, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Solution:
         self._search.total = self._whole = _Whole(self._formulation.total(comparisons))

@@ -46,6 +46,7 @@ KINDS = {
     "darcy": [
         (AQUIFER, "truth.field=prior", "observations={ sensors = 6, noise = 0.01 }", "prior.measured=k.csv"),
         (AQUIFER, "observations={ file = 'wells.csv', noise = 0.01 }", "prior={ gamma = 0.1, delta = 0.5 }"),
+        (AQUIFER, "truth.field=prior", "observations={ sensors = 6, surveys = 2, noise = { known = 0.01 } }"),
     ],
     "equations": [
         (RANDOM, RECORDS, FEATURES, "forcing.f.length={ known = 1 }"),

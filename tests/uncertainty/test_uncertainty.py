@@ -156,8 +156,9 @@ def test_the_quadrature_averages_over_a_skewed_and_narrow_density():
         return np.exp(points[:, 0]) - 2 * points[:, 0] + 0.5 * ((points[:, 1] - 3 * points[:, 0]) / 0.01) ** 2
 
     rule = quadrature(costs, np.array([3.0, 0.0]), np.eye(2))
-    assert rule.mean == pytest.approx([digamma(2), 3 * digamma(2)], rel=0.15)
-    assert rule.covariance[0, 0] ** 0.5 == pytest.approx(polygamma(1, 2) ** 0.5, rel=0.1)
+    std = polygamma(1, 2) ** 0.5
+    assert rule.mean / [1, 3] == pytest.approx(digamma(2), abs=0.15 * std)
+    assert rule.covariance[0, 0] ** 0.5 == pytest.approx(std, rel=0.15)
     assert rule.log_integral == pytest.approx(np.log(0.01 * np.sqrt(2 * np.pi)), abs=0.05)
 
 

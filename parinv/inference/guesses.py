@@ -82,6 +82,12 @@ StatedSize = Annotated[Guess | Known, AfterValidator(_size)]
 StatedLength = Annotated[Guess | Known, AfterValidator(_length)]
 
 
+def one_or_by_name(given: Any) -> str:
+    """Which of the two a table is: a `Guess` or a `Known` is a table too."""
+    is_named = isinstance(given, dict) and not given.keys() & {*Guess.model_fields, *Known.model_fields}
+    return "by name" if is_named else "for all"
+
+
 class GuessName(str):
     """A dotted key, which is no formula."""
 

@@ -4,18 +4,24 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import model_validator
+from pydantic import Discriminator, Tag, model_validator
 
 from parinv.base.errors import InputError
 from parinv.base.settings import Count, File, LowerCase, NonNegative, Section
 from parinv.data.well_settings import Surveys
 from parinv.groundwater.darcy import Darcy
-from parinv.inference.guesses import StatedSize
+from parinv.inference.guesses import StatedSize, one_or_by_name
 from parinv.inference.settings import Uncertainty
 from parinv.job.schema import Job
 from parinv.pde.model import Pde
 from parinv.pde.settings import BoxMesh, Field, FieldForcing, Solver, Spatial
 from parinv.problem.definition import Problem, Term
+
+_OneNoise = NonNegative | StatedSize
+_Noise = Annotated[
+    Annotated[_OneNoise, Tag("for all")] | Annotated[dict[str, _OneNoise], Tag("by name")],
+    Discriminator(one_or_by_name),
+]
 
 
 class ScriptModel(Section):
@@ -33,7 +39,7 @@ class DarcyModel(Darcy):
 
 
 class WellsSection(Surveys):
-    noise: NonNegative | StatedSize | dict[str, NonNegative | StatedSize] = 0.0
+    noise: _Noise = 0.0
     """The standard deviation of a reading's error: one for all, or by well and for the `others`."""
     noise_floor: NonNegative | None = None
     """The least noise that the default score assumes, whatever the data say."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from parinv.base.settings import MAX_SCENARIOS, Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
-from parinv.inference.guesses import StatedNumber, StatedSize, stated
+from parinv.inference.guesses import StatedNumber, StatedSize, one_or_by_name, stated
 from parinv.scores.series import Features
 
 MAX_UNKNOWNS = 5000
@@ -31,16 +31,12 @@ def _plural(value: Any) -> Any:
     return value
 
 
-def _by_quantity(noise: Any) -> str:
-    return "by quantity" if isinstance(noise, dict) and not {"guess", "known"} & noise.keys() else "for all"
-
-
 TimeUnit = Literal["seconds", "minutes", "hours", "days", "weeks", "years"]
 PlainNoise = NonNegative | Name | dict[str, NonNegative | Name]
 _OneNoise = NonNegative | Name | StatedSize
 StatedNoise = Annotated[
-    Annotated[_OneNoise, Tag("for all")] | Annotated[dict[str, _OneNoise], Tag("by quantity")],
-    Discriminator(_by_quantity),
+    Annotated[_OneNoise, Tag("for all")] | Annotated[dict[str, _OneNoise], Tag("by name")],
+    Discriminator(one_or_by_name),
 ]
 FormulaText = Number | str
 Scheme = Annotated[Literal["tr-bdf2", "backward-euler", "trapezoid", "euler", "rk4"], LowerCase]

@@ -53,8 +53,8 @@ def add_fields(
         is_m = name == simulator.pde.unknown
         result.summary |= figures if is_m else {name: figures}
         title = "ln k" if is_m and simulator.pde.flow else name
-        result.note("field.estimate", title=title, extremes=domain.extremes(estimate), figures=figures)
-        result.note("field.errors", figures=figures)
+        result.lead("field.estimate", title=title, extremes=domain.extremes(estimate), figures=figures)
+        result.lead("field.errors", figures=figures)
     add_maps(result, simulator, wells, maps)
 
 

@@ -25,6 +25,11 @@ def with_error(value: float, error: float) -> str:
     return f"{value:#.{min(digits, 12)}g}".rstrip(".") + " ± " + f"{error:#.2g}".rstrip(".")
 
 
+def rounded(value: float) -> str:
+    """To three digits, with no exponent for thousands."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def some(items: Iterable[object], separator: str = ", ") -> str:
     items = list(items)
     more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
@@ -42,6 +47,6 @@ def _environment() -> jinja2.Environment:
     """Findings are plain text. The page that shows them escapes them."""
     loader = jinja2.PackageLoader("parinv.report", "wording")
     environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, auto_reload=False)
-    environment.filters |= {"f": format, "some": some, "with_error": with_error}
+    environment.filters |= {"f": format, "rounded": rounded, "some": some, "with_error": with_error}
     environment.tests |= {"finite": math.isfinite}
     return environment

@@ -9,7 +9,7 @@ from parinv.base.randomness import NINETY_PERCENT
 from parinv.inference.unknowns import Scalar
 from parinv.storage.results import Result
 
-_SILENT = 0.9
+_SILENT = 0.85
 """The data say nothing of a guess whose error keeps this share of its prior's, unless they move it."""
 _FAR = 3.0
 """Prior deviations."""
@@ -33,5 +33,5 @@ def _beside(guess: Scalar, value: float, error: float) -> dict[str, float | str]
         width, move = guess.std or math.inf, value - guess.first
         low, high = value - NINETY_PERCENT * error, value + NINETY_PERCENT * error
     is_silent = error >= _SILENT * width and abs(move) < (1 - _SILENT**2) ** 0.5 * width
-    say = "nothing" if is_silent else "otherwise" if abs(move) > _FAR * width else "something"
+    say = "nothing" if is_silent else "far from it" if abs(move) > _FAR * width else "within reach"
     return {"guess": guess.first, "estimate": value, "5%": low, "95%": high, "the data say": say}

@@ -4,7 +4,8 @@
 
 guessed     six statistics are each drawn a factor of two about the guesses; beside it, a fit that is told five of them
 surveys     the same with 20 surveys
-boundary    statistics as in `guessed`; the boundary heads are right, and then one is wrong by the heads' spread
+boundary    the guesses are right; the boundary heads are too, and then one is wrong by the heads' spread
+both        the same, with the statistics drawn as in `guessed`
 """
 
 import argparse
@@ -83,6 +84,7 @@ class Twin:
             "field inside": np.mean(np.abs(errors) <= NINETY_PERCENT * std),
             "heads inside": verdict["coverage_90"],
             "does not suit": not verdict["suits"],
+            "doubts a boundary": verdict["calibration"] == "unsuited",
             "loses a reading": estimate.summary["readings_set_aside"] > 0,
             "rounds": len(estimate.summary["level_iterations"]),
         }
@@ -99,8 +101,8 @@ def guessed(seed, site, surveys=1):
     return {"guessed": figures, "told": twin.fitted(told)[1]}
 
 
-def boundary(seed, site):
-    twin, rng = Twin(seed, site.drawn(seed)), np.random.default_rng([seed, 1])
+def boundary(seed, site, true):
+    twin, rng = Twin(seed, true), np.random.default_rng([seed, 1])
     side, error = str(rng.choice(list(site.heads))), rng.choice([-1, 1]) * twin.fitted_wells["head"].std()
     wrong = replace(site, heads=site.heads | {side: site.heads[side] + error})
     return {name: twin.fitted(each, holds_out=False)[1] for name, each in (("right", site), ("wrong", wrong))}
@@ -109,7 +111,8 @@ def boundary(seed, site):
 CASES = {
     "guessed": guessed,
     "surveys": lambda seed, site: guessed(seed, site, surveys=20),
-    "boundary": boundary,
+    "boundary": lambda seed, site: boundary(seed, site, site),
+    "both": lambda seed, site: boundary(seed, site, site.drawn(seed)),
 }
 
 if __name__ == "__main__":

@@ -67,13 +67,13 @@ class WellNoise:
             raise InputError(
                 f"observations.noise.{OTHERS}: beside the noises of single wells it must be a number above 0"
             )
+        self.made = stated(common)
+        """What made readings get: a size, or the name of one."""
         if common == 0 and guesses.by_default and wells.surveys:
             spread = robust_spread(wells.readings) or float(np.nanmax(np.abs(wells.readings))) or 1.0
             common = Guess(float(f"{_SHARE * spread:.2g}"), factor=_FACTOR)
         self.name = common if isinstance(common, str) else guesses.name_of("observations.noise", common)
         self._size, self._factors = stated(common), {name: each / stated(common) for name, each in named.items()}
-        self.made = given if self.name and isinstance(given, str) else self._size if given != 0 else 0.0
-        """What made readings get: a size, or the name of one."""
 
     def size(self, values: Values) -> float:
         return float(values[self.name][0]) if self.name else self._size

@@ -36,11 +36,8 @@ class Outlook:
     def __init__(self, comparison: "FieldComparison", posterior: Posterior | None, further: Wells | None) -> None:
         assert comparison.estimate
         self._comparison, self._simulator, self.further = comparison, comparison.simulator, further
-        simulator, (self._space, self._point), correction = (
-            comparison.simulator,
-            comparison.estimate,
-            comparison.correction,
-        )
+        simulator, correction = comparison.simulator, comparison.correction
+        self._space, self._point = comparison.estimate
         self._wells = comparison.wells.joined(further) if further else comparison.wells
         self._sensors = simulator.sensors_at(self._wells) if further else simulator.sensors
         self._fitted, values = len(comparison.wells.points), self._space.values(self._point)
@@ -96,10 +93,8 @@ class Outlook:
         members = [
             mean[fitted:] + gaussian_draws(spread[fitted:, fitted:], MEMBERS, self._generator) for mean, spread in given
         ]
-        points, sensors = (
-            np.tile(self.further.points, (len(readings), 1)),
-            np.tile(range(fitted, readings.shape[1]), len(readings)),
-        )
+        points = np.tile(self.further.points, (len(readings), 1))
+        sensors = np.tile(range(fitted, readings.shape[1]), len(readings))
         side_by_side = replace(self.further, points=points, readings=readings[:, fitted:].reshape(1, -1))
         return self._trial("the held-out wells", np.hstack(members), side_by_side, sensors)
 
@@ -109,9 +104,8 @@ class Outlook:
         usual = _FRESH_SCENARIOS if simulator.forms.shares_operator else _FRESH_SOLVES
         count = simulator.pde.fresh_scenarios or usual
         model = simulator.path("fresh forcing", count, self._sensors)
-        return ensemble_moments(model, parameters, count, layout), all_members(
-            model, parameters, min(count, MEMBERS), layout
-        )
+        members = all_members(model, parameters, min(count, MEMBERS), layout)
+        return ensemble_moments(model, parameters, count, layout), members
 
     def _linearised(self, posterior: Posterior | None) -> tuple[FieldLinearisation, Correction]:
         """At all the wells. The fit's own last one, if it has one there, serves as far as it reaches."""
@@ -135,10 +129,8 @@ class Outlook:
         self, near: FieldLinearisation, correction: Correction, posterior: Posterior | None
     ) -> tuple[Array, Array]:
         """What the readings tell of the remainder; and the covariance of it and of the linear part together."""
-        (bias, shared, *_), (seen, misfit, noise, _) = (
-            correction.remainder,
-            near.pooled(correction.remainder, correction.statistics),
-        )
+        bias, shared, *_ = correction.remainder
+        seen, misfit, noise, _ = near.pooled(correction.remainder, correction.statistics)
         gain = solved(noise + shared[np.ix_(seen, seen)], shared[seen]).T
         if not posterior:
             return bias + gain @ misfit, 0 * shared
@@ -156,10 +148,5 @@ class Outlook:
         sensors = slice(self._fitted) if sensors is None else sensors
         noisy = members + self._noise[sensors] * self._generator.standard_normal(members.shape)
         scored = ScoredRows(members, noisy, wells.readings, self._forecast.noise[sensors], wells.points)
-        return Trial(
-            against,
-            noisy,
-            wells.readings,
-            scored,
-            doubts=self._scrutiny.doubts() if self._scrutiny and self._simulator.wells.surveys else (),
-        )
+        doubts = self._scrutiny.doubts() if self._scrutiny and self._simulator.wells.surveys else []
+        return Trial(against, noisy, wells.readings, scored, doubts=doubts)

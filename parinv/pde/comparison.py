@@ -24,14 +24,14 @@ from parinv.pde.noise import robust_spread
 from parinv.pde.outputs import add_fields, places_table
 from parinv.pde.predictions import Outlook
 from parinv.pde.screening import add_set_aside, screened
-from parinv.problem.roles import Against, Likelihood
+from parinv.problem.roles import Against, Linearisable
 from parinv.scores import DawidSebastiani
 from parinv.scores.noise import SensorNoise
 from parinv.scores.of_moments import WithSharedError, unspanned_variance
 from parinv.scores.rule import Rule, build_score
 from parinv.storage.results import Result
 from parinv.uncertainty.approximation import Approximation
-from parinv.uncertainty.linearised import Correction, Linearised, Remainder
+from parinv.uncertainty.linearised import Adjustment, Linearisation, Remainder
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.screening import Outlier
 from parinv.uncertainty.verification import Trial
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _WEIGHT_SURVEYS = 16
 
 
-class FieldComparison(Likelihood):
+class FieldComparison(Linearisable):
     objective: Objective | MomentObjective
 
     def __init__(self, simulator: "FieldSimulator", wells: Wells) -> None:
@@ -53,7 +53,7 @@ class FieldComparison(Likelihood):
         self.noise = simulator.noise.name
         self.weight, self.needs_weight = self._rule.weight or 1.0, not (self._rule.weight or self._rule.is_log_density)
         self._given, self._set_aside = wells, list[Outlier]()
-        self.correction: Correction | None = None
+        self.adjustment: Adjustment | None = None
         self.near: FieldLinearisation | None = None
         """The latest linearisation that the fit has made."""
         self.estimate: tuple[Space, Array] | None = None
@@ -71,8 +71,8 @@ class FieldComparison(Likelihood):
         result.note("field.sizes", **self._sizes())
         add_set_aside(result, self._given, self._set_aside)
         result.notes += simulator.notes
-        if self.correction and (noisier := np.flatnonzero(self.correction.remainder.excess).tolist()):
-            noises = self.noises(self.correction.statistics, self.wells)
+        if self.adjustment and (noisier := np.flatnonzero(self.adjustment.remainder.excess).tolist()):
+            noises = self.noises(self.adjustment.statistics, self.wells)
             result.summary["noisy_wells"] = {self.wells.names[well]: noises[well] for well in noisier}
             result.note("field.noisy_wells", wells=result.summary["noisy_wells"])
         if self.needs_weight and self.weight != 1:
@@ -135,7 +135,7 @@ class FieldComparison(Likelihood):
     def given(self, space: Space, point: Array, best_fit: Values | None = None) -> Self:
         other = copy(self)
         other.estimate, other._best_fit = (space, point), best_fit
-        if not self.correction and self.statistics:
+        if not self.adjustment and self.statistics:
             other._assume(space.values(point))
         return other
 
@@ -149,29 +149,29 @@ class FieldComparison(Likelihood):
         simulator = self.simulator
         return FieldLinearisation(simulator, simulator.model, self.readings(self.wells), space, point)
 
-    def corrected(self, near: Linearised, correction: Correction) -> Self:
+    def adjusted(self, near: Linearisation, adjustment: Adjustment) -> Self:
         assert isinstance(near, FieldLinearisation)
-        simulator, other, (remainder, statistics, gains, errors, *_) = self.simulator, copy(self), correction
+        simulator, other, (remainder, statistics, gains, errors, *_) = self.simulator, copy(self), adjustment
         score = self.readings(self.wells).score.with_noise(near.beside(remainder, statistics, gains))
         score = score if errors is None else score.with_uncertain_mean(errors)
         rule = WithSharedError(score, self.weight, Moments(remainder.bias, remainder.shared))
         other.objective = MomentObjective(
             simulator.model, rule, simulator.scenarios, self._run.layout, self._run.timings
         )
-        other.near, other.correction = near, correction
+        other.near, other.adjustment = near, adjustment
         other.assumed_noise = math.hypot(max(self._noise(statistics), self._floor), near.unspanned**0.5)
         return other
 
     def remainder_of(self, near: FieldLinearisation, others: Array | None = None) -> Remainder:
         """Over the posterior that its own readings give, with any rows for `others` curvature."""
-        exact = Correction(Remainder.none(len(near.moments.mean)), near.values)
+        exact = Adjustment(Remainder.none(len(near.moments.mean)), near.values)
         alone = Approximation.at(near.space, near.point, [near], [exact])
         return near.remainder((alone if others is None else replace(alone, others=others)).draws(self._run.stream))
 
     def noises(self, statistics: Values, wells: Wells) -> Array:
         """At the fitted wells, and any that follow them."""
         noise, excess = self.simulator.noise, np.zeros(len(wells.points))
-        excess[: len(self.wells.points)] = self.correction.remainder.excess if self.correction else 0.0
+        excess[: len(self.wells.points)] = self.adjustment.remainder.excess if self.adjustment else 0.0
         return np.sqrt((noise.size(statistics) * noise.factors(wells)) ** 2 + excess)
 
     def readings(self, wells: Wells) -> Readings:

@@ -18,10 +18,10 @@ from parinv.inference.unknowns import Space, Values
 from parinv.objective import MomentObjective
 from parinv.pde.noise import excess_variances
 from parinv.pde.paths import FieldModel
-from parinv.scores.dawid_sebastiani import DawidSebastiani, Pooled
+from parinv.scores.dawid_sebastiani import DawidSebastiani, PooledBatches
 from parinv.scores.marginals import solved
 from parinv.scores.of_moments import ExpectedSpread, OfShape, unspanned_variance
-from parinv.uncertainty.linearised import RATIOS, Correction, Remainder, mixed, remainder_from
+from parinv.uncertainty.linearised import RATIOS, Adjustment, Remainder, mixed, remainder_from
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
@@ -62,7 +62,7 @@ class _Slopes(NamedTuple):
 
 
 class FieldLinearisation:
-    """It is a `Linearised`. Whatever takes solves is worked out when it is first needed."""
+    """It is a `Linearisation`. Whatever takes solves is worked out when it is first needed."""
 
     def __init__(
         self, simulator: "FieldSimulator", model: FieldModel, read: Readings, space: Space, point: Array
@@ -77,9 +77,9 @@ class FieldLinearisation:
         """The covariance of the forcing with a reading, times this, is the forcing that it is linearised under."""
         self._ratios, self._covariances = [1.0], [self.moments.covariance]
 
-    def fitted(self, correction: Correction) -> None:
-        seen, misfit, covariance, _ = self.pooled(correction.remainder, correction.statistics)
-        pull = solved(covariance + correction.remainder.shared[np.ix_(seen, seen)], misfit)
+    def fitted(self, adjustment: Adjustment) -> None:
+        seen, misfit, covariance, _ = self.pooled(adjustment.remainder, adjustment.statistics)
+        pull = solved(covariance + adjustment.remainder.shared[np.ix_(seen, seen)], misfit)
         self.pull[seen] = pull / (self._read.weight * self._read.surveys)
 
     @property
@@ -138,7 +138,7 @@ class FieldLinearisation:
         covariance.flat[:: len(noise) + 1] += noise**2 + remainder.excess + growth * self.unspanned
         return covariance
 
-    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Pooled:
+    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches:
         shape = mixed(self._ratio(self._model.forcing.length_name, statistics), self._ratios, self._covariances)
         mean = self.moments.mean + remainder.bias + self.growth(gains)
         moments = Moments(mean, self.forcing_size(statistics, gains) ** 2 * shape)

@@ -18,7 +18,7 @@ from parinv.scores.marginals import solved
 from parinv.storage.results import Result
 from parinv.uncertainty.diagnostics import SharedError
 from parinv.uncertainty.forecast import Forecast, gaussian_draws
-from parinv.uncertainty.linearised import Correction
+from parinv.uncertainty.linearised import Adjustment
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import MEMBERS, ScoredRows, Trial
 
@@ -36,21 +36,21 @@ class Outlook:
     def __init__(self, comparison: "FieldComparison", posterior: Posterior | None, further: Wells | None) -> None:
         assert comparison.estimate
         self._comparison, self._simulator, self.further = comparison, comparison.simulator, further
-        simulator, correction = comparison.simulator, comparison.correction
+        simulator, adjustment = comparison.simulator, comparison.adjustment
         self._space, self._point = comparison.estimate
         self._wells = comparison.wells.joined(further) if further else comparison.wells
         self._sensors = simulator.sensors_at(self._wells) if further else simulator.sensors
         self._fitted, values = len(comparison.wells.points), self._space.values(self._point)
         self._generator, self._widening = simulator.stream.child("verification").generator(), 1.0
-        self._noise = comparison.noises(correction.statistics if correction else values, self._wells)
+        self._noise = comparison.noises(adjustment.statistics if adjustment else values, self._wells)
         self._scrutiny: Scrutiny | None = None
 
         (mean, covariance), members = self._fresh(parameters_of(simulator.parameters, values))
         deviations, errors = members - mean, 0 * covariance
         if comparison.likelihood() and simulator.can_linearise(self._wells):
-            near, correction = self._linearised(posterior)
-            shift, errors = self._mean_and_errors(near, correction, posterior)
-            mean, own, self._widening = mean + shift, correction.remainder.own, correction.widening
+            near, adjustment = self._linearised(posterior)
+            shift, errors = self._mean_and_errors(near, adjustment, posterior)
+            mean, own, self._widening = mean + shift, adjustment.remainder.own, adjustment.widening
             deviations += gaussian_draws(own, len(members), self._generator)
             covariance = covariance + own
         noise = np.maximum(self._noise, comparison.assumed_noise * simulator.noise.factors(self._wells))
@@ -107,30 +107,30 @@ class Outlook:
         members = all_members(model, parameters, min(count, MEMBERS), layout)
         return ensemble_moments(model, parameters, count, layout), members
 
-    def _linearised(self, posterior: Posterior | None) -> tuple[FieldLinearisation, Correction]:
+    def _linearised(self, posterior: Posterior | None) -> tuple[FieldLinearisation, Adjustment]:
         """At all the wells. The fit's own last one, if it has one there, serves as far as it reaches."""
         comparison, simulator, boundaries = self._comparison, self._simulator, self._simulator.forms.equation.fixed
-        own, correction = comparison.near, comparison.correction
-        if own and correction and own.point is self._point:
-            self._scrutiny = Scrutiny(own, correction, comparison.wells, boundaries)
+        own, adjustment = comparison.near, comparison.adjustment
+        if own and adjustment and own.point is self._point:
+            self._scrutiny = Scrutiny(own, adjustment, comparison.wells, boundaries)
             if not self.further:
-                return own, correction
+                return own, adjustment
         model = simulator.path("forcing", simulator.scenarios, self._sensors)
         near = FieldLinearisation(simulator, model, comparison.readings(self._wells), self._space, self._point)
         near.pull[: self._fitted] = own.pull if own else 0.0
         remainder = comparison.remainder_of(near, posterior.rest.rows if posterior and posterior.rest else None)
-        if correction and correction.errors is not None:
-            return near, correction._replace(remainder=remainder)
-        correction = Correction(remainder._replace(bias=0 * remainder.bias), near.values)
-        self._scrutiny = self._scrutiny or Scrutiny(near, correction, self._wells, boundaries)
-        return near, correction
+        if adjustment and adjustment.errors is not None:
+            return near, adjustment._replace(remainder=remainder)
+        adjustment = Adjustment(remainder._replace(bias=0 * remainder.bias), near.values)
+        self._scrutiny = self._scrutiny or Scrutiny(near, adjustment, self._wells, boundaries)
+        return near, adjustment
 
     def _mean_and_errors(
-        self, near: FieldLinearisation, correction: Correction, posterior: Posterior | None
+        self, near: FieldLinearisation, adjustment: Adjustment, posterior: Posterior | None
     ) -> tuple[Array, Array]:
         """What the readings tell of the remainder; and the covariance of it and of the linear part together."""
-        bias, shared, *_ = correction.remainder
-        seen, misfit, noise, _ = near.pooled(correction.remainder, correction.statistics)
+        bias, shared, *_ = adjustment.remainder
+        seen, misfit, noise, _ = near.pooled(adjustment.remainder, adjustment.statistics)
         gain = solved(noise + shared[np.ix_(seen, seen)], shared[seen]).T
         if not posterior:
             return bias + gain @ misfit, 0 * shared

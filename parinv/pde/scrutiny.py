@@ -14,7 +14,7 @@ from parinv.pde.linearisation import FieldLinearisation
 from parinv.scores.marginals import solved
 from parinv.storage.results import Result
 from parinv.uncertainty.forecast import left_out
-from parinv.uncertainty.linearised import Correction
+from parinv.uncertainty.linearised import Adjustment
 
 _SUSPECT, _SURVEYS = 5.0, 100
 _FALSE_ALARMS = 0.1
@@ -27,18 +27,18 @@ class Scrutiny:
     """By the model's linearisation at the estimate. Every rank makes one; its methods do not communicate."""
 
     def __init__(
-        self, near: FieldLinearisation, correction: Correction, wells: Wells, boundaries: Iterable[str | int]
+        self, near: FieldLinearisation, adjustment: Adjustment, wells: Wells, boundaries: Iterable[str | int]
     ) -> None:
-        remainder, self._wells, self._boundaries = correction.remainder, wells, list(boundaries)
-        self._seen, misfit, noise, _ = near.pooled(remainder, correction.statistics)
+        remainder, self._wells, self._boundaries = adjustment.remainder, wells, list(boundaries)
+        self._seen, misfit, noise, _ = near.pooled(remainder, adjustment.statistics)
         seen, prior = self._seen, near.gram + remainder.shared
         pull = solved(noise + remainder.shared[np.ix_(seen, seen)], misfit)
         self._total = prior[np.ix_(seen, seen)] + noise
         self._absorbed = prior - prior[:, seen] @ solved(self._total, prior[seen])
         mean = near.moments.mean + remainder.bias + remainder.shared[:, seen] @ pull
-        self._survey = Moments(mean, near.moments.covariance + near.beside(remainder, correction.statistics))
-        self._rises, self._tilt = near.rises[seen], _TRUSTED * correction.boundary_tilt
-        from_prior = near.point * near.space.has_prior + _TRUSTED * correction.tilt
+        self._survey = Moments(mean, near.moments.covariance + near.beside(remainder, adjustment.statistics))
+        self._rises, self._tilt = near.rises[seen], _TRUSTED * adjustment.boundary_tilt
+        from_prior = near.point * near.space.has_prior + _TRUSTED * adjustment.tilt
         self._misfit = misfit + summed(near.space.comm, near.jacobian @ from_prior)[seen]
         """Of the linearised model at the priors' mean."""
 

@@ -20,13 +20,13 @@ from parinv.base.parallel import summed
 from parinv.inference.optimiser import Fit, Variables
 from parinv.inference.total import Summand
 from parinv.inference.unknowns import Space
-from parinv.problem.roles import Comparison, Likelihood, Solution
-from parinv.problem.stages import Stages
+from parinv.problem.roles import Comparison, Linearisable, Solution
+from parinv.problem.stages import Workings
 from parinv.storage.results import Result
 from parinv.uncertainty.approximation import Approximation
 from parinv.uncertainty.evidence import Average, Evidence
 from parinv.uncertainty.laplace import Laplace
-from parinv.uncertainty.linearised import GAIN_ERROR, Correction, Linearised, Priors, Remainder
+from parinv.uncertainty.linearised import GAIN_ERROR, Adjustment, Linearisation, Priors, Remainder
 from parinv.uncertainty.posterior import Posterior
 
 _ROUNDS, _FULL_ROUNDS = 8, 2
@@ -39,25 +39,25 @@ _LOOSENESS = 50
 
 
 class Averaging:
-    """Comparisons that are no `Likelihood` take part by their objectives. Every rank makes one."""
+    """Comparisons that are no `Linearisable` take part by their objectives. Every rank makes one."""
 
-    def __init__(self, stages: Stages, comparisons: Sequence[Comparison], start: Array) -> None:
+    def __init__(self, stages: Workings, comparisons: Sequence[Comparison], start: Array) -> None:
         """It makes the first fit: the best under the stated priors, with a first estimate of the noise."""
         self._stages, self._run, self._comparisons, self._start = stages, stages.run, comparisons, start
-        self._own = [each for each in comparisons if isinstance(each, Likelihood) and each.likelihood() is each]
+        self._own = [each for each in comparisons if isinstance(each, Linearisable) and each.likelihood() is each]
         self._priors = {name: priors for each in self._own for name, priors in each.priors.items()}
         self._names, self._is_mean = stages.formulation.statistics, stages.settings.average_level
         self._remarks, space = Result(), stages.formulation.space
         with self._run.progress.task("linearising at the start"):
             terms, remainders = zip(*(each.first(space) for each in self._own), strict=True)
-            corrections = [Correction(each._replace(bias=0 * each.bias), space.values(start)) for each in remainders]
-            self._now = Approximation.at(space, space.box.start, terms, corrections)
+            adjustments = [Adjustment(each._replace(bias=0 * each.bias), space.values(start)) for each in remainders]
+            self._now = Approximation.at(space, space.box.start, terms, adjustments)
             if names := [name for name in self._names if any(name == each.noise for each in self._own)]:
                 average = self._averaged(self._now, names, self._priors, 0.0, "start")
                 start = stages.free(start) + average.variables @ space.axes(names)
-                corrections = [each._replace(statistics=space.values(start)) for each in corrections]
-        self._now = replace(self._now, corrections=corrections)
-        self._fit = stages.fit(space, self._corrected(self._now), start)
+                adjustments = [each._replace(statistics=space.values(start)) for each in adjustments]
+        self._now = replace(self._now, adjustments=adjustments)
+        self._fit = stages.fit(space, self._adjusted(self._now), start)
         self._now = replace(self._now, point=self._fit.point)
 
     def solution(self) -> Solution:
@@ -73,7 +73,7 @@ class Averaging:
         except SolveError as error:
             self._remarks.note("fit.no_errors", cause=f"beside the estimate {error}")
         space, point = self._now.space, self._now.point
-        comparisons = [each.given(space, point, best) for each in self._corrected(self._now)]
+        comparisons = [each.given(space, point, best) for each in self._adjusted(self._now)]
         return Solution(self._fit, space.values(point), posterior, comparisons, self._remarks)
 
     def statistics(self) -> tuple[Space, Array, Array]:
@@ -102,11 +102,11 @@ class Averaging:
         """Also the square of how far its linearisations are off over its step, or its statistics move, in errors."""
         stages, before = self._stages, self._now.with_others(self._other_rows(name))
         steps = stages.free(before.draws(self._run.stream))
-        parts = enumerate(zip(before.terms, before.corrections, strict=True), 1)
-        corrections = [
+        parts = enumerate(zip(before.terms, before.adjustments, strict=True), 1)
+        adjustments = [
             each._replace(remainder=self._remainder(term, steps, f"{name}, draws {n}")) for n, (term, each) in parts
         ]
-        before = self._tilted(replace(before, corrections=corrections), name)
+        before = self._tilted(replace(before, adjustments=adjustments), name)
         average, priors = self._most_evident(before, name)
         if not (self._is_mean or self._names):
             self._now = before
@@ -127,20 +127,20 @@ class Averaging:
         statistics |= {name: ratio * statistics[name] for name, ratio in ratios if name in sizes}
         space = before.space.with_priors({name: each.at(statistics) for name, each in priors.items()})
         gains = np.split(share * self._is_mean * average.gains, np.cumsum([len(each.gains) for each in before.terms]))
-        parts = zip(before.corrections, gains, average.widenings, strict=False)
-        corrections = [
+        parts = zip(before.adjustments, gains, average.widenings, strict=False)
+        adjustments = [
             each._replace(statistics=statistics, gains=own.tolist(), widening=wider) for each, own, wider in parts
         ]
-        aimed = replace(before, point=point, corrections=corrections).carried(space)
+        aimed = replace(before, point=point, adjustments=adjustments).carried(space)
         return aimed.holding_gains() if self._is_mean else aimed
 
     def _refit(self, aimed: Approximation, name: str) -> Array:
         """The step to it. In the posterior's own metric it takes a few iterations; scalars with bounds keep theirs."""
         space, origin, held = aimed.space, aimed.point, aimed.held
-        total, comm, box = self._stages.total(space, self._corrected(aimed)), space.comm, space.box
+        total, comm, box = self._stages.total(space, self._adjusted(aimed)), space.comm, space.box
         rows, is_bounded = aimed.rows(), np.isfinite(box.low) | np.isfinite(box.high)
         root = Laplace.of_rows(rows * ~is_bounded, comm).holding(self._stages.held).root
-        targets = np.concatenate([each.gains for each in aimed.corrections])[: len(held)]
+        targets = np.concatenate([each.gains for each in aimed.adjustments])[: len(held)]
 
         def function(scaled: Array) -> tuple[float, Array]:
             step = root(scaled)
@@ -177,21 +177,21 @@ class Averaging:
                     return aimed.moved(point, self._linearised(space, point), share), first
         raise SolveError("the equation has no solution")
 
-    def _linearised(self, space: Space, point: Array) -> list[Linearised]:
+    def _linearised(self, space: Space, point: Array) -> list[Linearisation]:
         return [each.linearised(space, point) for each in self._own]
 
     def _other_rows(self, name: str) -> Array:
         now = self._now
         values = now.space.values(now.point)
         summands = [Summand(each.names, each.expected(values)) for each in self._comparisons if each not in self._own]
-        for comparison, term, each in zip(self._own, now.terms, now.corrections, strict=True):
+        for comparison, term, each in zip(self._own, now.terms, now.adjustments, strict=True):
             if spread := term.spread(each.remainder):
                 summands.append(Summand(comparison.names, spread))
         if not summands:
             return now.others
         return self._stages.curvature(f"{name}, directions", now.space, now.point, summands, self._remarks).rows
 
-    def _remainder(self, term: Linearised, steps: Array, name: str) -> Remainder:
+    def _remainder(self, term: Linearisation, steps: Array, name: str) -> Remainder:
         remainder = Remainder(**self._run.remember(self._stages.named(name), lambda: term.remainder(steps)._asdict()))
         return remainder._replace(bias=self._is_mean * remainder.bias)
 
@@ -203,8 +203,8 @@ class Averaging:
         sides = self._run.remember(
             stages.named(f"{name}, boundaries"), lambda: dict(zip(map(str, count()), found()[1], strict=False))
         )
-        corrections = [each._replace(boundary_tilt=sides[str(n)]) for n, each in enumerate(near.corrections)]
-        return replace(near, corrections=corrections, tilt=tilt)
+        adjustments = [each._replace(boundary_tilt=sides[str(n)]) for n, each in enumerate(near.adjustments)]
+        return replace(near, adjustments=adjustments, tilt=tilt)
 
     def _most_evident(self, near: Approximation, name: str) -> tuple[Average, Mapping[str, Priors]]:
         """A field that is smoother than its prior would pass for a nearly uniform one, and get error bars to match.
@@ -233,10 +233,10 @@ class Averaging:
 
         return Average(**self._run.remember(self._stages.named(f"{name}, average"), average))
 
-    def _corrected(self, near: Approximation) -> list[Comparison]:
-        parts = zip(self._own, near.terms, near.corrections, strict=True)
-        corrected = {id(own): own.corrected(term, each._replace(tilt=near.tilt)) for own, term, each in parts}
-        return [corrected.get(id(each), each) for each in self._comparisons]
+    def _adjusted(self, near: Approximation) -> list[Comparison]:
+        parts = zip(self._own, near.terms, near.adjustments, strict=True)
+        adjusted = {id(own): own.adjusted(term, each._replace(tilt=near.tilt)) for own, term, each in parts}
+        return [adjusted.get(id(each), each) for each in self._comparisons]
 
     def _deviations(self, average: Average) -> Array:
         return self._now.least_steps(average.responses) + average.root[:, : len(self._names)] @ self._stages.held

@@ -88,7 +88,7 @@ def checked(formulation: Formulation) -> Result:
     terms = [Result() for _ in problem.terms]
     for simulator, found in zip(formulation.simulators, terms, strict=True):
         simulator.examine(found)
-    if problem.unknowns:
+    if problem.unknowns.keys() - formulation.dotted_guesses:
         _test_gradient(formulation, result)
         for comparison, found in zip(formulation.comparisons, terms, strict=True):
             comparison.describe(found)
@@ -102,7 +102,8 @@ def _test_gradient(formulation: Formulation, result: Result) -> None:
     box, world = space.box, run.layout.world
     noise, is_scalar = space.white_noise(run.stream.child("check")), space.axes(list(space.scalars)).any(axis=0)
     direction = np.where(is_scalar, box.inward(box.start) * (0.75 + 0.25 * np.tanh(noise)), noise)
-    direction *= ~space.axes(formulation.statistics).any(axis=0)  # no fit moves them
+    # A guess must not hide that the user's own unknowns have no effect.
+    direction *= ~space.axes([*formulation.statistics, *formulation.dotted_guesses]).any(axis=0)
     # Beside the priors' mean, where a network's inner weights have no slope and so would go untested.
     point = box.start + 1e-2 * ~is_scalar * space.white_noise(run.stream.child("point"))
     test = taylor_test(total.score_alone, point, direction, space.comm)

@@ -66,7 +66,8 @@ class Formulation:
 
     @cached_property
     def statistics(self) -> list[str]:
-        return [name for name in self.problem.scalars if any(name in each.statistics for each in self.comparisons)]
+        """Those that go by their evidence, and which no fit moves."""
+        return self._statistics_of([each for each in self.comparisons if each.likelihood()])
 
     @cached_property
     def space(self) -> Space:
@@ -80,8 +81,12 @@ class Formulation:
         blocks = {name: block for each in reversed(self.comparisons) for name, block in each.blocks.items()}
         free = {name: each for name, each in self.problem.scalars.items() if name not in known}
         starts = {name: np.array([self.problem.scalars[name].first]) for name in known}
-        return Space(free, blocks, self.run.layout.within, not self.method, self.statistics, starts)
+        positive = self._statistics_of(self.comparisons)
+        return Space(free, blocks, self.run.layout.within, not self.method, positive, starts)
 
     def total(self, comparisons: Sequence[Comparison] | None = None) -> Total:
         summands = [Summand(each.names, each.objective) for each in comparisons or self.comparisons]
         return Total(self.space, summands, self.run.layout, self.run.timings)
+
+    def _statistics_of(self, comparisons: Sequence[Comparison]) -> list[str]:
+        return [name for name in self.problem.scalars if any(name in each.statistics for each in comparisons)]

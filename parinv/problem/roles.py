@@ -21,7 +21,7 @@ from parinv.inference.total import Differentiable
 from parinv.inference.unknowns import Block, Scalar, Space, Values
 from parinv.problem.definition import Problem, Term
 from parinv.storage.results import Result
-from parinv.uncertainty.linearised import Correction, Linearised, Priors, Remainder
+from parinv.uncertainty.linearised import Adjustment, Linearisation, Priors, Remainder
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import Trial
 
@@ -81,7 +81,7 @@ class Comparison(ABC):
     points: Mapping[str, Array] = {}
     """Where the entries of each field are."""
     statistics: Collection[str] = ()
-    """The scalars that are sizes or lengths of something random. No fit moves them: they go by their evidence."""
+    """The scalars that are sizes or lengths of something random."""
     method: "Method | None" = None
     """One that suits it better than the general one. It is used if all terms have it."""
     needs_weight = False
@@ -114,7 +114,7 @@ class Comparison(ABC):
         """The objective averaged over the data that these values might give: its Hessian is the Fisher information."""
         return self.objective
 
-    def likelihood(self) -> "Likelihood | None":
+    def likelihood(self) -> "Linearisable | None":
         """The same readings under the default score, if its model can be linearised. Statistics are found by that."""
         return None
 
@@ -123,7 +123,7 @@ class Comparison(ABC):
         return self
 
 
-class Likelihood(Comparison):
+class Linearisable(Comparison):
     """One whose score is a Gaussian density, so that its posterior mean can be worked out."""
 
     priors: Mapping[str, Priors]
@@ -131,14 +131,14 @@ class Likelihood(Comparison):
     """The statistic that is the size of its noise."""
 
     @abstractmethod
-    def first(self, space: Space) -> tuple[Linearised, Remainder]:
+    def first(self, space: Space) -> tuple[Linearisation, Remainder]:
         """Where the fit starts."""
 
     @abstractmethod
-    def linearised(self, space: Space, point: Array) -> Linearised: ...
+    def linearised(self, space: Space, point: Array) -> Linearisation: ...
 
     @abstractmethod
-    def corrected(self, near: Linearised, correction: Correction) -> Self:
+    def adjusted(self, near: Linearisation, adjustment: Adjustment) -> Self:
         """With an objective, and predictions, that allow for it."""
 
 

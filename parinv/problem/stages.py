@@ -16,7 +16,7 @@ from parinv.uncertainty.laplace import Laplace, lanczos
 _STEP = 1e-4
 
 
-class Stages:
+class Workings:
     def __init__(self, formulation: Formulation, named: Callable[[str], str] = str) -> None:
         self.formulation, self.named, self.run = formulation, named, formulation.run
         self.settings, space = formulation.problem.uncertainty, formulation.space

@@ -15,7 +15,7 @@ from parinv.problem.averaging import Averaging
 from parinv.problem.formulation import Formulation
 from parinv.problem.refinement import with_short_steps
 from parinv.problem.roles import Comparison, Solution
-from parinv.problem.stages import Stages
+from parinv.problem.stages import Workings
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 
@@ -26,14 +26,14 @@ _ROUGHLY = 100
 
 def whitened(formulation: Formulation) -> Solution:
     def refit(earlier: Solution, comparisons: Sequence[Comparison], stage: Callable[[str], str]) -> Solution:
-        later = _solution(Stages(formulation, stage), comparisons, earlier.fit.point)
+        later = _solution(Workings(formulation, stage), comparisons, earlier.fit.point)
         return replace(later, fit=joined(earlier.fit, later.fit))
 
-    first = _solution(Stages(formulation), formulation.comparisons, formulation.space.box.start)
+    first = _solution(Workings(formulation), formulation.comparisons, formulation.space.box.start)
     return with_short_steps(formulation, first, refit)
 
 
-def _solution(stages: Stages, comparisons: Sequence[Comparison], start: Array) -> Solution:
+def _solution(stages: Workings, comparisons: Sequence[Comparison], start: Array) -> Solution:
     """The default score gives the posterior mean. Another gives its best fit, at the statistics that it finds."""
     formulation, likelihoods = stages.formulation, [each.likelihood() for each in comparisons]
     stand_ins = [likelihood or each for likelihood, each in zip(likelihoods, comparisons, strict=True)]
@@ -41,13 +41,13 @@ def _solution(stages: Stages, comparisons: Sequence[Comparison], start: Array) -
         return Averaging(stages, comparisons, start).solution()
     space, deviations = formulation.space, np.empty((0, len(start)))
     if formulation.statistics:
-        before = Stages(formulation, lambda name: stages.named(f"statistics, {name}"))
+        before = Workings(formulation, lambda name: stages.named(f"statistics, {name}"))
         space, start, deviations = Averaging(before, stand_ins, start).statistics()
     return _best_fit(stages, [each.given(space, start) for each in comparisons], space, start, deviations)
 
 
 def _best_fit(
-    stages: Stages, comparisons: Sequence[Comparison], space: Space, start: Array, deviations: Array
+    stages: Workings, comparisons: Sequence[Comparison], space: Space, start: Array, deviations: Array
 ) -> Solution:
     """What is done before a stop or a failed solve is kept."""
     run, remarks, posterior = stages.run, Result(), None
@@ -68,7 +68,7 @@ def _best_fit(
     return Solution(fit, values, posterior, [each.given(space, fit.point) for each in comparisons], remarks)
 
 
-def _weighed(stages: Stages, comparisons: Sequence[Comparison], space: Space, start: Array) -> Sequence[Comparison]:
+def _weighed(stages: Workings, comparisons: Sequence[Comparison], space: Space, start: Array) -> Sequence[Comparison]:
     """An automatic weight depends on the unknowns, so it is found at their start and again at rough fits."""
     point = start
     for number in range(_WEIGHT_ROUNDS + 1 if any(each.needs_weight for each in comparisons) else 0):

@@ -45,7 +45,7 @@ class _Sample:
         return np.s_[:, :] if len(self.columns) == outputs else np.ix_(self.columns, self.columns)
 
 
-class Pooled(NamedTuple):
+class PooledBatches(NamedTuple):
     """All batches, as one Gaussian reading of the ensemble's mean at the outputs that any has `seen`."""
 
     seen: NDArray[np.intp]
@@ -116,7 +116,7 @@ class DawidSebastiani(Score):
         score.noise_covariance = covariance
         return score
 
-    def pooled(self, moments: Moments, weight: float = 1.0) -> Pooled:
+    def pooled(self, moments: Moments, weight: float = 1.0) -> PooledBatches:
         """The score summed over the batches, times `weight`, as a quadratic in the ensemble's mean."""
         covariance = moments.covariance + self.noise_covariance
         if len(self._samples) == 1:
@@ -128,7 +128,8 @@ class DawidSebastiani(Score):
             if sample.count > 1:
                 least += 0.5 * np.sum(lapack.dtrtrs(factor, sample.deviations.T, lower=True)[0] ** 2)
             misfit = sample.mean - moments.mean[sample.columns]
-            return Pooled(sample.columns, misfit, covariance / (weight * sample.count), weight * least - log_volume)
+            rest = weight * least - log_volume
+            return PooledBatches(sample.columns, misfit, covariance / (weight * sample.count), rest)
         marginals, total = Marginals(covariance, [each.columns for each in self._samples]), 0.0
         seen, pull = np.flatnonzero(~np.isnan(self.observed).all(axis=0)), np.zeros(self.outputs)
         for number, sample in enumerate(self._samples):
@@ -139,7 +140,7 @@ class DawidSebastiani(Score):
         covariance, log_information = inverse(weight * marginals.total()[np.ix_(seen, seen)])
         misfit = weight * covariance @ pull[seen]
         least = total - 0.5 * float(pull[seen] @ misfit)
-        return Pooled(seen, misfit, covariance, weight * least + 0.5 * log_information)
+        return PooledBatches(seen, misfit, covariance, weight * least + 0.5 * log_information)
 
     def expected_under(self, moments: Moments) -> Self:
         """The score's expectation over data drawn from this ensemble. Its Hessian is the Fisher information."""

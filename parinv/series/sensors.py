@@ -26,7 +26,7 @@ _MOST_NOISES = 10
 
 
 @dataclass
-class Sensors:
+class Noises:
     noise: Array
     """Each quantity's, at the start."""
     factors: dict[str, Array] = field(default_factory=dict)
@@ -45,13 +45,13 @@ def sensors_of(
     quantities: Sequence[str],
     records: Records,
     guesses: SeriesGuesses | None,
-) -> Sensors:
+) -> Noises:
     """With no `guesses`, every number is taken as it stands."""
     table = term.noise if isinstance(term.noise, Mapping) else dict.fromkeys(quantities, term.noise)
     if strays := table.keys() - set(model.system.outputs):
         raise InputError(f"{_KEY}.{min(strays)}: the model has no such quantity")
     scalars = {**problem.scalars, **model.parameters}
-    entries, sensors = [table.get(name, 0.0) for name in quantities], Sensors(np.zeros(len(quantities)))
+    entries, sensors = [table.get(name, 0.0) for name in quantities], Noises(np.zeros(len(quantities)))
     for channel, (quantity, entry) in enumerate(zip(quantities, entries, strict=True)):
         if isinstance(stated(entry), list) or (isinstance(entry, Guess) and entry.std):
             raise InputError(f"{_KEY}: give one number; it cannot be negative, so a guess takes a factor and no std")
@@ -76,7 +76,7 @@ def sensors_of(
 
 
 def _add_guesses(
-    sensors: Sensors, entries: Mapping[str, Noise], is_one: bool, records: Records, guesses: SeriesGuesses
+    sensors: Noises, entries: Mapping[str, Noise], is_one: bool, records: Records, guesses: SeriesGuesses
 ) -> None:
     """Records that are yet to be made have the stated noise, and so none where it is left out."""
     guessed: dict[str, float | Guess] = {}

@@ -11,10 +11,10 @@ from parinv.base.chain import Array
 from parinv.base.parallel import summed
 from parinv.base.randomness import Stream
 from parinv.inference.unknowns import Space
-from parinv.scores.dawid_sebastiani import Pooled
+from parinv.scores.dawid_sebastiani import PooledBatches
 from parinv.scores.marginals import cholesky, solved
 from parinv.uncertainty.laplace import Laplace
-from parinv.uncertainty.linearised import GAIN_ERROR, Correction, Linearised, Remainder
+from parinv.uncertainty.linearised import GAIN_ERROR, Adjustment, Linearisation, Remainder
 
 _PAIRS, _PROBES = 8, 8
 """Of opposite draws, for the remainder; and for the trace in the tilt."""
@@ -28,9 +28,9 @@ class Approximation:
 
     space: Space
     point: Array
-    terms: Sequence[Linearised]
+    terms: Sequence[Linearisation]
     """Each in the space that it was made in."""
-    corrections: Sequence[Correction]
+    adjustments: Sequence[Adjustment]
     others: Array
     """Rows for the curvature that the terms' Jacobians do not give."""
     read: Array
@@ -41,12 +41,12 @@ class Approximation:
     """The gradient of what the linearisations leave out of the posterior's volume."""
 
     @classmethod
-    def at(cls, space: Space, point: Array, terms: Sequence[Linearised], corrections: Sequence[Correction]) -> Self:
+    def at(cls, space: Space, point: Array, terms: Sequence[Linearisation], adjustments: Sequence[Adjustment]) -> Self:
         return cls(
             space,
             point,
             terms,
-            corrections,
+            adjustments,
             np.empty((0, len(point))),
             np.empty(0),
             np.empty((0, len(point))),
@@ -71,32 +71,32 @@ class Approximation:
         point = self.space.carried(self.point, space)
         return replace(self, space=space, point=point, others=others, held=others[:0], tilt=tilt)
 
-    def moved(self, point: Array, terms: Sequence[Linearised], share: float = 1.0) -> Self:
-        """To a fitted point, and the terms there, at which this `share` of the corrections' gains has come about."""
-        corrections = []
-        for term, each in zip(self.terms, self.corrections, strict=True):
+    def moved(self, point: Array, terms: Sequence[Linearisation], share: float = 1.0) -> Self:
+        """To a fitted point, and the terms there, at which this `share` of the adjustments' gains has come about."""
+        adjustments = []
+        for term, each in zip(self.terms, self.adjustments, strict=True):
             growth = term.forcing_size(each.statistics, [share * gain for gain in each.gains]) ** 2
             remainder = each.remainder._replace(own=growth * each.remainder.own)
-            corrections.append(each._replace(remainder=remainder, gains=()))
-        for term, each in zip(terms, corrections, strict=True):
+            adjustments.append(each._replace(remainder=remainder, gains=()))
+        for term, each in zip(terms, adjustments, strict=True):
             term.fitted(each)
-        return replace(self, point=point, terms=terms, corrections=corrections)
+        return replace(self, point=point, terms=terms, adjustments=adjustments)
 
     def holding_gains(self) -> Self:
-        """With the corrections told how uncertain each term's mean then is, given its own readings."""
-        corrections = []
-        for jacobian, (seen, _, noise, _), each in zip(self.jacobians, self._pooled(), self.corrections, strict=True):
+        """With the adjustments told how uncertain each term's mean then is, given its own readings."""
+        adjustments = []
+        for jacobian, (seen, _, noise, _), each in zip(self.jacobians, self._pooled(), self.adjustments, strict=True):
             prior = self._gram(jacobian) + each.remainder.shared
             left = prior - prior[:, seen] @ solved(prior[np.ix_(seen, seen)] + noise, prior[seen])
             variances, axes = np.linalg.eigh(left)
             kept = variances > 1e-9 * max(variances[-1], 0.0)
-            corrections.append(each._replace(errors=(axes[:, kept] * np.sqrt(variances[kept])).T))
-        return replace(self, corrections=corrections, held=self.gains)
+            adjustments.append(each._replace(errors=(axes[:, kept] * np.sqrt(variances[kept])).T))
+        return replace(self, adjustments=adjustments, held=self.gains)
 
     def draws(self, stream: Stream) -> Array:
         """Steps that keep the gains. They ignore the remainders, which are to be found from them."""
-        exact = [each._replace(remainder=Remainder.none(len(each.remainder.bias))) for each in self.corrections]
-        laplace = Laplace.of_rows(replace(self, corrections=exact, held=self.gains).rows(), self.space.comm)
+        exact = [each._replace(remainder=Remainder.none(len(each.remainder.bias))) for each in self.adjustments]
+        laplace = Laplace.of_rows(replace(self, adjustments=exact, held=self.gains).rows(), self.space.comm)
         return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(_PAIRS)]))
 
     def tilts(self, stream: Stream) -> tuple[Array, list[Array]]:
@@ -108,10 +108,10 @@ class Approximation:
         probes = signs @ (axes / np.sqrt(variances)) @ axes.T
         found, steps = [], narrowed(probes @ rows)
         parts = np.split(probes, np.cumsum([len(each.seen) for each in pooled]), axis=1)
-        for term, correction, each, own in zip(self.terms, self.corrections, pooled, parts, strict=False):
+        for term, adjustment, each, own in zip(self.terms, self.adjustments, pooled, parts, strict=False):
             weights = np.zeros((_PROBES, len(term.moments.mean)))
             weights[:, each.seen] = own
-            found.append(term.bending(correction.remainder, weights, steps))
+            found.append(term.bending(adjustment.remainder, weights, steps))
         return np.sum([tilt for tilt, _ in found], axis=0), [boundaries for _, boundaries in found]
 
     def shifts(self) -> Array:
@@ -147,13 +147,13 @@ class Approximation:
     def _gram(self, rows: Array) -> Array:
         return summed(self.space.comm, rows @ rows.T)
 
-    def _pooled(self) -> list[Pooled]:
-        parts = zip(self.terms, self.corrections, strict=True)
+    def _pooled(self) -> list[PooledBatches]:
+        parts = zip(self.terms, self.adjustments, strict=True)
         return [term.pooled(each.remainder, each.statistics, each.gains) for term, each in parts]
 
     def _noises(self) -> list[Array]:
         """The covariance of each term's pooled readings about its linearised mean."""
-        parts = zip(self._pooled(), self.corrections, strict=True)
+        parts = zip(self._pooled(), self.adjustments, strict=True)
         return [noise + each.remainder.shared[np.ix_(seen, seen)] for (seen, _, noise, _), each in parts]
 
     def _rows_of_means(self) -> Array:

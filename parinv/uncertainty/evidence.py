@@ -22,8 +22,8 @@ from parinv.inference.run import Run
 from parinv.inference.unknowns import FieldBlock, Values
 from parinv.scores.marginals import cholesky
 from parinv.uncertainty.approximation import Approximation
-from parinv.uncertainty.linearised import GAIN_ERROR, RATIOS, Linearised, Priors, Remainder, mixed
-from parinv.uncertainty.statistics import quadrature
+from parinv.uncertainty.linearised import GAIN_ERROR, RATIOS, Linearisation, Priors, Remainder, mixed
+from parinv.uncertainty.quadrature import quadrature
 
 _WALL = 30.0
 """How steeply the density falls past a statistic's bound, in its variable."""
@@ -84,7 +84,7 @@ class Evidence:
         run: Run,
     ) -> None:
         space, point = near.space, near.point
-        terms = [(term, each.remainder) for term, each in zip(near.terms, near.corrections, strict=True)]
+        terms = [(term, each.remainder) for term, each in zip(near.terms, near.adjustments, strict=True)]
         self._space, self._names, self._terms, self._run = space, statistics, terms, run
         comm, values, count = space.comm, space.values(point), len(space.scalars)
         self._positions = np.array([list(space.scalars).index(name) for name in statistics], dtype=int)
@@ -202,7 +202,7 @@ class Evidence:
         variables[self._positions] = point[: len(self._names)]
         return self._space.scalars_at(variables.clip(self._low, self._high))
 
-    def _with_gains(self, gains: Array) -> list[tuple[tuple[Linearised, Remainder], list[float]]]:
+    def _with_gains(self, gains: Array) -> list[tuple[tuple[Linearisation, Remainder], list[float]]]:
         remaining = iter(gains.tolist())
         return [(term, [*islice(remaining, n)]) for term, n in zip(self._terms, self._gain_counts, strict=True)]
 

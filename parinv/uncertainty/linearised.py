@@ -8,7 +8,7 @@ import numpy as np
 from parinv.base.chain import Array, Moments
 from parinv.inference.total import Differentiable
 from parinv.inference.unknowns import FieldBlock, Space, Values
-from parinv.scores.dawid_sebastiani import Pooled
+from parinv.scores.dawid_sebastiani import PooledBatches
 
 GAIN_ERROR = 1e-3
 """A gain is held to within this, so that two terms may have nearly the same one."""
@@ -33,7 +33,7 @@ class Remainder(NamedTuple):
         return cls(np.zeros(outputs), np.zeros((outputs, outputs)), np.zeros((outputs, outputs)), np.zeros(outputs))
 
 
-class Correction(NamedTuple):
+class Adjustment(NamedTuple):
     """What a fit of one term must know of the rest of the posterior."""
 
     remainder: Remainder
@@ -48,7 +48,7 @@ class Correction(NamedTuple):
     """In the term's boundary values, and in the variables."""
 
 
-class Linearised(Protocol):
+class Linearisation(Protocol):
     """Rows of gradients are in the variables of its `space`. Every rank calls each method.
 
     A *gain* is the logarithm of the factor by which the unknowns make the forcing's effect grow from that point. The
@@ -71,7 +71,7 @@ class Linearised(Protocol):
     def gains(self) -> Array:
         """The gradient of each. There are none without a random forcing."""
 
-    def fitted(self, correction: Correction) -> None:
+    def fitted(self, adjustment: Adjustment) -> None:
         """Tell it, before all else, that the point fits the readings. What is left of them is then the forcing's."""
 
     def prepare(self, statistics: Collection[str]) -> None:
@@ -80,7 +80,7 @@ class Linearised(Protocol):
     def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
         """As a factor on the forcing's effect here."""
 
-    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Pooled: ...
+    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches: ...
 
     def spread(self, remainder: Remainder) -> Differentiable | None:
         """The objective whose curvature here is what the shape of the outputs' covariance tells, if anything."""

@@ -12,7 +12,7 @@ from dynamics.test_dynamics import check_derivatives, integrator
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-from support import ROOT, comparison, python
+from support import ROOT, asked, comparison, python
 from sympy import Abs, Max, Min, sign, sqrt
 
 from parinv.base.errors import InputError
@@ -78,7 +78,7 @@ def test_a_switch_is_fitted_and_passes_the_check(fault, values):
     study = study_of(FAULTS / fault / "job.toml")
     summary = study.invert().summary
     assert summary["status"] == "converged"
-    assert summary["parameters"] == pytest.approx(values, abs=5e-4)
+    assert asked(summary) == pytest.approx(values, abs=5e-4)
     assert summary["standard_errors"][list(values)[-1]] == pytest.approx(0.002, abs=5e-4)
     assert study.check().summary["taylor_order"] == pytest.approx(2, abs=0.1)
 
@@ -250,7 +250,7 @@ level = 1
 @pytest.mark.parametrize("derivatives", ["tangent", "adjoint"])
 def test_an_ensemble_with_a_relay_has_its_gradient(tmp_path, derivatives):
     (tmp_path / "job.toml").write_text(RELAY)
-    [ensemble] = comparison(study_of(tmp_path / "job.toml", "scenarios=20")).ensembles
+    [ensemble] = comparison(study_of(tmp_path / "job.toml", "scenarios=20", "uncertainty.guesses=false")).ensembles
 
     def function(parameters):
         simulation = replace(ensemble, derivatives=derivatives).at(parameters)

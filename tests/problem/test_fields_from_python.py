@@ -16,7 +16,7 @@ from parinv.inference.total import parameters_of
 from parinv.pde.expansions import FourierWaves
 from parinv.problem.formulation import Formulation, layout_for
 from parinv.stored import Stored
-from parinv.uncertainty.linearised import Correction, Remainder
+from parinv.uncertainty.linearised import Adjustment, Remainder
 
 MESH = pv.BoxMesh(cells=[6, 6])
 FIELD = pv.Field(mean=0, std=0.5, range=0.8)
@@ -147,7 +147,7 @@ def test_the_jacobian_holds_every_unknown_of_the_form(physics):
     point, step = (0.1 * space.white_noise(Run().stream, number) for number in (0, 1))
     step *= ~space.axes(formulation.statistics).any(axis=0)
     near = comparison.linearised(space, point)
-    near.fitted(Correction(Remainder.none(4), near.values))
+    near.fitted(Adjustment(Remainder.none(4), near.values))
     misses = [np.linalg.norm(near.departure(space.values(point + h * step), h * step)) for h in (1e-2, 1e-3)]
     assert near.pull.all() and np.log10(misses[0] / misses[1]) == pytest.approx(2, abs=0.05)
 

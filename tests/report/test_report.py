@@ -41,7 +41,8 @@ def test_a_fields_report_stands_alone_and_keeps_text_as_text(tmp_path):
     assert figures == {"field", "uncertainty", "samples", "wells", "convergence", "ranks", "members"}
     seen = in_browser(page, tmp_path)
     assert len(seen["images"]) == 7 < min(seen["images"])
-    assert seen["headings"] == ["Results", "Convergence", "Verification", "Timings", "The job, with its defaults"]
+    assert seen["headings"][0] == "The guesses, beside what the data say"
+    assert seen["headings"][1:] == ["Results", "Convergence", "Verification", "Timings", "The job, with its defaults"]
     assert "standard deviation" in seen["lead"]
     assert (seen["title"], seen["fetched"], seen["overflows"]) == (name, 0, False)
 

@@ -21,7 +21,7 @@ from parinv.scores.of_moments import ExpectedSpread, OfShape, WithSharedError, u
 from parinv.uncertainty import posterior
 from parinv.uncertainty.forecast import Forecast, left_out
 from parinv.uncertainty.laplace import lanczos
-from parinv.uncertainty.statistics import quadrature
+from parinv.uncertainty.quadrature import quadrature
 
 SMALL = ('truth.field="prior"', "observations={ sensors = 30, noise = 0.02, surveys = 3 }", "scenarios=40")
 KNOWN = "uncertainty.guesses=false"
@@ -39,7 +39,7 @@ def test_laplace_variances_match_a_dense_calculation(tmp_path, monkeypatch, has_
     study = study_of(tmp_path, *SMALL, KNOWN, *settings)
     estimate, found = posterior_of(study)
     [final], root, size = whitened(study.formulation).comparisons, study.prior.colour(np.eye(121)), 1e-5
-    shared = 3 * final.correction.remainder.shared if has_room else 0
+    shared = 3 * final.adjustment.remainder.shared if has_room else 0
 
     def moments(field):
         members = all_members(simulator(study).model, field, 40, study.run.layout)

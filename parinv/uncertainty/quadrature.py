@@ -22,7 +22,7 @@ _POINTS_EACH, _WIDTH = 32, 0.62
 """Of the logistic law that the points follow. Its tails outlast a Gaussian's."""
 
 
-class Rule(NamedTuple):
+class Quadrature(NamedTuple):
     """Points with weights that add up to 1."""
 
     points: Array
@@ -39,16 +39,16 @@ class Rule(NamedTuple):
         return (self.weights * centred.T) @ centred
 
 
-def quadrature(costs: Costs, start: Array, steps: Array) -> Rule:
+def quadrature(costs: Costs, start: Array, steps: Array) -> Quadrature:
     """`steps` are rows that are each about a standard deviation, or less."""
     if not len(start):
-        return Rule(start[None], np.ones(1), -float(costs(start[None])[0]))
+        return Quadrature(start[None], np.ones(1), -float(costs(start[None])[0]))
     (centre, steps), unit = _peak(costs, start, steps), _lattice(len(start))
     log_densities = np.log(unit * (1 - unit) / _WIDTH).sum(axis=1)
     for _ in range(_PASSES):
         points = centre + _WIDTH * logit(unit) @ steps
         logs = -costs(points) - log_densities
-        rule = Rule(points, softmax(logs), logsumexp(logs) - math.log(len(unit)) + np.linalg.slogdet(steps)[1])
+        rule = Quadrature(points, softmax(logs), logsumexp(logs) - math.log(len(unit)) + np.linalg.slogdet(steps)[1])
         effective = 1 / (rule.weights @ rule.weights)
         if effective > len(unit) * 0.9 ** (len(start) + 1):
             break

@@ -3,27 +3,38 @@
 ./run python bench/whole_run.py
 """
 
-import os
+import statistics
 import subprocess
 import tempfile
+import time
 from functools import partial
+from pathlib import Path
 
-from darcy_speed import reused_solver
-from harness import AQUIFER, median_seconds
-from taping import taped
+JOB = Path(__file__).parent.parent / "jobs" / "subsurface.toml"
 
-from parinv.job.execute import study_of
 
-study = study_of(AQUIFER)
-point = 0.3 * study.prior.white_noise(study.run.stream.child("benchmark"))
-peer = partial(taped(study, partial(reused_solver, study.formulation.simulators[0].forms.conditions)), point)
-with tempfile.TemporaryDirectory() as out:
-    commands = [
-        ["parinv", "invert", AQUIFER, "--out", f"{out}/fit", "--overwrite"],
-        ["parinv", "simulate", AQUIFER, "--out", f"{out}/made", "--overwrite"],
-    ]
-    # os.environ lacks what MPI has set in this process since, which a child would take for a launcher's.
-    runs = [partial(subprocess.run, each, env=os.environ, stdout=subprocess.DEVNULL, check=True) for each in commands]
-    evaluation, whole, least = median_seconds(peer, *runs)
-print(f"pyadjoint {evaluation:.2f} s; the run {whole:.1f} s, or {whole / evaluation:.1f} evaluations")
-print(f"starting, making the readings and drawing one map take {least / evaluation:.1f} of them")
+def run_seconds():
+    with tempfile.TemporaryDirectory() as out:
+        started = time.perf_counter()
+        subprocess.run(["parinv", "invert", JOB, "--out", out], stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started
+
+
+def evaluation_seconds():
+    """Its imports start MPI, so it comes after the runs."""
+    from darcy_speed import reused_solver
+    from harness import median_seconds
+    from taping import taped
+
+    from parinv.job.execute import study_of
+
+    study = study_of(JOB)
+    point = 0.3 * study.prior.white_noise(study.run.stream.child("benchmark"))
+    solver = partial(reused_solver, study.formulation.simulators[0].forms.conditions)
+    return median_seconds(partial(taped(study, solver), point), repeats=3)[0]
+
+
+whole = statistics.median(run_seconds() for _ in range(3))
+print(f"the run takes {whole:.1f} s", flush=True)
+evaluation = evaluation_seconds()
+print(f"pyadjoint takes {evaluation:.2f} s, so that is {whole / evaluation:.1f} evaluations")

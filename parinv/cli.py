@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -82,6 +83,30 @@ def check(
 ) -> None:
     """Validate the job, test its gradient, and estimate time and memory."""
     _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite)
+
+
+@app.command()
+def forecast(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of an aquifer's fit.")],
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A TOML file with [forecasts]; by default the job's.")
+    ] = None,
+    settings: Settings = None,
+    groups: Groups = None,
+) -> None:
+    """Add forecasts to a stored result and its report, without fitting again."""
+
+    def work(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
+        from parinv.base.parallel import together
+        from parinv.job.later import job_file_of, with_forecasts
+
+        with together(world):
+            job_file, job = job_file_of(folder), with_forecasts(folder, source, request.settings)
+        resumed = replace(request, command="invert", job_file=source or job_file, resume=True, loaded=job)
+        return _execute(resumed, world, progress)
+
+    _on_all_ranks(work, context, folder, folder, settings or (), groups)
 
 
 @app.command()

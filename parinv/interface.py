@@ -2,14 +2,15 @@
 
 from parinv.correction import Corrected, Correction, Evanescence, FreeRun, TrueSystem
 from parinv.data.records import Records, read_records
-from parinv.data.well_settings import Surveys
+from parinv.data.well_settings import Flux, Surveys
 from parinv.grid.builder import Grid
 from parinv.groundwater.darcy import Darcy
+from parinv.groundwater.settings import Drain, Layer, Leakage, Pumping, River, Scenario
 from parinv.inference.guesses import Guess, Known
 from parinv.inference.settings import Optimiser, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.pde.model import Pde
-from parinv.pde.settings import BoxMesh, Field, FieldForcing, Solver
+from parinv.pde.settings import BoxMesh, Field, FieldForcing, OutlineMesh, Solver, Zone
 from parinv.problem.commands import check, fit, simulate
 from parinv.problem.definition import Problem, Term
 from parinv.problem.estimate import Estimate
@@ -24,32 +25,41 @@ __all__ = [
     "Corrected",
     "Correction",
     "Darcy",
+    "Drain",
     "Equations",
     "Estimate",
     "Evanescence",
     "Features",
     "Field",
     "FieldForcing",
+    "Flux",
     "Forcing",
     "FreeRun",
     "Grid",
     "Guess",
     "Input",
     "Known",
+    "Layer",
+    "Leakage",
     "Optimiser",
+    "OutlineMesh",
     "Pde",
     "Posterior",
     "Problem",
+    "Pumping",
     "Recording",
     "Records",
+    "River",
     "Rule",
     "Scalar",
+    "Scenario",
     "Series",
     "Solver",
     "Surveys",
     "Term",
     "TrueSystem",
     "Uncertainty",
+    "Zone",
     "check",
     "fit",
     "read_records",

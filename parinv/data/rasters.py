@@ -85,3 +85,15 @@ def _ascii_grid(path: Path) -> tuple[bytes, int]:
     except ValueError:
         raise InputError(f"{path}: this ASCII grid holds something that is not a number") from None
     return text.encode(), count
+
+
+def geotiff(values: Array, corner: Array, spacing: float, crs: str | None) -> bytes:
+    """`values` are in rows from the north, and `corner` is the north-western one."""
+    import rasterio
+
+    place = rasterio.Affine(spacing, 0, corner[0], 0, -spacing, corner[1])
+    layout = {"height": values.shape[0], "width": values.shape[1], "count": 1, "dtype": "float32", "nodata": np.nan}
+    with rasterio.Env(), rasterio.MemoryFile() as file:
+        with file.open(driver="GTiff", crs=crs, transform=place, compress="deflate", **layout) as raster:
+            raster.write(values.astype(np.float32), 1)
+        return file.read()

@@ -30,7 +30,7 @@ def survey_columns(
     if columns.head is not None:
         return [table.position(name) for name in ([columns.head] if isinstance(columns.head, str) else columns.head)]
     # Beside a mesh in two dimensions, z is the elevation of the screen or of the ground, or y that of a section.
-    taken = [*coordinates, *labels, table.find(columns.y), table.find(columns.z)]
+    taken = [*coordinates, *labels, table.find(columns.y), table.find(columns.z), table.find(columns.layer)]
     others = [position for position in range(len(table.names)) if position not in taken and not table.is_text(position)]
     # Before the coordinates, whole numbers and codes identify the wells.
     return [
@@ -140,7 +140,7 @@ def _words(title: str) -> str:
 
 
 def _is_head(title: str) -> bool:
-    return title.lower().startswith("head")
+    return title.lower().startswith(("head", "drawdown"))
 
 
 def check_alike(table: Table, titles: list[str], readings: Array) -> None:

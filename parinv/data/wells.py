@@ -1,20 +1,36 @@
 """Tables of wells."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.base.notes import Note
 from parinv.data import surveys
 from parinv.data.tables import Table, read_table
 from parinv.data.tables.units import converted
 from parinv.data.well_settings import LABELS, MAX_SURVEYS, WellColumns
+
+
+class Channel(NamedTuple):
+    """What one sensor reads."""
+
+    quantity: Literal["head", "drawdown", "flux"] = "head"
+    layer: int = 0
+    group: int = 0
+    """Only the surveys of its group read it."""
+    weights: tuple[float, ...] = (1.0,)
+    """On the model's solution in each of its cases."""
+    scale: float = 1.0
+    """Its readings are kept multiplied by this."""
+    noise: float = 0.0
+    """If it has one of its own."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,41 @@ class Wells:
     source: Path = Path()
     notes: Sequence[Note] = ()
     """Of how the table was read."""
+    channels: Sequence[Channel] = ()
+    groups: Mapping[str, int] = field(default_factory=dict)
+    """Of the surveys that are read or to be made. Any other belongs with the last."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "channels", self.channels or [Channel()] * len(self.points))
+
+    @property
+    def is_flux(self) -> Mask:
+        return np.array([each.quantity == "flux" for each in self.channels], bool)
+
+    @property
+    def has_layers(self) -> bool:
+        return any(each.layer for each in self.channels)
+
+    @property
+    def scales(self) -> Array:
+        return np.array([each.scale for each in self.channels])
+
+    @property
+    def own_noises(self) -> Array:
+        return np.array([each.noise for each in self.channels])
+
+    def read_by(self, surveys: Sequence[str]) -> Mask:
+        """For each survey, the sensors of its group."""
+        last = [0, *self.groups.values()][-1]
+        return np.array([self.groups.get(each, last) for each in surveys])[:, None] == [e.group for e in self.channels]
+
+    def sites(self) -> "Wells":
+        """Each well once, with all its readings, and no fluxes."""
+        own = np.array([each.group == 0 for each in self.channels]) & ~self.is_flux
+        readings = self.readings[self.read_by(self.surveys) & ~self.is_flux].reshape(-1, own.sum())
+        names, places = list(compress(self.names, own)), list(compress(self.places, own))
+        channels = [Channel(layer=each.layer) for each in compress(self.channels, own)]
+        return Wells(names, places, self.points[own], self.surveys, readings, channels=channels)
 
     @classmethod
     def at(cls, points: Array) -> "Wells":
@@ -46,7 +97,12 @@ class Wells:
             if survey in self.surveys:
                 theirs[self.surveys.index(survey)] = readings
         points, readings = np.vstack([self.points, others.points]), np.hstack([self.readings, theirs])
-        return Wells(self.names + others.names, self.places + others.places, points, self.surveys, readings)
+        names, places, channels = (
+            self.names + others.names,
+            self.places + others.places,
+            [*self.channels, *others.channels],
+        )
+        return Wells(names, places, points, self.surveys, readings, channels=channels, groups=self.groups)
 
 
 def read_wells(
@@ -58,6 +114,7 @@ def read_wells(
     is_section: bool = False,
     are_heads: bool = True,
     near: float | None = None,
+    layers: int = 1,
 ) -> Wells:
     """From a table with a row for each well, or for each reading.
 
@@ -90,8 +147,11 @@ def read_wells(
     if are_heads or columns.head is None:
         surveys.refuse_depths(table, found)
 
-    wells = list(zip(names, *points.T.tolist(), strict=True))
-    repeats = len({well[0] or well for well in wells}) < len(wells) or len(np.unique(points, axis=0)) <= len(wells) / 2
+    depths = _layers(table, columns, layers)
+    wells = list(zip(names, *points.T.tolist(), depths, strict=True))
+    repeats = (
+        len({well[0] or well for well in wells}) < len(wells) or len({well[1:] for well in wells}) <= len(wells) / 2
+    )
     is_long = occasions and found and (repeats or columns.survey or (like and found[0] not in titles))
     dates = surveys.occasions(table, occasions, [well[1:] for well in wells]) if is_long else None
     _check_repeats(table, wells, dates, readings, [*coordinates, *labels[:1], *found, *occasions])
@@ -117,6 +177,7 @@ def read_wells(
         axes=[table.names[position] for position in coordinates],
         source=path,
         notes=notes,
+        channels=[Channel(layer=depths[row]) for row in rows],
     )
 
 
@@ -138,6 +199,16 @@ def _with_coordinates(
         if converted(1.0, unit, stated[0]) not in (None, 1):
             raise InputError(f"{path}: the coordinates are in {stated[0]} and in {unit}; give all in the mesh's unit")
     return table, coordinates
+
+
+def _layers(table: Table, columns: WellColumns, count: int) -> list[int]:
+    """Counted from 0."""
+    if count == 1:
+        return [0] * len(table)
+    numbers = table.numbers(columns.layer)
+    if (is_wrong := ~np.isin(numbers, range(1, count + 1))).any():
+        raise InputError(f"{table.place(int(is_wrong.argmax()), columns.layer)}: the model has the layers 1 to {count}")
+    return (numbers.astype(int) - 1).tolist()
 
 
 def _readings(table: Table, found: Sequence[int], columns: WellColumns) -> Array:

@@ -1,80 +1,159 @@
-"""Steady flow in a confined aquifer."""
+"""Steady flow in an aquifer, as its user states it."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+import numpy as np
+from pydantic import Field, model_validator
 
 from parinv.base.errors import InputError
-from parinv.base.settings import Section
-from parinv.inference.guesses import Guesses, StatedNumber, stated
-from parinv.pde.profiles import named_unknown, profile
-from parinv.pde.settings import FieldFile, Spatial
+from parinv.base.settings import File, Section
+from parinv.groundwater.settings import Adjusted, Amount, Layer, Leakage, Pumping, Stresses, Units
+from parinv.inference.guesses import Guesses, stated
+from parinv.pde.geometry import Geometry
+from parinv.pde.settings import OutlineMesh, Spatial
 
 if TYPE_CHECKING:
+    from parinv.data.wells import Wells
+    from parinv.groundwater.modflow import Modflow
+    from parinv.groundwater.site import AquiferSite
     from parinv.pde.domain import Domain
-    from parinv.pde.equation import Equation
+    from parinv.pde.model import Pde
+    from parinv.problem.definition import Term
 
 
-class Darcy(Section):
-    """The physics −∇·(eᵐ ∇u) = ξ for a `Pde`, as in `Darcy(head={"left": 100, "right": "90 + y/50"})`.
+class Aquifer(Section):
+    """The part of `Darcy` that a job states under `[model]`."""
 
-    In plan view, u is a head [L], eᵐ a transmissivity [L²/T], ξ a recharge [L/T] and an inflow is [L²/T]. An inflow
-    along a curve inside the mesh is a line source. A head or an inflow may be a `Guess`, or in Python name a `Scalar`.
-    """
-
-    head: dict[str, Spatial | StatedNumber] = {}
-    """The head on boundaries, by name or tag. At least one is needed."""
-    inflow: dict[str, Spatial | StatedNumber] = {}
-    """exp(m) ∇u·n on boundaries. Those with neither head nor inflow are closed."""
+    head: dict[str, Amount] = {}
+    """The head on boundaries, by name or tag."""
+    inflow: dict[str, Amount] = {}
+    """For each unit of length of a boundary, into the top layer. Boundaries with neither head nor inflow are closed."""
+    bottom: Spatial | None = None
+    """With it the flow is unconfined, and exp(m) is a conductivity."""
+    top: Spatial | None = None
+    """Where that aquifer becomes confined."""
+    leakage: Leakage | None = None
+    modflow: File | None = None
+    """The mfsim.nam of a MODFLOW 6 simulation, which gives the grid, the properties and the stresses."""
+    packages: dict[str, Adjusted] = {}
+    """Factors and shifts for its CHD, WEL, RIV, DRN and GHB packages, by name. They may be guesses."""
+    crs: Annotated[str, Field(pattern=r"^((?i:epsg):\d+|local)$")] | None = None
+    """The coordinate system, as in "EPSG:25832", or "local"; by default the outline's. GIS files are brought into it."""
+    units: Units | None = None
     degree: Literal[1, 2, 3] = 2
     """Of the elements for the head. The field is linear on each element."""
 
+
+class Darcy(Aquifer, Stresses):
+    """The physics −∇·(T ∇u) = ξ for a `Pde`, as in `Darcy(head={"left": 100, "right": "90 + y/50"})`.
+
+    In plan view, u is a head [L], T a transmissivity [L²/T] and ξ a recharge [L/T]. T is eᵐ or, over a `bottom`, eᵐ
+    times the saturated thickness. An inflow along a curve inside the mesh is a line source. A head, an inflow, a stage,
+    a conductance or a rate may be a `Guess`.
+    """
+
     @model_validator(mode="after")
-    def _is_anchored(self) -> Self:
-        if not self.head:
-            raise ValueError("give the head on at least one boundary, as in head = { top = 1.0 }")
+    def _is_consistent(self) -> Self:
+        names = [*(each.name for each in self.pumping if not each.points), *(e.name for e in self.rivers + self.drains)]
+        if twice := [name for name, count in Counter([*names, *self.head]).items() if count > 1]:
+            raise ValueError(f"two wells, rivers, drains or boundaries are called '{twice[0]}'")
+        if self.modflow:
+            self.refuse_idle("beside modflow", "head", "inflow", "bottom", "top", "leakage", "degree")
+            if any(each != Layer(prior=each.prior) for each in self.layers):
+                raise ValueError("beside modflow, layers may state only their prior")
+            return self
+        self.refuse_idle("without modflow", "packages")
+        if self.layers:
+            self.refuse_idle("beside layers, which have their own", "bottom", "top")
+        for number, layer in enumerate(self.stack, 1):
+            if layer.top is not None and layer.bottom is None:
+                raise ValueError("a top needs a bottom; without either, the field is a transmissivity")
+            if (layer.leakance is None) != (number == len(self.stack)):
+                raise ValueError("each layer but the last needs a leakance to the one below, and the last has none")
+        if not (any(layer.head for layer in self.stack) or self.rivers or self.drains or self.leakage):
+            raise ValueError(
+                "give the head on at least one boundary, as in head = { top = 1.0 }, or a river, a drain or leakage"
+            )
         return self
 
     @property
+    def stack(self) -> list[Layer]:
+        """The layers, be there one or several, each with its heads."""
+        layers = self.layers or [Layer.model_construct(bottom=self.bottom, top=self.top)]
+        return [each.model_copy(update={"head": self.head}) if each.head is None else each for each in layers]
+
+    @cached_property
+    def simulation(self) -> "Modflow | None":
+        if not self.modflow:
+            return None
+        from parinv.groundwater.modflow import read_modflow
+
+        return read_modflow(self.modflow)
+
+    @property
+    def layer_count(self) -> int:
+        return len(self.simulation.active) if self.simulation else len(self.stack)
+
+    @property
+    def order(self) -> int:
+        return 1 if self.modflow else self.degree
+
+    @property
+    def own_crs(self) -> str | None:
+        stated = self.crs and ("local" if self.crs == "local" else self.crs.upper())
+        return stated or (self.simulation.crs if self.simulation else None)
+
+    @property
     def typical_head(self) -> float | None:
-        heads = map(stated, self.head.values())
+        heads = map(stated, [*self.head.values(), *(each.stage for each in self.rivers)])
         return max((abs(head) for head in heads if isinstance(head, float)), default=0.0) or None
 
-    def resolved(self, guesses: Guesses) -> Self:
-        def named(key: str) -> dict[str, Any]:
-            given = getattr(self, key).items()
-            return {name: guesses.resolved(f"model.{key}.{name}", each, is_statistic=False) for name, each in given}
+    def wells(self, crs: str | None) -> list[Pumping]:
+        """With each of those in files by itself."""
+        return [well for each in self.pumping for well in (_from_points(each, crs) if each.points else [each])]
 
-        return self.model_copy(update={key: named(key) for key in ("head", "inflow")})
+    def geometry(self, mesh: Any, crs: str | None, present: "Darcy | None" = None) -> Geometry | None:
+        """A disc is centred on the wells of the `present`, if this is a forecast."""
+        if self.simulation:
+            return self.simulation.network.geometry
+        if not isinstance(mesh, OutlineMesh):
+            return None
+        from parinv.data.shapes import read_features
+        from parinv.pde.meshing import triangulated
 
-    def __call__(self, domain: "Domain") -> "Equation":
-        import firedrake as fd  # a job is validated without it
+        waters = [each for each in self.rivers + self.drains if not isinstance(each.line, str)]
+        lines = [read_features(each.line, each.name, crs).course() for each in waters]  # type: ignore[arg-type]
+        screens = np.array([(well.x, well.y, well.radius) for well in self.wells(crs)]).reshape(-1, 3)
+        centres = [(well.x, well.y) for well in (present or self).wells(crs)]
+        return triangulated(mesh, crs, lines, screens, np.mean(np.array(centres or [(0, 0)]), axis=0))
 
-        from parinv.pde.equation import Equation
-        from parinv.pde.projection import project
+    def placed(self, domain: "Domain", pde: "Pde", term: "Term", wells: "Wells", guesses: Guesses) -> "AquiferSite":
+        from parinv.groundwater.site import AquiferSite  # a job is validated without Firedrake
 
-        space, places = fd.FunctionSpace(domain.mesh, "CG", self.degree), dict[int, str]()
-        heads, inflows = dict[str | int, Any](), dict[Any, Any]()
-        for key, given, values in (("head", self.head, heads), ("inflow", self.inflow, inflows)):
-            for name, source in given.items():
-                where = f"model.{key}.{name}"
-                tag, source = domain.boundary(name, where), stated(source)
-                if places.setdefault(tag, where) != where:
-                    raise InputError(f"{where}: that boundary is given as {places[tag]} already")
-                if unknown := named_unknown(source):
-                    values[name if key == "head" else tag] = unknown
-                    continue
-                curve = domain.curve(tag) if domain.dimension == 2 and isinstance(source, FieldFile) else None
-                along = profile(source, domain.axes, where, curve)
-                values[name if key == "head" else tag] = (
-                    domain.function(space, along, tag) if key == "head" else project(domain, space, along, tag)
-                )
-        unknowns = [flux for flux in inflows.values() if isinstance(flux, str)]
+        return AquiferSite(self, domain, pde, term, wells, guesses)
 
-        def residual(u: Any, m: Any, xi: Any, v: Any, *fitted: Any) -> Any:
-            form = (fd.exp(m) * fd.inner(fd.grad(u), fd.grad(v)) - xi * v) * fd.dx
-            for tag, flux in inflows.items():
-                form -= domain.along(tag, (fitted[unknowns.index(flux)] if isinstance(flux, str) else flux) * v)
-            return form
 
-        return Equation(space, residual, heads, unknowns=unknowns)
+def field_names(first: str, layers: int) -> list[str]:
+    return [first, *(f"{first}_{number}" for number in range(2, layers + 1))]
+
+
+def _from_points(given: Pumping, crs: str | None) -> list[Pumping]:
+    from parinv.data.shapes import points_table
+    from parinv.data.tables import read_table
+
+    assert given.points
+    table = read_table(points_table(given.points, crs), ["x", "y"])
+    rates = (
+        (given.scale * table.numbers(given.rate)).tolist() if isinstance(given.rate, str) else [given.rate] * len(table)
+    )
+    wells = zip(table.text(given.name), table.numbers("x").tolist(), table.numbers("y").tolist(), rates, strict=True)
+    found = [
+        given.model_copy(update={"name": n, "x": x, "y": y, "rate": rate, "points": None, "scale": 1.0})
+        for n, x, y, rate in wells
+    ]
+    for row, well in enumerate(found):
+        if not well.name or well.name in (other.name for other in found[:row]):
+            raise InputError(f"{table.place(row, given.name)}: each well needs a name of its own")
+    return found

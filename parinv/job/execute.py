@@ -16,6 +16,7 @@ from parinv.base.stopping import Stop
 from parinv.inference.run import Run
 from parinv.job.fingerprint import fingerprint
 from parinv.job.kinds import Kind
+from parinv.job.later import STATED, as_stated
 from parinv.job.load import load_job
 from parinv.job.schema import Job
 from parinv.job.study import Study
@@ -46,6 +47,8 @@ class Request:
     """The equation of a job of kind "pde"."""
     earlier_out: Path | None = None
     """A folder whose checkpoint may start the fit, if `out` has none."""
+    loaded: tuple[Kind, Job] | None = None
+    """The job, if it is not to be read from its file."""
 
 
 def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: bool = True) -> Result:
@@ -74,6 +77,7 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
                 progress.say(f"{result.findings[0]}\nThe earlier results in {out} are as they were")
                 return result
         result.summary |= run.summary()
+        result.arrays[STATED] = as_stated(job, request.job_file, out)
         store(result, request.command, job.model_dump(mode="json", by_alias=True), out, run.layout, request.job_file)
         if request.command == "invert":
             checkpoint.promote()
@@ -100,7 +104,7 @@ def conclude(result: Result, out: Path, world: MPI.Intracomm, progress: Progress
 def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Iterator[tuple[Study, Job, CheckpointFile]]:
     """The job's study, set up, with its output folder held."""
     with together(world):
-        kind, job = load_job(request.job_file, request.settings)
+        kind, job = request.loaded or load_job(request.job_file, request.settings)
     request.stop.limit(job.resources.seconds)
     reuse = request.overwrite or request.resume
     out = request.out or on_root(world, lambda: default_folder(request.job_file, request.command, reuse))

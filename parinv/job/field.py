@@ -1,20 +1,23 @@
 """The jobs of kind "darcy" and "pde", which recover a field."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Discriminator, Tag, model_validator
+from pydantic import Discriminator, Tag, ValidationError, model_validator
 
 from parinv.base.errors import InputError
 from parinv.base.settings import Count, File, LowerCase, NonNegative, Section
 from parinv.data.well_settings import Surveys
-from parinv.groundwater.darcy import Darcy
+from parinv.groundwater.darcy import Aquifer, Darcy, field_names
+from parinv.groundwater.modflow_files import input_files
+from parinv.groundwater.settings import Stresses
 from parinv.inference.guesses import StatedSize, one_or_by_name
 from parinv.inference.settings import Uncertainty
 from parinv.job.schema import Job
 from parinv.pde.model import Pde
-from parinv.pde.settings import BoxMesh, Field, FieldForcing, Solver, Spatial
+from parinv.pde.settings import BoxMesh, Field, FieldForcing, OutlineMesh, Solver, Spatial
 from parinv.problem.definition import Problem, Term
 
 _OneNoise = NonNegative | StatedSize
@@ -27,15 +30,15 @@ _Noise = Annotated[
 class ScriptModel(Section):
     kind: Annotated[Literal["pde"], LowerCase]
     """The equation comes from the Python script that calls `parinv.cli.main(physics)`."""
-    mesh: BoxMesh | File = BoxMesh(cells=[64, 64])
-    """A Gmsh file, or a box."""
+    mesh: BoxMesh | OutlineMesh | File = BoxMesh(cells=[64, 64])
+    """A box, an outline to be meshed, or a Gmsh file."""
 
 
-class DarcyModel(Darcy):
+class DarcyModel(Aquifer):
     kind: Annotated[Literal["darcy"], LowerCase]
-    """Steady flow in a confined aquifer."""
-    mesh: BoxMesh | File = BoxMesh(cells=[64, 64])
-    """A Gmsh file, or a box."""
+    """Steady flow in an aquifer."""
+    mesh: BoxMesh | OutlineMesh | File = BoxMesh(cells=[64, 64])
+    """A box, an outline to be meshed, or a Gmsh file."""
 
 
 class WellsSection(Surveys):
@@ -48,8 +51,8 @@ class WellsSection(Surveys):
 
 
 class TrueField(Section):
-    field: Spatial
-    """The true ln k, or "prior" for a draw from the prior."""
+    field: Spatial | list[Spatial]
+    """The true ln k, or "prior" for a draw from the prior; or a list with one for each layer."""
 
 
 class PredictionsSection(Section):
@@ -93,8 +96,28 @@ class FieldJob(Job):
         return self
 
 
-class DarcyJob(FieldJob):
+class DarcyJob(Stresses, FieldJob):
     model: DarcyModel
+
+    @property
+    def darcy(self) -> Darcy:
+        stated = {key: getattr(self.model, key) for key in Aquifer.model_fields}
+        return Darcy.model_validate(stated | {key: getattr(self, key) for key in Stresses.model_fields})
+
+    @model_validator(mode="after")
+    def _is_one_aquifer(self) -> Self:
+        try:
+            self.darcy  # noqa: B018
+        except ValidationError as error:
+            raise ValueError("model: " + error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        if self.model.modflow:
+            self.refuse_idle("beside model.modflow", "model.mesh")
+        if not self.uncertainty.enabled:
+            self.refuse_idle("unless uncertainty.enabled is true", "forecasts")
+        return self
+
+    def further_inputs(self) -> list[Path]:
+        return input_files(self.model.modflow) if self.model.modflow else []
 
 
 class ScriptJob(FieldJob):
@@ -103,8 +126,8 @@ class ScriptJob(FieldJob):
 
 def field_problem(job: FieldJob, physics: Callable[..., Any] | None) -> Problem:
     model, wells, further = job.model, job.observations, job.predictions
-    equation = model if isinstance(model, Darcy) else physics
-    if not equation or (physics and equation is model):
+    darcy = job.darcy if isinstance(job, DarcyJob) else None
+    if not (equation := darcy or physics) or (darcy and physics):
         raise InputError('model.kind = "pde" goes with a script that gives the equation: python SCRIPT invert JOB')
     term = Term(
         Pde(equation, model.mesh, job.forcing, job.solver, fresh_scenarios=further.scenarios),
@@ -116,5 +139,17 @@ def field_problem(job: FieldJob, physics: Callable[..., Any] | None) -> Problem:
         noise_floor=wells.noise_floor,
         screen=wells.screen,
     )
-    truth = {"m": job.truth.field} if job.truth else None
-    return Problem({"m": job.prior}, [term], truth=truth, optimiser=job.optimiser, uncertainty=job.uncertainty)
+    names, layers = field_names("m", darcy.layer_count if darcy else 1), darcy.layers if darcy else []
+    truths = (
+        job.truth.field
+        if job.truth and isinstance(job.truth.field, list)
+        else [job.truth and job.truth.field] * len(names)
+    )
+    for key, given in {"layers": layers, "truth.field": truths}.items():
+        if given and len(given) != len(names):
+            raise InputError(f"{key}: the model has {len(names)} layer(s), and this has {len(given)}")
+    priors = [layer.prior or job.prior for layer in layers] or [job.prior] * len(names)
+    truth = dict(zip(names, truths, strict=True)) if job.truth else None
+    return Problem(
+        dict(zip(names, priors, strict=True)), [term], truth=truth, optimiser=job.optimiser, uncertainty=job.uncertainty
+    )

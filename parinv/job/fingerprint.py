@@ -8,12 +8,20 @@ from typing import Any
 from parinv.job.schema import Job
 from parinv.storage.fingerprint import Fingerprint, code_digest, digest
 
-_INDIFFERENT: dict[str, Any] = {"resources": True, "sweep": True, "solver": True, "optimiser": {"max_iterations"}}
+_INDIFFERENT: dict[str, Any] = {
+    "resources": True,
+    "sweep": True,
+    "solver": True,
+    "forecasts": True,
+    "optimiser": {"max_iterations"},
+}
 
 
 def fingerprint(job: Job, physics: Callable[..., Any] | None = None) -> Fingerprint:
     values = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT)))
     stated = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT, exclude_unset=True)))
+    if inputs := job.further_inputs():
+        values["its further files"] = stated["its further files"] = inputs
     if physics:
         values["the script"] = stated["the script"] = Path(inspect.getfile(physics))
     return Fingerprint({key: digest(value) for key, value in values.items()}, list(stated), code_digest())

@@ -39,13 +39,13 @@ def load_job(path: Path, settings: Sequence[str] = ()) -> tuple[Kind, Job]:
         given = model.get("kind") if isinstance(model := document.get("model"), dict) else None
         instead = "" if given is None else f", not {given!r:.80}"
         raise InputError(f"{path}: model.kind must be one of {', '.join(KINDS)}{instead}{sweep_only}")
-    return kind, _validated(kind.schema(), document, path, settings)
+    return kind, validated(kind.schema(), document, path, settings)
 
 
 def load_sweep(path: Path, settings: Sequence[str] = ()) -> SweepJob:
     document = read_settings(path, settings)
     own = {key: document[key] for key in SweepJob.model_fields if key in document}
-    job = _validated(SweepJob, own, path, settings)
+    job = validated(SweepJob, own, path, settings)
     if job.sweep.job and (ignored := read_document(path).keys() - own.keys()):
         raise InputError(f"{path}: beside sweep.job, {min(ignored)} would be ignored; move it into sweep.cases")
     return job
@@ -70,10 +70,13 @@ def as_setting(key: str, value: Any) -> str:
     return f"{key}={toml(value)}"
 
 
-def _validated(schema: type[Schema], document: dict[str, Any], path: Path, settings: Sequence[str]) -> Schema:
+def validated(
+    schema: type[Schema], document: dict[str, Any], path: Path, settings: Sequence[str], folder: Path | None = None
+) -> Schema:
+    """Its paths start from `folder`; by default that of `path`."""
     typed = {Path(text) for setting in settings for text in _strings(apply_setting({}, setting))}
     try:
-        return schema.model_validate(document, context={"folder": path.parent, "typed": typed})
+        return schema.model_validate(document, context={"folder": folder or path.parent, "typed": typed})
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error.errors(), document, schema)}") from None
 

@@ -1,6 +1,7 @@
 """The parts of a job's schema that every kind of problem shares. Each field's docstring is its documentation."""
 
 from datetime import time
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -101,3 +102,7 @@ class Job(Section):
     optimiser: Optimiser = Optimiser()
     resources: ResourcesSection = ResourcesSection()
     sweep: SweepSection | None = None
+
+    def further_inputs(self) -> list[Path]:
+        """Files that it depends on without naming them."""
+        return []

@@ -79,11 +79,15 @@ class FieldComparison(Linearisable):
             result.note("field.weight", weight=self.weight)
 
     def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
+        if self.simulator.site:
+            self.simulator.site.report(result, values, posterior)
         add_fields(result, self.simulator, self.wells, values, self._best_fit or values, posterior)
 
     def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Wells | None) -> None:
         self._outlook = Outlook(self, posterior, held_out)
         self._outlook.add_to(result)
+        if self.simulator.site:
+            self.simulator.site.predict(result, values, posterior)
 
     def trial(self, values: Values, posterior: Posterior | None, data: Wells, against: Against) -> Trial | None:
         if against == "fitted":
@@ -94,8 +98,8 @@ class FieldComparison(Linearisable):
         return (self._outlook if is_predicted else Outlook(self, posterior, data)).at_further_wells()
 
     def forecaster(self, data: Wells, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
-        model = self.simulator.path("forecast", 1, self.simulator.sensors_at(data))
-        return places_table(data), lambda parameters, n: model.at(parameters).forward(range(n, n + 1))
+        model = self.simulator.path("forecast", 1, self.simulator.sensors_at(data), is_whole=True)
+        return places_table(data), lambda parameters, n: model.at(parameters).forward(range(n, n + 1)) / data.scales
 
     def weighed(self, space: Space, point: Array, stage: str) -> Self:
         def objective_for(readings: Array) -> Function:
@@ -172,14 +176,15 @@ class FieldComparison(Linearisable):
         """At the fitted wells, and any that follow them."""
         noise, excess = self.simulator.noise, np.zeros(len(wells.points))
         excess[: len(self.wells.points)] = self.adjustment.remainder.excess if self.adjustment else 0.0
-        return np.sqrt((noise.size(statistics) * noise.factors(wells)) ** 2 + excess)
+        return np.sqrt(noise.at(noise.size(statistics), wells) ** 2 + excess)
 
     def readings(self, wells: Wells) -> Readings:
         """Those of the fitted wells, and none at any that follow them."""
         readings = np.where(np.arange(len(wells.points)) < len(self.wells.points), wells.readings, np.nan)
         counts_noise = self._rule.noise or not self._is_default
         factors = self.simulator.noise.factors(wells) * counts_noise
-        return Readings(DawidSebastiani(readings), self.weight if self._is_default else 1.0, factors, self._floor)
+        weight, groups = self.weight if self._is_default else 1.0, len({each.group for each in wells.channels})
+        return Readings(DawidSebastiani(readings), weight, factors, self._floor, wells.own_noises, groups)
 
     @property
     def _is_default(self) -> bool:
@@ -226,7 +231,7 @@ class FieldComparison(Linearisable):
     def _objective(self, weight: float, readings: Array) -> Objective:
         """With this weight on each survey."""
         simulator, rule, layout = self.simulator, self._rule, self._run.layout
-        noise = self.assumed_noise * simulator.noise.factors(self.wells)
+        noise = simulator.noise.at(self.assumed_noise, self.wells)
         spanned = min(simulator.model.modes, simulator.scenarios - 1) if self._is_default else 0
         if rule.is_log_density and not self.assumed_noise and spanned < readings.shape[1]:
             raise InputError(

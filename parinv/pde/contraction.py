@@ -14,7 +14,7 @@ from petsc4py import PETSc
 from parinv.base.chain import Array
 from parinv.base.native import load_library
 from parinv.pde.algebra import multiply
-from parinv.pde.equation import Forms
+from parinv.pde.forms import Forms
 
 _SOURCE = """
 void accumulate(long cells, long pairs, long stride, const int *restrict dofs,

@@ -103,6 +103,12 @@ class Domain:
         """The lumped mass matrix: the share of the domain around each vertex."""
         return fd.assemble(fd.TestFunction(self.space) * fd.dx).dat.data_ro.copy()
 
+    @cached_property
+    def typical_edge(self) -> float:
+        """That of the elements which cover most of the domain."""
+        total = self.comm.allreduce(float(self.volumes.sum()))
+        return float(f"{(self.comm.allreduce(float(self.volumes @ self.volumes)) / total) ** (1 / self.dimension):.2g}")
+
     def per_axis(self, given: ArrayLike, where: str) -> Array:
         if np.ndim(given) and np.shape(given) != (self.dimension,):
             raise InputError(f"{where}: the mesh has {self.dimension} dimensions, so give that many numbers")

@@ -24,6 +24,7 @@ from parinv.pde.profiles import profile, read_samples
 from parinv.pde.sensors import Sensors
 from parinv.pde.settings import Field, Spatial
 from parinv.pde.siting import require_inside
+from parinv.pde.zones import zones_on
 
 MAX_MEASURED = 2000
 _MAX_LN_K = 60
@@ -45,8 +46,10 @@ class UnknownField:
         stream: Stream,
         method: Method,
         is_ln_k: bool,
-        usual_mean: Callable[[], float],
+        usual_mean: Callable[[], float] | Array,
+        crs: str | None = None,
     ) -> None:
+        """`usual_mean` serves if none is stated: a level that is yet to be estimated, or the model's own values."""
         self.domain, self._given, self._stream, self._method = domain, given, stream, method
         self._is_ln_k, self._usual_mean = is_ln_k, usual_mean
         std, ranges = (
@@ -63,10 +66,13 @@ class UnknownField:
         self.range = given.range if isinstance(given.range, str) else guesses.name_of("range", given.range or ranges)
         """The scalars that its deviation and range are, if they are estimated."""
         self._starts = {name: {**scalars, **guesses.scalars}[name].first for name in (self.size, self.range) if name}
-        self._is_level_guessed = guesses.by_default and given.mean is None and not is_drawn(truth)
+        self._is_level_guessed = (
+            guesses.by_default and given.mean is None and callable(usual_mean) and not is_drawn(truth)
+        )
         self._measured = self._measurements()
         self._informed = [domain.per_axis(point, "prior.informed") for point in given.informed]
         self._stated_mean = None if given.mean is None else self._values(given.mean, "prior.mean")
+        self._zones = zones_on(domain, given.zones, crs, self._values)
         self._is_drawn = is_drawn(truth)
         self._stated_truth = None if truth is None or self._is_drawn else self._values(truth, "truth.field")
         if self._informed and truth is None:
@@ -83,6 +89,10 @@ class UnknownField:
         if not self._is_drawn:
             return self._stated_truth
         return (self._conditioned(self._built(1.0, 1.0, [])) if self._informed else self.prior).draw(self._stream)
+
+    @property
+    def has_stated_truth(self) -> bool:
+        return self._stated_truth is not None
 
     def at(self, statistics: Values) -> FieldPrior:
         return self._conditioned(self.unmeasured(statistics)) if self._starts else self.prior
@@ -116,14 +126,22 @@ class UnknownField:
 
     @cached_property
     def _mean(self) -> Array:
-        if self._stated_mean is not None:
-            return self._stated_mean
-        return np.full(len(self.domain.points), self._measured[1].mean() if self._measured else self._usual_mean())
+        mean = self._usual_mean if self._stated_mean is None else self._stated_mean
+        if callable(mean):
+            mean = np.full(len(self.domain.points), self._measured[1].mean() if self._measured else mean())
+        for zone in self._zones:
+            mean = mean if zone.mean is None else np.where(zone.inside, zone.mean, mean)
+        return mean
 
     def _built(self, size: float, stretch: float, anchors: list[tuple[Array, Array]]) -> FieldPrior:
         prior = FieldPrior(self.domain, self._mean, self._smoothing.scaled(size, stretch), anchors, self._method)
-        if self._is_level_guessed:
-            prior.loosen(_LOOSE_LEVEL * size * self._std)
+        rest = np.ones(len(self.domain.points))
+        for zone in self._zones:
+            rest[zone.inside] = 0.0
+            if std := _LOOSE_LEVEL * self._std if zone.mean is None else zone.std:
+                prior.loosen(size * std, zone.inside.astype(float))
+        if self._is_level_guessed and self.domain.average(rest):
+            prior.loosen(_LOOSE_LEVEL * size * self._std, rest)
         return prior
 
     def _conditioned(self, prior: FieldPrior) -> FieldPrior:

@@ -27,7 +27,8 @@ class RandomField:
 
     def __init__(self, domain: Domain, given: FieldForcing, starts: Mapping[str, Any]) -> None:
         """`starts` are those of the problem's scalars. That of a length may have one for each axis."""
-        self._given, self._comm, self._positions = given, domain.comm, (domain.points - domain.lower) / domain.size
+        self.given, self._domain, self._starts = given, domain, starts
+        self._comm, self._positions = domain.comm, (domain.points - domain.lower) / domain.size
         self.size_name, self.length_name = (
             each if isinstance(each, str) else None for each in (given.std, given.length)
         )
@@ -48,12 +49,15 @@ class RandomField:
         self.modes = sum(expansion.modes for _, expansion in self._terms)
         self._kept = cache.Cache[Array](2 * cache.BUDGET)
 
+    def changed(self, domain: Domain, given: FieldForcing) -> "RandomField":
+        return self if domain is self._domain and given == self.given else RandomField(domain, given, self._starts)
+
     def split(self, parameters: Array) -> list[Array]:
         """A path's parameters, as those of its forms and the statistics."""
         return np.split(parameters, [len(parameters) - len(self.statistics)])
 
     def amplitudes(self, statistics: Array) -> Array:
-        given, amplitudes = self._given, np.ones(self.modes)
+        given, amplitudes = self.given, np.ones(self.modes)
         if self.statistics and given.std:
             _, waves = self._terms[0]
             if isinstance(given.length, str) and isinstance(waves, FourierWaves):

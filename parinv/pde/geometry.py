@@ -13,6 +13,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 
 MAX_CELLS = 100_000_000
+_RING_SIDES = 16
 
 Indices = NDArray[np.integer]
 
@@ -59,6 +60,14 @@ class Geometry:
 
 def show(point: Iterable[float]) -> str:
     return f"({', '.join(f'{coordinate:.10g}' for coordinate in point)})"
+
+
+def ring(x: float, y: float, radius: float) -> Array:
+    """The sides of a polygon that acts like a circle of that radius, as (sides, ends, coordinates)."""
+    turns = np.linspace(0, 2 * np.pi, _RING_SIDES, endpoint=False)
+    reach = radius * math.exp((np.pi / _RING_SIDES) ** 2 / 3)
+    corners = [x, y] + reach * np.column_stack([np.cos(turns), np.sin(turns)])
+    return np.stack([corners, np.roll(corners, -1, axis=0)], axis=1)
 
 
 def box(cells: Sequence[int], lower: Sequence[float] | None = None, upper: Sequence[float] | None = None) -> Geometry:

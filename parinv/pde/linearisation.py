@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.total import by_name, parameters_of
 from parinv.inference.unknowns import Space, Values
 from parinv.objective import MomentObjective
+from parinv.pde.newton import Slopes
 from parinv.pde.noise import excess_variances
 from parinv.pde.paths import FieldModel
 from parinv.scores.dawid_sebastiani import DawidSebastiani, PooledBatches
@@ -40,6 +41,10 @@ class Readings:
     """On the noise, at each well."""
     floor: float
     """The least noise that is assumed."""
+    own: Array
+    """The noise of those that have one of their own."""
+    groups: int
+    """So many sets of surveys have sensors of their own."""
 
     @property
     def count(self) -> int:
@@ -49,16 +54,6 @@ class Readings:
     def surveys(self) -> float:
         """How often a well is read."""
         return self.count / np.isfinite(self.score.observed).any(axis=0).sum()
-
-
-class _Slopes(NamedTuple):
-    """Of each reading."""
-
-    variables: Array
-    mean_forcing: Array
-    """In a factor on it, which is therefore its effect."""
-    rises: Array
-    """Of each fixed boundary."""
 
 
 class FieldLinearisation:
@@ -80,7 +75,7 @@ class FieldLinearisation:
     def fitted(self, adjustment: Adjustment) -> None:
         seen, misfit, covariance, _ = self.pooled(adjustment.remainder, adjustment.statistics)
         pull = solved(covariance + adjustment.remainder.shared[np.ix_(seen, seen)], misfit)
-        self.pull[seen] = pull / (self._read.weight * self._read.surveys)
+        self.pull[seen] = pull / (self._read.weight * self._read.surveys * self._read.groups)
 
     @property
     def readings(self) -> int:
@@ -133,7 +128,7 @@ class FieldLinearisation:
     def beside(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Array:
         """The covariance that a survey's readings have beside the ensemble's."""
         growth, read = self.forcing_size(statistics, gains) ** 2, self._read
-        noise = np.maximum(self._simulator.noise.size(statistics) * read.factors, read.floor)
+        noise = np.maximum(self._simulator.noise.size(statistics) * read.factors, read.floor) + read.own
         covariance = growth * remainder.own
         covariance.flat[:: len(noise) + 1] += noise**2 + remainder.excess + growth * self.unspanned
         return covariance
@@ -165,7 +160,9 @@ class FieldLinearisation:
         others = self._amplitudes * self._run.stream.child("other forcing").normal(own, self._model.modes)
         forcings = self._seen_forcing + np.vstack([np.zeros(self._model.modes), others])
         with together(layout.across):
-            seen, *besides = self._outputs(self.values, forcings)
+            # As the paths have them, so that the remainder also holds what is beyond the forcing's first order.
+            parameters = parameters_of(self._simulator.forms.names, self.values)
+            seen, *besides = self._model.sensors.read(self._simulator.system.modelled(parameters, forcings))
         for number, beside, forcing in zip(own, besides, forcings[1:], strict=True):
             point = (self.point + steps[number]).clip(self.space.box.low, self.space.box.high)
             with suppress(SolveError):
@@ -203,19 +200,17 @@ class FieldLinearisation:
         return np.split(self._run.layout.across.bcast(total) / (_STEP * len(steps)), [size])
 
     @cached_property
-    def _slopes(self) -> _Slopes:
+    def _slopes(self) -> Slopes:
         forms, sensors, layout, blocks = self._simulator.forms, self._model.sensors, self._run.layout, []
         parameters, forcing, size = parameters_of(forms.names, self.values), self._seen_forcing, len(self.point)
         self._run.pause()
-        with together(layout.across), self._simulator.system.linearised(parameters, forcing) as adjoints_of:
+        with together(layout.across), self._simulator.system.linearised(parameters, forcing) as slopes_of:
             for block in blocks_of(layout.share(len(sensors)), _COLUMNS):
                 self._run.progress.update(f"linearising at well {block.stop:,} of {len(layout.share(len(sensors))):,}")
-                adjoints = adjoints_of(loads := sensors.unit_loads(block))
-                own = self._pulled_back(self.point, forms.names, forms.sensitivities(loads, adjoints))
-                effects = forms.effects_of_mean(adjoints)[:, None]
-                blocks.append(np.hstack([own, effects, forms.boundary_sensitivities(loads, adjoints)]))
+                own, effects, rises = slopes_of(sensors.unit_loads(block))
+                blocks.append(np.hstack([self._pulled_back(self.point, forms.names, own), effects[:, None], rises]))
         whole = np.concatenate(layout.across.allreduce(blocks))
-        return _Slopes(whole[:, :size], whole[:, size], whole[:, size + 1 :])
+        return Slopes(whole[:, :size], whole[:, size], whole[:, size + 1 :])
 
     @cached_property
     def _widening(self) -> Array:
@@ -276,11 +271,10 @@ class FieldLinearisation:
         _, effect = self._outputs_and_effect(values, factor)
 
         loads, parameters = sensors.spread(weights[None]), parameters_of(forms.names, values)
-        with self._simulator.system.linearised(parameters, factor * self._seen_forcing) as adjoints_of:
-            adjoints = adjoints_of(loads)
-            own = self._pulled_back(point, forms.names, forms.sensitivities(loads, adjoints))
-            own -= weights @ effect * self.gains[:1].sum(axis=0)
-            return np.append(own, forms.boundary_sensitivities(loads, adjoints))
+        with self._simulator.system.linearised(parameters, factor * self._seen_forcing) as slopes_of:
+            own, _, rises = slopes_of(loads)
+        own = self._pulled_back(point, forms.names, own) - weights @ effect * self.gains[:1].sum(axis=0)
+        return np.append(own, rises)
 
     def _score(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> DawidSebastiani:
         return self._read.score.with_noise(self.beside(remainder, statistics, gains))

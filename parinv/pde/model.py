@@ -1,7 +1,8 @@
 """A PDE as a term's model."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -10,13 +11,20 @@ from mpi4py import MPI
 from parinv.base import stack
 from parinv.base.errors import require_type
 from parinv.base.randomness import Stream
+from parinv.data.wells import Wells
 from parinv.inference.guesses import Guesses
 from parinv.inference.run import Run
+from parinv.inference.unknowns import Values
+from parinv.pde.geometry import Geometry
 from parinv.pde.plan import Size, default_groups
-from parinv.pde.settings import BoxMesh, FieldForcing, Solver
+from parinv.pde.settings import BoxMesh, FieldForcing, OutlineMesh, Solver
 from parinv.problem.definition import Problem, Term
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
+    from parinv.pde.domain import Domain
+    from parinv.pde.equation import Equation
     from parinv.pde.simulator import FieldSimulator
 
 SCENARIOS = 64
@@ -26,13 +34,42 @@ SCENARIOS = 64
 class Flow(Protocol):
     """Physics whose field is ln k and whose readings are heads. More can then be checked, and derived."""
 
-    degree: int
+    @property
+    def order(self) -> int:
+        """Of its elements."""
+
+    @property
+    def layer_count(self) -> int: ...
 
     @property
     def typical_head(self) -> float | None: ...
 
-    def resolved(self, guesses: Guesses) -> Callable[[Any], Any]:
-        """With names in the places of its guesses."""
+    @property
+    def own_crs(self) -> str | None: ...
+
+    def geometry(self, mesh: Any, crs: str | None) -> Geometry | None:
+        """If it has a say in the mesh."""
+
+    def placed(self, domain: "Domain", pde: "Pde", term: Term, wells: Wells, guesses: Guesses) -> "Site": ...
+
+
+class Site(Protocol):
+    """A flow on its mesh. Every rank calls each method."""
+
+    equation: "Equation"
+    forcing: FieldForcing
+    fields: list[str]
+    """Those that are a ln k."""
+
+    def arranged(self, wells: Wells, noise: float, is_fitted: bool) -> Wells:
+        """With a sensor for each thing that is read. `noise` is typical of a head."""
+
+    def prepare(self, simulator: "FieldSimulator") -> None:
+        """Check what is left, now that all else is ready."""
+
+    def report(self, result: Result, values: Values, posterior: Posterior | None) -> None: ...
+
+    def predict(self, result: Result, values: Values, posterior: Posterior | None) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -44,10 +81,10 @@ class Pde:
     Its term's data are a table of wells: a data frame or a file with the columns x, y[, z] and one for each survey.
     """
 
-    physics: Callable[[Any], Any]
+    physics: Flow | Callable[[Any], Any]
     """`Darcy(...)`, or your own function from the domain to a `parinv.pde.Equation`."""
-    mesh: BoxMesh | str | PathLike[str] = field(default_factory=lambda: BoxMesh(cells=[64, 64]))
-    """A box, or a Gmsh file."""
+    mesh: BoxMesh | OutlineMesh | str | PathLike[str] = field(default_factory=lambda: BoxMesh(cells=[64, 64]))
+    """A box, an outline, or a Gmsh file. An aquifer from MODFLOW brings its own."""
     forcing: FieldForcing = field(default_factory=FieldForcing)
     solver: Solver = field(default_factory=Solver)
     _: KW_ONLY
@@ -67,11 +104,36 @@ class Pde:
     @property
     def degree(self) -> int:
         """As far as it is known before there is a mesh."""
-        return self.flow.degree if self.flow else 2
+        return self.flow.order if self.flow else 2
+
+    @cached_property
+    def crs(self) -> str | None:
+        """The coordinate system that it works in, if any is known."""
+        stated = self.flow.own_crs if self.flow else None
+        if stated or not (isinstance(self.mesh, OutlineMesh) and self.mesh.outline):
+            return stated
+        from parinv.data.shapes import read_features
+
+        return read_features(self.mesh.outline, "model.mesh.outline").crs
+
+    @cached_property
+    def made_mesh(self) -> Geometry | None:
+        """If it is neither a box nor a Gmsh file."""
+        if self.flow:
+            return self.flow.geometry(self.mesh, self.crs)
+        if not isinstance(self.mesh, OutlineMesh):
+            return None
+        from parinv.pde.meshing import triangulated
+
+        return triangulated(self.mesh, self.crs)
+
+    def size(self) -> Size:
+        size = Size.of(self.made_mesh or self.mesh, self.degree)  # type: ignore[arg-type]
+        return replace(size, unknowns=size.unknowns * (self.flow.layer_count if self.flow else 1))
 
     def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
         scenarios, method = term.scenarios or SCENARIOS, self.solver.method
-        return default_groups(lambda: Size.of(self.mesh, self.degree), scenarios, method, world, memory)
+        return default_groups(self.size, scenarios, method, world, memory)
 
     def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> "FieldSimulator":
         with stack.explained():  # Firedrake takes seconds to load, and is needed only from here on

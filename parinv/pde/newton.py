@@ -1,13 +1,14 @@
 """Any equation, by a Newton solve and an adjoint solve for each scenario."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
 
 import firedrake as fd
 import numpy as np
 import ufl
-from petsc4py import PETSc
 
 from parinv.base.cache import Cache
 from parinv.base.chain import Array
@@ -15,96 +16,159 @@ from parinv.base.errors import SolveError
 from parinv.base.parallel import Layout
 from parinv.base.randomness import Stream
 from parinv.base.timing import Timings
-from parinv.inference.optimiser import petsc_options
-from parinv.pde.algebra import BlockSolver, Method
-from parinv.pde.equation import Forms
+from parinv.pde.algebra import Method
 from parinv.pde.forcing import RandomField
-from parinv.pde.sensors import Sensors
+from parinv.pde.forms import Forms
+from parinv.pde.instruments import Instruments
+from parinv.pde.operator import Operator
 
-_TOLERANCE = 1e-12
-"""Of Newton's last step, against the state: so small that where it started leaves no trace."""
-_REUSES = 8
+_TOLERANCE, _ROUNDING = 1e-12, 1e-8
+"""Of the last step, against the state: so small that where it started leaves no trace; and the most that may be noise."""
+_QUICK = 0.15
+"""A factorisation is kept while each step is at most this share of the one before."""
+_ON_THE_WAY = 1e-6
+_MOST_FACTORISATIONS, _MOST_STRIDES, _LEAST_STRIDE = 12, 100, 1e-6
+
+
+class Slopes(NamedTuple):
+    """Of some readings, a row for each."""
+
+    variables: Array
+    mean_forcing: Array
+    """In a factor on it, which is therefore its effect."""
+    rises: Array
+    """Of each fixed boundary."""
+
+
+def slopes_at(forms: Forms, operators: Sequence[Operator], solutions: Array, loads: Sequence[Array]) -> Slopes:
+    """Each of these has an entry for each case."""
+    parts = []
+    for case, (operator, solution, own) in enumerate(zip(operators, solutions, loads, strict=True)):
+        forms.move_to(solution, case)
+        adjoints = operator.adjoints(own)
+        parts.append(
+            (operator.sensitivities(own, adjoints), forms.effects_of_mean(adjoints), operator.rises(own, adjoints))
+        )
+    return Slopes(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))
 
 
 class NewtonSystem:
-    """Solves the equation for the field and the forcing that its forms hold."""
+    """Solves the equation for the parameters and the forcing that its forms hold. Solutions have a row for each case."""
 
     def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
         self.forms, self.timings = forms, timings or Timings()
-        self._assemble_residual = forms.assembler(forms.residual)
-        self._assemble_matrix = forms.assembler(forms.jacobian, bcs=forms.conditions, mat_type="aij")
-        self._gradient = forms.gradient_of(ufl.action(forms.residual, forms.adjoint))
+        self.operators = [Operator(forms, method, self.timings) for _ in range(forms.equation.cases)]
+        guess = fd.Function(forms.space)
         if forms.equation.guess is not None:
-            forms.state.interpolate(fd.as_ufl(forms.equation.guess))
-        self.guess = forms.state.dat.data_ro.ravel().copy()
-        matrix = self._assemble_matrix().petscmat
-        self._solver = BlockSolver(matrix, "pde_", method, definite=False)
-        self._unknowns, residual = matrix.createVecs()
-        self._newton = PETSc.SNES().create(matrix.comm)
-        self._newton.setOptionsPrefix("pde_")
-        self._newton.setFunction(self._residual, residual)
-        self._newton.setJacobian(self._jacobian, matrix)
-        self._newton.setKSP(self._solver.ksp)
-        self._newton.setTolerances(rtol=1e-14, atol=0.0, stol=_TOLERANCE)
-        self._reuses = 1
+            guess.interpolate(fd.as_ufl(forms.equation.guess))
+        self._guess = guess.dat.data_ro.flatten()
+        self.start: Array | None = None
+        """Solutions to start from, where there are no nearer ones."""
 
-    def solve(self, start: Array, near: bool = False) -> Array:
-        """The state. From a start that is `near`, one factorisation serves several steps."""
-        with self.timings.phase("solves"):
-            self._unknowns.array_w[:] = start
-            self._unknowns.array_w[self.forms.fixed] = self.forms.boundary_values()
-            self._reuses = _REUSES if near else 1
-            self._newton.getLineSearch().setType("basic" if near else "bt")
-            self._newton.setTolerances(max_it=3 * _REUSES if near else 100)
-            with self._solver.minding_memory(), petsc_options({}, {}):
-                self._newton.solve(None, self._unknowns)
-        if self._newton.getConvergedReason() > 0:
-            return self._unknowns.array_r.copy()
-        if near:
-            return self.solve(self.guess)
-        raise SolveError("Newton's method found no solution; give the equation a better `guess`, or a weaker forcing")
+    def solve(self, start: Array | None = None) -> Array:
+        start = self.start if start is None else start
+        return np.array([self._solved(n, None if start is None else start[n]) for n in range(len(self.operators))])
 
-    def adjoints(self, state: Array, loads: Array) -> Array:
-        with self.timings.phase("adjoint solves"):
-            self._set_state(state)
-            self._assemble_matrix()
-            self._solver.factor()
-            loads = loads.copy()
-            loads[:, self.forms.fixed] = 0.0
-            return self._solver.solve_transposed(loads)
+    def linearise(self, solutions: Array) -> None:
+        for case, (operator, solution) in enumerate(zip(self.operators, solutions, strict=True)):
+            self.forms.move_to(solution, case)
+            operator.update()
 
-    def gradient(self, state: Array, load: Array) -> Array:
-        self.forms.adjoint.dat.data_wo.reshape(-1)[:] = self.adjoints(state, load[None])[0]
-        with self.timings.phase("contraction"):
-            return self._gradient(load)
+    def gradient(self, solutions: Array, loads: Sequence[Array]) -> Array:
+        """`loads` has a block of one row for each case."""
+        forms, total = self.forms, 0.0
+        for case, (operator, solution, load) in enumerate(zip(self.operators, solutions, loads, strict=True)):
+            forms.move_to(solution, case)
+            operator.update()
+            adjoint = operator.adjoints(load)
+            with self.timings.phase("contraction"):
+                forms.adjoint.dat.data_wo.reshape(-1)[:] = adjoint[0, : forms.size]
+                total += operator.in_parameters(self._gradients(), load, adjoint)[0]
+        return np.asarray(total)
 
     def states(self, parameters: Array, coefficients: Array) -> Array:
-        """One for each row of the coefficients of the forms' forcing."""
+        """Solutions for each row of the coefficients of the forms' forcing, as (cases, rows, entries)."""
         self.forms.assign(parameters)
         states: list[Array] = []
         for field in self.forms.forcing.fields(coefficients):
             self.forms.random.dat.data_wo[:] = field
-            states.append(self.solve(states[0], near=True) if states else self.solve(self.guess))
-        return np.array(states)
+            states.append(self.solve(states[0] if states else None))
+        return np.stack(states, axis=1)
+
+    modelled = states
 
     @contextmanager
-    def linearised(self, parameters: Array, coefficients: Array) -> Iterator[Callable[[Array], Array]]:
-        """Within it the forms hold the state under that forcing. It gives a function from loads to their adjoints."""
-        yield partial(self.adjoints, self.states(parameters, coefficients[None])[0])
+    def linearised(self, parameters: Array, coefficients: Array) -> Iterator[Callable[[Sequence[Array]], Slopes]]:
+        """At the state under that forcing. It gives a function from the loads of readings to their slopes."""
+        self.linearise(solutions := self.states(parameters, coefficients[None])[:, 0])
+        yield lambda loads: slopes_at(self.forms, self.operators, solutions, loads)
 
-    def _set_state(self, values: Array) -> None:
-        self.forms.state.dat.data_wo.reshape(-1)[:] = values
+    @cached_property
+    def _gradients(self) -> Callable[[], list[Array]]:
+        return self.forms.gradients_of(ufl.action(self.forms.residual, self.forms.adjoint))
 
-    def _residual(self, newton: PETSc.SNES, unknowns: PETSc.Vec, residual: PETSc.Vec) -> None:
-        self._set_state(unknowns.array_r)
-        values = residual.array_w
-        values[:] = self._assemble_residual().dat.data_ro.ravel()
-        values[self.forms.fixed] = 0.0
+    def _solved(self, case: int, near: Array | None) -> Array:
+        if near is not None:
+            with suppress(SolveError):
+                return self._continued(case, near[: self.forms.size])
+        self.operators[case].is_factored = False
+        return self._continued(case, self._guess)
 
-    def _jacobian(self, newton: PETSc.SNES, unknowns: PETSc.Vec, *matrices: PETSc.Mat) -> None:
-        if newton.getIterationNumber() % self._reuses == 0:
-            self._set_state(unknowns.array_r)
-            self._assemble_matrix()
+    def _continued(self, case: int, start: Array) -> Array:
+        """Where Newton's method fails, the residual of the start is taken away in shorter strides."""
+        forms, state = self.forms, start.copy()
+        state[forms.boundaries.entries] = forms.boundaries.values()
+        first, left, stride = self._residual(state, case), 1.0, 1.0
+        for _ in range(_MOST_STRIDES):
+            goal = max(left - stride, 0.0)
+            try:
+                state = self._newton(case, state, left * first, goal * first, _ON_THE_WAY if goal else _TOLERANCE)
+            except SolveError:
+                self.operators[case].is_factored, stride = False, (left - goal) / 4
+                if stride < _LEAST_STRIDE:
+                    break
+                forms.move_to(state, case)
+                continue
+            forms.move_to(state, case)
+            if not goal:
+                return forms.solution()
+            left, stride = goal, 2 * stride
+        raise SolveError("Newton's method found no solution; give the equation a better `guess`, or a weaker forcing")
+
+    def _newton(self, case: int, state: Array, residual: Array, goal: Array, tolerance: float) -> Array:
+        """From the forms' state. It goes on with the factorisation that it has, for as long as that is quick."""
+        operator, fresh = self.operators[case], list[float]()
+        step = self._step(operator, residual - goal) if operator.is_factored else None
+        while True:
+            if is_fresh := step is None:
+                operator.update()
+                fresh.append(self._length(step := self._step(operator, residual - goal)))
+                if len(fresh) > _MOST_FACTORISATIONS or not fresh[-1] <= 2 * fresh[0]:
+                    raise SolveError("Newton's method diverges")
+            length, size = self._length(step), self._length(state)
+            if length <= tolerance * size < math.inf:
+                return state + step
+            trial_residual = self._residual(trial := state + step, case)
+            ratio = self._length(step := self._step(operator, trial_residual - goal)) / length
+            if is_fresh and ratio > _QUICK and length <= _ROUNDING * size:
+                return trial
+            if is_fresh or ratio < 1:
+                state, residual = trial, trial_residual
+            else:
+                self.forms.move_to(state, case)
+            step = step if ratio <= _QUICK else None
+
+    def _residual(self, state: Array, case: int) -> Array:
+        with self.timings.phase("assembly"), np.errstate(all="ignore"):
+            self.forms.move_to(state, case)
+            return self.forms.imbalance()
+
+    def _step(self, operator: Operator, residual: Array) -> Array:
+        return operator.steps(-residual[None])[0] if math.isfinite(self._length(residual)) else residual
+
+    def _length(self, vector: Array) -> float:
+        with np.errstate(all="ignore"):
+            return math.sqrt(self.forms.domain.comm.allreduce(float(vector @ vector)))
 
 
 class NewtonPath:
@@ -114,7 +178,7 @@ class NewtonPath:
     block_size = 64
 
     def __init__(
-        self, system: NewtonSystem, forcing: RandomField, sensors: Sensors, stream: Stream, layout: Layout
+        self, system: NewtonSystem, forcing: RandomField, sensors: Instruments, stream: Stream, layout: Layout
     ) -> None:
         self.system, self.sensors, self.stream, self.layout = system, sensors, stream, layout
         self.forcing, self.modes = forcing, forcing.modes
@@ -132,28 +196,29 @@ class _ByNewton:
         self._gradient = np.zeros(len(self._parameters))
 
     def forward(self, scenarios: range) -> Array:
-        return self._path.sensors.read(np.array(list(self._solved(scenarios))))
+        return self._path.sensors.read(np.stack(list(self._solved(scenarios)), axis=1))
 
     def pull_back(self, scenarios: range, cotangent: Array) -> None:
-        for state, load in zip(self._solved(scenarios), self._path.sensors.spread(cotangent), strict=True):
-            self._gradient += self._system.gradient(state, load)
+        for solutions, weights in zip(self._solved(scenarios), cotangent, strict=True):
+            self._gradient += self._system.gradient(solutions, self._path.sensors.spread(weights[None]))
 
     def gradient(self) -> Array:
         return np.append(self._gradient, np.zeros(len(self._statistics)))
 
     def _solved(self, scenarios: range) -> Iterator[Array]:
-        """Each scenario's state in turn, with its forcing and these parameters in the forms."""
+        """Each scenario's solutions in turn, with its forcing and these parameters in the forms."""
         path, system, forms = self._path, self._system, self._system.forms
         forms.assign(self._parameters)
         draws = path.stream.normal(scenarios, path.modes)
         fields = self._forcing.fields(draws * self._forcing.amplitudes(self._statistics))
+        size = 8 * forms.equation.cases * forms.space.dim() / forms.domain.comm.size
         for scenario, field in zip(scenarios, fields, strict=True):
             forms.random.dat.data_wo[:] = field
-            solves, state = path.states.get(scenario) or (None, system.guess)
-            if solves is not self._parameters:
+            solves, solutions = path.states.get(scenario) or (None, None)
+            if solutions is None or solves is not self._parameters:
                 try:
-                    state = system.solve(state, near=solves is not None)
+                    solutions = system.solve(solutions)
                 except SolveError as error:
                     raise SolveError(f"scenario {scenario + 1}: {error}") from None
-                path.states.offer(scenario, (self._parameters, state), 8 * forms.space.dim() / forms.domain.comm.size)
-            yield state
+                path.states.offer(scenario, (self._parameters, solutions), size)
+            yield solutions

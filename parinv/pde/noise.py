@@ -10,7 +10,7 @@ from parinv.base.chain import Array, Moments
 from parinv.base.errors import InputError
 from parinv.data.wells import Wells
 from parinv.inference.guesses import Guess, Guesses, stated
-from parinv.inference.unknowns import Values
+from parinv.inference.unknowns import Scalar, Values
 from parinv.uncertainty.forecast import left_out
 
 OTHERS = "others"
@@ -78,5 +78,13 @@ class WellNoise:
     def size(self, values: Values) -> float:
         return float(values[self.name][0]) if self.name else self._size
 
+    def first(self, scalars: Mapping[str, Scalar]) -> float:
+        """Where the fit starts."""
+        return scalars[self._size].first if isinstance(self._size, str) and self._size in scalars else self._size
+
     def factors(self, wells: Wells) -> Array:
-        return np.array([self._factors.get(name, 1.0) for name in wells.names])
+        return np.array([self._factors.get(name, 1.0) for name in wells.names]) * ~wells.is_flux
+
+    def at(self, size: float, wells: Wells) -> Array:
+        """A flux keeps its own, whatever the size."""
+        return size * self.factors(wells) + wells.own_noises

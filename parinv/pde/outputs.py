@@ -50,11 +50,12 @@ def add_fields(
                 figures["field_coverage_90"] = domain.average(
                     (np.abs(estimate - truth) <= NINETY_PERCENT * std).astype(float)
                 )
-        is_m = name == simulator.pde.unknown
-        result.summary |= figures if is_m else {name: figures}
-        title = "ln k" if is_m and simulator.pde.flow else name
-        result.lead("field.estimate", title=title, extremes=domain.extremes(estimate), figures=figures)
-        result.lead("field.errors", figures=figures)
+        result.summary |= figures if name == simulator.pde.unknown else {name: figures}
+        if name in simulator.ln_k:
+            result.note("field.errors", figures=figures, title=_title(simulator, name))
+        else:
+            result.lead("field.estimate", title=name, extremes=domain.extremes(estimate), figures=figures)
+            result.lead("field.errors", figures=figures, title="field")
     add_maps(result, simulator, wells, maps)
 
 
@@ -65,11 +66,12 @@ def add_maps(
     domain, pde = simulator.domain, simulator.pde
     prefixes = {name: "" if name == pde.unknown else f"{name}_" for name in fields}
     maps = {prefixes[name] + key: each for name in fields for key, each in fields[name].items() if each is not None}
-    titles = ["ln k" if pde.flow and not prefix else name for name, prefix in prefixes.items()]
+    titles, wells = [_title(simulator, name) for name in prefixes], wells.sites()
     result.arrays |= {"field/prefixes": list(prefixes.values()), "field/titles": titles}
     result.divided |= {"mesh/points": domain.points, "mesh/cells": domain.cells}
     result.divided |= {f"field/{name}": values for name, values in maps.items()}
     result.arrays |= {"wells/points": wells.points, "wells/names": wells.names, "wells/readings": wells.readings}
+    result.arrays["wells/layers"] = [each.layer for each in wells.channels]
     points, cells = (domain.comm.allreduce(len(rows)) for rows in (domain.points, domain.cells))
     dimension = domain.dimension
 
@@ -95,22 +97,32 @@ def add_maps(
     result.texts["field.xdmf"] = "\n".join(lines) + "\n"
 
 
-def observations_table(wells: Wells) -> pd.DataFrame:
-    return pd.DataFrame(np.hstack([wells.points, wells.readings.T]), columns=[*_axes(wells), *wells.surveys])
+def add_observations(result: Result, wells: Wells) -> None:
+    sites = wells.sites()
+    table = places_table(sites).drop(columns="name")
+    result.tables["observations"] = pd.concat([table, pd.DataFrame(sites.readings.T, columns=wells.surveys)], axis=1)
+    surveys, gauges = np.nonzero(np.isfinite(wells.readings) & wells.is_flux)
+    if len(gauges):
+        columns = {"survey": np.take(wells.surveys, surveys), "name": np.take(wells.names, gauges)}
+        result.tables["fluxes"] = pd.DataFrame(columns).assign(value=(wells.readings / wells.scales)[surveys, gauges])
 
 
 def places_table(wells: Wells) -> pd.DataFrame:
-    return pd.DataFrame({"name": wells.names, **dict(zip(_axes(wells), wells.points.T, strict=True))})
+    table = pd.DataFrame({"name": wells.names, **dict(zip(AXES, wells.points.T, strict=False))})
+    if wells.has_layers:
+        table["layer"] = [each.layer + 1 for each in wells.channels]
+    if any(each.quantity != "head" for each in wells.channels):
+        table["quantity"] = [each.quantity for each in wells.channels]
+    return table
 
 
 def predictions_table(wells: Wells, forecast: Forecast, fitted: int) -> pd.DataFrame:
     """For each survey and well: the head given the survey's readings at the first `fitted` wells, and given none."""
-    tables = []
-    for survey, readings in zip(wells.surveys, wells.readings, strict=True):
+    tables, places = [], places_table(wells)
+    for survey, readings, own in zip(wells.surveys, wells.readings, wells.read_by(wells.surveys), strict=True):
         predicted = forecast.given(np.where(np.arange(len(readings)) < fitted, readings, np.nan))
         deviation = np.sqrt(np.diag(predicted.covariance).clip(0))
         columns = {
-            "survey": survey,
             "observed": readings,
             "predicted": predicted.mean,
             "predicted_std": deviation,
@@ -119,9 +131,10 @@ def predictions_table(wells: Wells, forecast: Forecast, fitted: int) -> pd.DataF
             "ensemble_mean": forecast.ensemble.mean,
             "ensemble_std": np.sqrt(np.diag(forecast.ensemble.covariance + forecast.field_covariance).clip(0)),
         }
-        tables.append(places_table(wells).assign(**columns))
+        tables.append(places.assign(survey=survey, **{key: each / wells.scales for key, each in columns.items()})[own])
     return pd.concat(tables, ignore_index=True)
 
 
-def _axes(wells: Wells) -> tuple[str, ...]:
-    return AXES[: wells.points.shape[1]]
+def _title(simulator: "FieldSimulator", name: str) -> str:
+    layer = f" of layer {simulator.ln_k.index(name) + 1}" if name in simulator.ln_k and len(simulator.ln_k) > 1 else ""
+    return f"ln k{layer}" if name in simulator.ln_k else name

@@ -1,4 +1,4 @@
-"""Three exact ways to get a linear equation's ensemble and gradient from one factorisation.
+"""Three ways to get the same ensemble and gradient from a `LinearSystem`'s one factorisation.
 
 | path        | pairs of solves | suits                              |
 |-------------|-----------------|------------------------------------|
@@ -21,8 +21,8 @@ from parinv.base.chain import Array, Model, Moments
 from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.base.randomness import Stream
 from parinv.pde.forcing import RandomField
-from parinv.pde.linear import LinearSystem
-from parinv.pde.sensors import Sensors
+from parinv.pde.instruments import Instruments
+from parinv.pde.linear import Blocks, LinearSystem, Sums
 
 PathName = Literal["scenarios", "modes", "reciprocity"]
 
@@ -34,7 +34,7 @@ class FieldModel(Model, Protocol):
     """A path. Its parameters are those of its forms, then the statistics of its forcing."""
 
     forcing: RandomField
-    sensors: Sensors
+    sensors: Instruments
     stream: Stream
     modes: int
 
@@ -50,13 +50,13 @@ class LinearPath:
         name: PathName,
         system: LinearSystem,
         forcing: RandomField,
-        sensors: Sensors,
+        sensors: Instruments,
         stream: Stream,
         layout: Layout,
     ) -> None:
         self.name, self.system, self.sensors, self.stream, self.layout = name, system, sensors, stream, layout
         self.forcing, self.modes = forcing, forcing.modes
-        self.row_bytes = 8 * system.forms.space.dim() // layout.within.size
+        self.row_bytes = 8 * len(system.operators) * system.forms.space.dim() // layout.within.size
         self.columns = min(max(_BLOCK_BYTES // self.row_bytes, 8), _COLUMNS)
         self.block_size = self.columns if name == "scenarios" else max(2**20 // max(self.modes, len(sensors)), 1)
         self._loads, self._draws, self._draw_moments = Cache[Array](), Cache[Array](), dict[int, tuple[Array, Array]]()
@@ -111,8 +111,8 @@ class _LinearSimulation(ABC):
         self._parameters, self._statistics = path.forcing.split(parameters.copy())
         self._amplitudes = path.forcing.amplitudes(self._statistics)
         with together(self._across):
-            self._mean = path.sensors.read(self._system.forms.state.dat.data_ro.reshape(1, -1))[0]
-        self._solutions, self._mean_cotangent = Cache[Array](), np.zeros(len(path.sensors))
+            self._mean = path.sensors.read(self._system.means[:, None])[0]
+        self._solutions, self._mean_cotangent = Cache[Blocks](), np.zeros(len(path.sensors))
 
     @abstractmethod
     def forward(self, scenarios: range) -> Array: ...
@@ -122,7 +122,7 @@ class _LinearSimulation(ABC):
 
     def gradient(self) -> Array:
         with together(self._across):
-            gradient = self._system.gradient(self._sums, self._sensors.spread(self._mean_cotangent[None])[0])
+            gradient = self._system.gradient(self._sums, self._sensors.spread(self._mean_cotangent[None]))
         return np.append(gradient, np.zeros(len(self._statistics)))
 
     @property
@@ -131,15 +131,17 @@ class _LinearSimulation(ABC):
         return self._path.system
 
     @cached_property
-    def _sums(self) -> Array:
-        return self._path.system.contraction.no_sums()
+    def _sums(self) -> list[Sums]:
+        return self._path.system.no_sums()
 
-    def _responses(self, rows: range) -> Array:
+    def _responses(self, rows: range) -> Blocks:
         size = len(rows) * self._path.row_bytes
-        return self._solutions.fetch(rows, lambda: self._system.solve(self._path.loads(rows, self._amplitudes)), size)
+        return self._solutions.fetch(
+            rows, lambda: self._system.responses(self._path.loads(rows, self._amplitudes)), size
+        )
 
     def _collect(self, rows: range, cotangent: Array) -> None:
-        adjoints = self._system.solve(self._sensors.spread(cotangent), transposed=True)
+        adjoints = self._system.adjoints(self._sensors.spread(cotangent))
         self._system.collect(self._sums, self._responses(rows), adjoints)
 
 
@@ -226,12 +228,12 @@ class _ByReciprocity(_ByResponse):
     def _collect_own_part(self, cotangent: Array) -> None:
         system = self._system
         for sensors in self._own_blocks(len(self._sensors)):
-            responses = system.solve(system.loads(self._path.forcing, cotangent[:, sensors].T))
+            responses = system.responses(system.loads(self._path.forcing, cotangent[:, sensors].T))
             system.collect(self._sums, responses, self._influences(sensors))
 
-    def _influences(self, sensors: range) -> Array:
+    def _influences(self, sensors: range) -> Blocks:
         size = len(sensors) * self._path.row_bytes
-        return self._solutions.fetch(sensors, lambda: self._system.solve(self._sensors.unit_loads(sensors), True), size)
+        return self._solutions.fetch(sensors, lambda: self._system.adjoints(self._sensors.unit_loads(sensors)), size)
 
 
 _SIMULATIONS: dict[PathName, Callable[[LinearPath, Array], _LinearSimulation]] = {

@@ -53,7 +53,7 @@ class Outlook:
             mean, own, self._widening = mean + shift, adjustment.remainder.own, adjustment.widening
             deviations += gaussian_draws(own, len(members), self._generator)
             covariance = covariance + own
-        noise = np.maximum(self._noise, comparison.assumed_noise * simulator.noise.factors(self._wells))
+        noise = np.maximum(self._noise, simulator.noise.at(comparison.assumed_noise, self._wells))
         self._forecast = Forecast(Moments(mean, self._widening**2 * covariance), errors, noise)
         self._members = mean + self._widening * deviations
 
@@ -101,7 +101,7 @@ class Outlook:
     def _fresh(self, parameters: Array) -> tuple[Moments, Array]:
         """The moments of a large ensemble, and its first members."""
         simulator, layout = self._simulator, self._simulator.run.layout
-        usual = _FRESH_SCENARIOS if simulator.forms.shares_operator else _FRESH_SOLVES
+        usual = _FRESH_SOLVES if simulator.model.name == "newton" else _FRESH_SCENARIOS
         count = simulator.pde.fresh_scenarios or usual
         model = simulator.path("fresh forcing", count, self._sensors)
         members = all_members(model, parameters, min(count, MEMBERS), layout)

@@ -91,9 +91,9 @@ class FieldPrior:
         self._stretches: list[tuple[Array, Array]] = []
         """Further factors of S: each has orthonormal rows, and how many times longer it makes each."""
 
-    def loosen(self, std: float) -> None:
-        """Add a constant of this standard deviation to the field."""
-        [direction] = self.whiten(np.ones((1, len(self.mean))))
+    def loosen(self, std: float, pattern: Array) -> None:
+        """Add a multiple of the pattern to the field, with this standard deviation."""
+        [direction] = self.whiten(pattern[None])
         length = math.sqrt(self.domain.comm.allreduce(float(direction @ direction)))
         self._stretches.append((direction[None] / length, np.array([math.hypot(1, std * length)])))
 

@@ -84,7 +84,7 @@ def _raster(source: FieldFile, driver: str, axes: Sequence[str]) -> tuple[list[A
     def place(cell: int) -> str:
         return f"{path}, at {show([x[cell // len(y)], y[cell % len(y)]])}"
 
-    return [x, y], _converted(values, bool(source.log), path, place)
+    return [x, y], _converted(source.scale * values + source.shift, bool(source.log), path, place)
 
 
 def _table(source: FieldFile, axes: Sequence[str], permeabilities: bool = False) -> tuple[Array, Array]:
@@ -107,7 +107,9 @@ def _table(source: FieldFile, axes: Sequence[str], permeabilities: bool = False)
     column = table.position(source.column or others[0])
     points, values = np.column_stack([table.numbers(axis) for axis in axes]), table.numbers(column, blanks=True)
     logarithm = _needs_logarithm(path, table.names[column], permeabilities) if source.log is None else source.log
-    return points, _converted(values, logarithm, path, lambda row: table.place(row, column))
+    return points, _converted(
+        source.scale * values + source.shift, logarithm, path, lambda row: table.place(row, column)
+    )
 
 
 def _converted(values: Array, logarithm: bool, path: Path, place: Callable[[int], str]) -> Array:

@@ -1,6 +1,7 @@
 """The readings of wells that are set aside before a fit, such as a mistyped head or a logger's code for none."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,11 +30,15 @@ def add_set_aside(result: Result, wells: Wells, aside: Sequence[Outlier]) -> Non
             "name": wells.names[well],
             "survey": wells.surveys[survey],
             "place": wells.places[well],
-            "observed": wells.readings[survey, well],
-            "expected": expected,
+            "observed": wells.readings[survey, well] / wells.scales[well],
+            "expected": expected / wells.scales[well],
         }
         for survey, well, expected in aside
     ]
     if rows:
         result.tables["set_aside"] = pd.DataFrame(rows)
-        result.note("field.set_aside", readings=rows[:_NAMED], count=len(rows))
+        result.note(
+            "field.set_aside",
+            readings=[row | {"place": Path(row["place"]).name} for row in rows[:_NAMED]],
+            count=len(rows),
+        )

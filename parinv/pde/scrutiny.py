@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtri
@@ -52,8 +53,9 @@ class Scrutiny:
         surprises = np.nan_to_num(np.abs(self._readings - means) / deviations)
         survey, well = np.unravel_index(np.argmax(surprises), surprises.shape)
         if surprises[survey, well] >= _SUSPECT:
-            where = {"well": wells.names[well], "survey": wells.surveys[survey], "place": wells.places[well]}
-            result.note("field.suspect", **where, reading=wells.readings[survey, well], surprise=surprises.max())
+            where = {"well": wells.names[well], "survey": wells.surveys[survey], "place": Path(wells.places[well]).name}
+            reading = wells.readings[survey, well] / wells.scales[well]
+            result.note("field.suspect", **where, reading=reading, surprise=surprises.max())
 
     def doubts(self) -> list[Note]:
         """Rao's score test of a shift of each fixed boundary, with the unknowns free to adjust."""

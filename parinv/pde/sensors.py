@@ -12,6 +12,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.parallel import summed
 from parinv.pde.domain import Domain
+from parinv.pde.geometry import Indices
 
 _TOLERANCE = 1e-4
 """How far outside, in cell widths, a point may be: enough for rounded coordinates on a boundary."""
@@ -21,31 +22,44 @@ class Sensors:
     """The linear map B from a function in `space` to what is `observed` of it at `points`, all `inside` the mesh."""
 
     def __init__(
-        self, domain: Domain, space: fd.FunctionSpace, points: Array, observed: Callable[[Any], Any] = lambda u: u
+        self,
+        domain: Domain,
+        space: fd.FunctionSpace,
+        points: Array,
+        observed: Callable[[Any], Any] = lambda u: u,
+        components: Indices | None = None,
     ) -> None:
+        """With `components`, each point reads its own one of a vector."""
         self.points, self._comm = points, domain.comm
         located, numbers = _locate(domain, points)
         order = np.concatenate(domain.comm.allgather(numbers))
         if len(order) < len(points):
             raise InputError(f"the point {points[np.setdiff1d(range(len(points)), order)[0]]} is outside the mesh")
-        matrix = fd.assemble(fd.interpolate(observed(fd.TrialFunction(space)), located), mat_type="aij").petscmat
+        scalars = fd.FunctionSpace(domain.mesh, "CG", space.ufl_element().degree())
+        reading = observed(fd.TrialFunction(space)) if components is None else fd.TrialFunction(scalars)
+        matrix = fd.assemble(fd.interpolate(reading, located), mat_type="aij").petscmat
         starts, columns, weights = matrix.transpose().getValuesCSR()
-        transposed = csr_array((weights, order[columns], starts), shape=(len(starts) - 1, len(points)))
-        self._size = transposed.shape[0]
-        self._nodes = np.flatnonzero(np.diff(starts))
-        self._weights = transposed[self._nodes]
+        rows, columns = np.repeat(np.arange(len(starts) - 1), np.diff(starts)), order[columns]
+        if components is not None:
+            rows = rows * space.block_size + components[columns]
+        self._size = space.dof_dset.size * space.block_size
+        self.matrix = csr_array((weights, (rows, columns)), shape=(self._size, len(points)))
+        """This rank's rows of Bᵀ."""
+        self._nodes = np.unique(rows)
+        self._weights = self.matrix[self._nodes]
+        self._transposed = self._weights.T.tocsr()
 
     def __len__(self) -> int:
         return len(self.points)
 
     def read(self, block: Array) -> Array:
         """(functions, points), on every rank of the mesh."""
-        return summed(self._comm, block[:, self._nodes] @ self._weights)
+        return summed(self._comm, (self._transposed @ block[:, self._nodes].T).T)
 
     def spread(self, weights: Array) -> Array:
         """The transpose of `read`: a block of point loads."""
         block = np.zeros((len(weights), self._size))
-        block[:, self._nodes] = weights @ self._weights.T
+        block[:, self._nodes] = (self._weights @ weights.T).T
         return block
 
     def unit_loads(self, sensors: range) -> Array:

@@ -7,7 +7,8 @@ import pydantic
 from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from parinv.base.settings import Count, File, LowerCase, Name, NonNegative, Number, Positive, Section
-from parinv.inference.guesses import StatedLength, StatedNumber, StatedSize, stated
+from parinv.data.shape_settings import Shapes
+from parinv.inference.guesses import Guess, StatedLength, StatedNumber, StatedSize, stated
 
 FIELD_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xyz", ".xlsx", ".asc", ".tif", ".tiff")
 
@@ -24,6 +25,10 @@ class FieldFile(Section):
     """The column of values, if the table has several."""
     log: bool | None = None
     """Take the logarithm of the values; by default, if their column is called k, permeability or the like."""
+    scale: Number = 1.0
+    """A factor on the values, before any logarithm: for other units, say."""
+    shift: Number = 0.0
+    """What is then added."""
 
 
 def _recognise_file(value: Any) -> Any:
@@ -56,6 +61,46 @@ class BoxMesh(Section):
             raise ValueError("cells, from and to must have the same length")
         if any(low >= high for low, high in zip(lower, upper, strict=True)):
             raise ValueError("to must be greater than from on each axis")
+        return self
+
+
+class OutlineMesh(Section):
+    """Triangles that parinv makes, as in `OutlineMesh(outline="basin.gpkg", size=200)`.
+
+    They follow an aquifer's rivers, and shrink towards its pumping wells. The rim is the boundary `outer`, and that of
+    any holes is `holes`, except where `boundaries` name parts of them.
+    """
+
+    outline: Shapes | None = None
+    """A polygon, which may have holes."""
+    radius: Positive | None = None
+    """Or a disc, centred on the pumping wells."""
+    size: Positive | None = None
+    """Of the largest elements; by default there are about 1,500 of those."""
+    holes: Shapes | None = None
+    """Polygons to cut out."""
+    boundaries: dict[str, Shapes] = {}
+    """Lines along the rim or inside it, by name, for heads and inflows."""
+
+    @model_validator(mode="after")
+    def _has_one_shape(self) -> Self:
+        if bool(self.outline) == bool(self.radius):
+            raise ValueError("give either an outline or a radius")
+        return self
+
+
+class Zone(Section):
+    """A part of the plan view in which a field has a mean of its own."""
+
+    outline: Shapes
+    """Polygons. Where zones overlap, the later one counts."""
+    mean: Spatial | StatedNumber | None = None
+    """Of ln k. `{ guess = 3, std = 1 }` lets the zone's level move; by default it is estimated about the field's."""
+
+    @model_validator(mode="after")
+    def _has_a_normal_prior(self) -> Self:
+        if isinstance(self.mean, Guess) and not self.mean.std:
+            raise ValueError("this mean is a logarithm already, so give its guess a std")
         return self
 
 
@@ -103,6 +148,8 @@ class Field(Section):
     """The standard deviation of their error, in ln k."""
     informed: Annotated[list[Point], pydantic.Field(max_length=1000)] = []
     """Points near which the paper's informed prior is shown the true field."""
+    zones: Annotated[dict[str, Zone], pydantic.Field(max_length=200)] = {}
+    """By name."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -121,9 +168,9 @@ class Field(Section):
 
 
 class Solver(Section):
-    """How the PDE is solved. Every choice gives the same answer."""
+    """How the PDE is solved."""
 
-    path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity"], LowerCase] = "auto"
-    """What the solves are for. All paths are exact, and "auto" takes the cheapest."""
+    path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity", "newton"], LowerCase] = "auto"
+    """What the solves are for. "auto" takes the cheapest. For a nonlinear aquifer "newton" solves each scenario in full."""
     method: Annotated[Literal["auto", "direct", "multigrid"], LowerCase] = "auto"
     """The linear solver; "auto" takes the direct one if its factor fits in memory."""

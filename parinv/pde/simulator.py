@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.memory import bytes_per_rank
 from parinv.base.notes import Note
-from parinv.base.parallel import divisors
+from parinv.base.parallel import divisors, on_root
 from parinv.base.randomness import Stream
 from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells
@@ -28,19 +29,20 @@ from parinv.pde.algebra import Method
 from parinv.pde.comparison import FieldComparison
 from parinv.pde.derived_mean import level_of_readings
 from parinv.pde.domain import Domain
-from parinv.pde.equation import Equation, Forms, checked
+from parinv.pde.equation import Equation, checked
 from parinv.pde.fields import UnknownField, is_drawn
 from parinv.pde.forcing import RandomField, require_resolved
+from parinv.pde.forms import Forms
 from parinv.pde.gmsh import read_gmsh
+from parinv.pde.instruments import Instruments
 from parinv.pde.kernel_cache import key_by_processor
 from parinv.pde.linear import LinearSystem
 from parinv.pde.model import SCENARIOS, Pde
 from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.noise import WellNoise
-from parinv.pde.outputs import add_maps, observations_table
+from parinv.pde.outputs import add_maps, add_observations
 from parinv.pde.paths import FieldModel, LinearPath, cheapest_path
 from parinv.pde.plan import Size, fit_bytes, has_room_to_linearise, simulation_bytes
-from parinv.pde.sensors import Sensors
 from parinv.pde.settings import BoxMesh, Field
 from parinv.pde.siting import wells_on
 from parinv.problem.definition import Problem, Term
@@ -66,13 +68,19 @@ class FieldSimulator:
         key_by_processor(run.layout.world)
         self._available = bytes_per_rank(run.layout.world, run.memory)
         if (mesh := ("mesh", repr(pde.mesh))) not in run.shared:
-            run.shared[mesh] = Domain(self._geometry, run.layout.within)
+            made = on_root(run.layout.world, lambda: pde.made_mesh)  # unlike processors might make unlike meshes
+            run.shared[mesh] = Domain(partial(self._geometry, made), run.layout.within)
         self.domain: Domain = run.shared[mesh]
-        self.wells = wells_on(self.domain, term.data, pde.flow, run, stream.child("sensors"))
+        self.wells = self._as_read = wells_on(self.domain, term.data, pde, run, stream.child("sensors"))
         self.notes += self.wells.notes
 
         self._scalars, guesses = problem.scalars, problem.guesses_of(term)
-        equation = checked((pde.flow.resolved(guesses) if pde.flow else pde.physics)(self.domain), self.domain)
+        self.site = pde.flow.placed(self.domain, pde, term, self.wells, guesses) if pde.flow else None
+        if isinstance(term.data, Surveys) and term.data.fluxes and not self.site:
+            raise InputError("observations.fluxes: only an aquifer has fluxes to gauge")
+        equation = self.site.equation if self.site else checked(pde.physics(self.domain), self.domain)  # type: ignore[operator]
+        self.ln_k = self.site.fields if self.site else []
+        """The fields that are."""
         self._field_count = len({pde.unknown, *equation.unknowns} - {*self._scalars, *guesses.scalars})
         if not self.can_linearise(self.wells):
             guesses.by_default = False
@@ -81,16 +89,20 @@ class FieldSimulator:
         guesses.by_default &= bool(has_scatter)  # exact readings of one outcome have no likelihood
         is_noiseless = not term.score.noise and term.score.kind == "dawid-sebastiani"
         self.noise = WellNoise(term.noise, self.wells, Guesses(False) if is_noiseless else guesses)
+        self.wells = self._arranged(self.wells, is_fitted=True)
         self._stated_forcing, forcing = self._forcings(equation, guesses)
         self._require_scalars(*equation.fixed.values(), forcing.mean, self.noise.name)
         self.forms = Forms(self.domain, equation, forcing, pde.unknown, self._scalars)
+        self._require_scalars(*self.forms.boundaries.scalars, *self.forms.exchanges.scalars)
         self.parameters = [*self.forms.names, *forcing.statistics]
         """The names of its paths' parameters."""
         self.sensors = self.sensors_at(self.wells)
         self._size = Size(self.domain.dimension, self.forms.space.dim())
         roomy = self._size.fits(run.layout.within.size, direct=True, available=self._available)
         self.method: Method = pde.solver.method if pde.solver.method != "auto" else "direct" if roomy else "multigrid"
-        self._surveys = len(self.wells.surveys) or (term.data.surveys if isinstance(term.data, Surveys) else 1)
+        self._surveys = len(self.wells.groups or self.wells.surveys) or (
+            term.data.surveys if isinstance(term.data, Surveys) else 1
+        )
         self._well_count = len(self.wells.points)
         self._require_room(self._sized())
         self.fields = {name: self._field(name, guesses) for name in self.forms.unknowns if name not in self._scalars}
@@ -100,14 +112,18 @@ class FieldSimulator:
         self.names = [*self.parameters, *self.statistics]
         if self.statistics and not self.can_linearise(self.wells):
             raise InputError(f"{self.statistics[0]} cannot be estimated from so many wells on this mesh; make it known")
-        system = LinearSystem if self.forms.shares_operator else NewtonSystem
+        is_linearised = self.forms.is_linear or (equation.first_order and self.forms.has_additive_forcing)
+        system = LinearSystem if is_linearised and pde.solver.path != "newton" else NewtonSystem
         self.system: LinearSystem | NewtonSystem = system(self.forms, self.method, run.timings)
         self.model = self.path("forcing", self.scenarios)
+        if self.site:
+            self.site.prepare(self)
 
     def accepted(self, data: Any) -> Wells:
         if data is self.term.data:
             return self.wells
-        wells = wells_on(self.domain, data, self.pde.flow, self.run, self.stream.child("other sensors"), self.wells)
+        wells = wells_on(self.domain, data, self.pde, self.run, self.stream.child("other sensors"), self._as_read)
+        wells = self._arranged(wells, is_fitted=False)
         self._well_count = len(self.wells.points) + len(wells.points)
         return wells
 
@@ -117,18 +133,23 @@ class FieldSimulator:
     def made(self, fresh: bool = False) -> Wells:
         count, title = _FRESH_SURVEYS if fresh else self._surveys, "head" if self.pde.flow else "reading"
         surveys = [title] if count == 1 else [f"{title}_{number + 1}" for number in range(count)]
+        surveys = [*islice(cycle(self.wells.groups), count)] or surveys
         purpose, forcing, size = "held-out" if fresh else "true", self._stated_forcing, self.noise.made
-        model = self.path(f"{purpose} forcing", count, forcing=forcing)
+        model = self.path(f"{purpose} forcing", count, forcing=forcing, is_whole=True)
         parameters = parameters_of([*self.forms.names, *forcing.statistics], self.truth)
-        noise = (self.truth[size][0] if isinstance(size, str) else size) * self.noise.factors(self.wells)
-        readings = self._noisy(model, parameters, noise, count, purpose)
+        readings = self._noisy(
+            model, parameters, self.truth[size][0] if isinstance(size, str) else size, count, purpose
+        )
         return replace(self.wells, surveys=surveys, readings=readings)
 
     def simulate(self, result: Result) -> None:
         wells = self.made()
-        result.tables["observations"] = observations_table(wells)
+        add_observations(result, wells)
         result.note(
-            "field.made", surveys=len(wells.surveys), wells=len(wells.points), has_truth=bool(self.problem.truth)
+            "field.made",
+            surveys=len(wells.surveys),
+            wells=len(wells.sites().points),
+            has_truth=bool(self.problem.truth),
         )
         add_maps(result, self, wells, {name: {"truth": self.truth[name]} for name in self.fields})
 
@@ -156,37 +177,48 @@ class FieldSimulator:
         return self._starts() | {name: np.array([float(value)]) for name, value in told.items()} | fields
 
     def start(self, level: float | None = None) -> Values:
-        """With a `level`, m is uniform and the other fields are 0, so that no prior is needed."""
+        """With a `level`, each ln k is uniform and the other fields are 0, so that no prior is needed."""
         if level is None:
             return self._starts() | {name: field.prior.mean for name, field in self.fields.items()}
         zeros = np.zeros(len(self.domain.points))
-        return self._starts() | dict.fromkeys(self.fields, zeros) | {self.pde.unknown: zeros + level}
+        return (
+            self._starts()
+            | dict.fromkeys(self.fields, zeros)
+            | {name: zeros + level for name in self.ln_k if name in self.fields}
+        )
 
     def readings(self, values: Values, count: int, purpose: str) -> Array:
         """Of `count` surveys, each under its own forcing."""
         model, parameters = self.path(f"{purpose} forcing", count), parameters_of(self.parameters, values)
-        return self._noisy(model, parameters, self.noise.size(values) * self.noise.factors(self.wells), count, purpose)
+        return self._noisy(model, parameters, self.noise.size(values), count, purpose)
 
     def can_linearise(self, wells: Wells) -> bool:
         """Whether there is room for their Jacobian."""
         entries = len(wells.points) * self._field_count * self.domain.space.dim() / self.domain.comm.size
         return has_room_to_linearise(len(wells.points), entries, self._available)
 
-    def sensors_at(self, wells: Wells) -> Sensors:
-        return Sensors(self.domain, self.forms.space, wells.points, self.forms.equation.observed)
+    def sensors_at(self, wells: Wells) -> Instruments:
+        return Instruments(self.forms, wells)
 
     def path(
-        self, purpose: str, scenarios: int, sensors: Sensors | None = None, forcing: RandomField | None = None
+        self,
+        purpose: str,
+        scenarios: int,
+        sensors: Instruments | None = None,
+        forcing: RandomField | None = None,
+        is_whole: bool = False,
     ) -> FieldModel:
-        """The model for an ensemble of this size, with the draws kept for `purpose`."""
+        """The model for an ensemble of this size, with the draws kept for `purpose`. A whole one is never first-order."""
         sensors, forcing, name = sensors or self.sensors, forcing or self.forms.forcing, self.pde.solver.path
-        stream = self.stream.child(purpose)
-        if isinstance(self.system, NewtonSystem):
-            if name not in ("auto", "scenarios"):
+        stream, system = self.stream.child(purpose), self.system
+        if isinstance(system, NewtonSystem):
+            if name in ("modes", "reciprocity"):
                 raise InputError(f"solver.path: '{name}' needs a linear equation with one operator for all scenarios")
-            return NewtonPath(self.system, forcing, sensors, stream, self.run.layout)
-        name = cheapest_path(scenarios, forcing.modes, len(sensors)) if name == "auto" else name
-        return LinearPath(name, self.system, forcing, sensors, stream, self.run.layout)
+            return NewtonPath(system, forcing, sensors, stream, self.run.layout)
+        if is_whole and system.whole:
+            return NewtonPath(system.whole, forcing, sensors, stream, self.run.layout)
+        chosen = cheapest_path(scenarios, forcing.modes, len(sensors)) if name in ("auto", "newton") else name
+        return LinearPath(chosen, system, forcing, sensors, stream, self.run.layout)
 
     def size_of_fit(self) -> Size:
         """It refuses one that there is no room for. A fit by moments holds no members of its ensemble."""
@@ -198,13 +230,15 @@ class FieldSimulator:
     def _starts(self) -> dict[str, Array]:
         return {name: np.array([scalar.first]) for name, scalar in self._scalars.items()}
 
-    def _noisy(self, model: FieldModel, parameters: Array, noise: Array, count: int, purpose: str) -> Array:
-        sensors = SensorNoise(noise, self.stream.child(f"{purpose} noise"))
-        return sensors(range(count), all_members(model, parameters, count, self.run.layout))
+    def _noisy(self, model: FieldModel, parameters: Array, noise: float, count: int, purpose: str) -> Array:
+        """The surveys are of the wells' groups in turn."""
+        sensors = SensorNoise(self.noise.at(noise, self.wells), self.stream.child(f"{purpose} noise"))
+        readings = sensors(range(count), all_members(model, parameters, count, self.run.layout))
+        return np.where(self.wells.read_by([*islice(cycle(self.wells.groups or [""]), count)]), readings, np.nan)
 
     def _forcings(self, equation: Equation, guesses: Guesses) -> tuple[RandomField, RandomField]:
         """As it is stated, for made readings; and with names in the places of its guesses, for the fit."""
-        given = self.pde.forcing
+        given = self.site.forcing if self.site else self.pde.forcing
         plain = given.model_copy(update={key: stated(getattr(given, key)) for key in ("mean", "std", "length")})
         self._require_scalars(plain.std, plain.length)
         names = {"mean": guesses.resolved("forcing.mean", given.mean, is_statistic=not equation.has_random_boundary)}
@@ -231,12 +265,15 @@ class FieldSimulator:
         size.require_room(self.run.layout.within.size, self.pde.solver.method == "direct", self._available)
         return size
 
-    def _geometry(self) -> geometry.Geometry:
+    def _arranged(self, wells: Wells, is_fitted: bool) -> Wells:
+        return self.site.arranged(wells, self.noise.first(self._scalars) or 1.0, is_fitted) if self.site else wells
+
+    def _geometry(self, made: geometry.Geometry | None) -> geometry.Geometry:
         mesh = self.pde.mesh
-        if isinstance(mesh, BoxMesh):
+        if isinstance(mesh, BoxMesh) and not made:
             self._require_room(Size.of(mesh, self.pde.degree))
             return geometry.box(mesh.cells, mesh.lower, mesh.upper)
-        whole = read_gmsh(Path(mesh))
+        whole = made or read_gmsh(Path(mesh))  # type: ignore[arg-type]
         self._require_room(Size.of(whole, self.pde.degree))
         return whole
 
@@ -254,10 +291,12 @@ class FieldSimulator:
         self._require_scalars(given.std, given.range)
         if ("field", name) not in self.run.shared:
             stream = self.stream.child("true field" if is_m else f"true {name}")
-            truth, is_ln_k = (self.problem.truth or {}).get(name), is_m and bool(self.pde.flow)
-            mean = partial(self._usual_mean, is_ln_k)
+            truth, is_ln_k = (self.problem.truth or {}).get(name), name in self.ln_k
+            mean = self.forms.equation.means.get(name, partial(self._usual_mean, is_ln_k))
             own = Guesses(guesses.by_default, "prior." if name == "m" else f"{name}.")
-            field = UnknownField(self.domain, given, truth, self._scalars, own, stream, self.method, is_ln_k, mean)
+            field = UnknownField(
+                self.domain, given, truth, self._scalars, own, stream, self.method, is_ln_k, mean, self.pde.crs
+            )
             self.run.shared["field", name], self.run.shared["guesses", name] = field, own.scalars
         guesses.scalars |= self.run.shared["guesses", name]
         if self.run.shared["field", name].domain is not self.domain:
@@ -266,10 +305,12 @@ class FieldSimulator:
 
     def _usual_mean(self, is_ln_k: bool) -> float:
         """A truth that is drawn from the prior needs this first, and any mean will do for it."""
-        if not is_ln_k:
-            return 0.0
+        return self._level if is_ln_k else 0.0
+
+    @cached_property
+    def _level(self) -> float:
         truth = (self.problem.truth or {}).get(self.pde.unknown)
-        can_make = truth is not None and not is_drawn(truth) and len(self.fields) == 1
+        can_make = all(each.has_stated_truth for each in self.fields.values())
         wells = self.made() if can_make and not self.wells.surveys else self.wells
         level = level_of_readings(self, wells.readings) if wells.surveys and not is_drawn(truth) else None
         self.notes.append(Note("field.mean_left_out", {"level": level}))

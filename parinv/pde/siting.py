@@ -1,6 +1,7 @@
 """A term's wells, placed on its mesh."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,13 +12,14 @@ import pandas as pd
 
 from parinv.base.errors import InputError
 from parinv.base.randomness import Stream
+from parinv.data.shape_settings import GIS_SUFFIXES, ShapeFile
 from parinv.data.tables.units import stated_unit
 from parinv.data.well_settings import Surveys
-from parinv.data.wells import Wells, read_wells
+from parinv.data.wells import Channel, Wells, read_wells
 from parinv.inference.run import Run
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
-from parinv.pde.model import Flow
+from parinv.pde.model import Pde
 from parinv.pde.sensors import inside
 
 _DEFAULT_SENSORS = 300
@@ -31,15 +33,19 @@ _MISTAKES = {
 """The factor on the wells' coordinates that would mend each."""
 
 
-def wells_on(
-    domain: Domain, data: Any, flow: Flow | None, run: Run, stream: Stream, like: Wells | None = None
-) -> Wells:
+def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like: Wells | None = None) -> Wells:
     """From a term's data, or from further wells whose surveys may be those that they are `like`."""
     given = data if isinstance(data, Surveys) else Surveys()
     source = given.file if data is None or given is data else data
+    flow, layers = pde.flow, pde.flow.layer_count if pde.flow else 1
     if source is None:
-        return _scattered(domain, given.sensors or _DEFAULT_SENSORS, stream)
+        wells = _scattered(domain, given.sensors or _DEFAULT_SENSORS, stream)
+        return replace(wells, channels=[Channel(layer=number % layers) for number in range(len(wells.points))])
     source = Path(source) if isinstance(source, str | PathLike) else pd.DataFrame(source)
+    if isinstance(source, Path) and source.suffix.lower() in GIS_SUFFIXES:
+        from parinv.data.shapes import points_table
+
+        source = points_table(ShapeFile(file=source), pde.crs)
     read = partial(
         read_wells,
         source,
@@ -48,6 +54,7 @@ def wells_on(
         is_section=domain.axes == ("x", "z"),
         are_heads=bool(flow),
         near=flow.typical_head if flow else None,
+        layers=layers,
     )
     wells = read(like)
     if like and not wells.surveys and given is not data:

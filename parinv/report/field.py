@@ -1,11 +1,12 @@
 """Maps of a field with its wells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from matplotlib.tri import Triangulation
 
 from parinv.base.chain import Array
@@ -25,16 +26,53 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
         titles = {"": "ln k" if stored.job["model"]["kind"] == "darcy" else "m"}
     for prefix, title in titles.items():
         yield from _field_figures(stored, prefix, title)
-    if "tables/predictions" in stored:
+    if "tables/predictions" in stored and not is_for_a_client(stored):
         yield "wells", _wells(stored)
 
 
+def is_papers_study(stored: Stored) -> bool:
+    """Those have the first paper's prior, and are shown as it shows them."""
+    return bool(stored.job.get("prior", {}).get("gamma"))
+
+
+def is_for_a_client(stored: Stored) -> bool:
+    return "aquifer/fields" in stored and not is_papers_study(stored)
+
+
+def label_of(stored: Stored, layer: int) -> str:
+    quantity, unit = stored["aquifer/quantity"][layer], stored["aquifer/unit"][layer]
+    return f"{quantity} ({unit})" if unit else quantity
+
+
+def on_logarithmic_scale(logarithms: Iterable[Array]) -> LogNorm:
+    values = np.concatenate([*logarithms])
+    return LogNorm(*np.exp([values.min() - 1e-2, values.max() + 1e-2]))
+
+
+def ticks_in_plain(bar: Any) -> None:
+    decades = np.log10(bar.vmax / bar.vmin)
+    bar.locator = MaxNLocator(5) if decades < 0.7 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    bar.ax.yaxis.set_major_formatter("{x:g}")
+    bar.ax.yaxis.set_minor_formatter(NullFormatter())
+
+
 def _field_figures(stored: Stored, prefix: str, name: str) -> Iterator[tuple[str, Figure]]:
-    maps = _Maps(stored)
+    maps, layers = _Maps(stored), stored["aquifer/fields"].tolist() if is_for_a_client(stored) else []
+    layer = next((number for number, each in enumerate(layers) if prefix == (f"{each}_" if number else "")), None)
+
+    def drawn(caption: str, fields: dict[str, Array]) -> Figure:
+        if layer is None:
+            return maps.draw(caption, fields, name)
+        scale = {"norm": on_logarithmic_scale(fields.values()), "cmap": "YlOrBr"}
+        caption += f", in layer {layer + 1}" if len(layers) > 1 else ""
+        return maps.draw(
+            caption, {title: np.exp(each) for title, each in fields.items()}, label_of(stored, layer), **scale
+        )
+
     fields = {
         title: stored[f"field/{prefix}{key}"] for key, title in _TITLES.items() if f"field/{prefix}{key}" in stored
     }
-    yield prefix + "field", maps.draw("The field and the wells", fields, name)
+    yield prefix + "field", drawn("The field and the wells", fields)
     spreads = {"Standard deviation": stored[f"field/{prefix}std"]} if f"field/{prefix}std" in stored else {}
     if {"Truth", "Estimate"} <= fields.keys():
         spreads["Error of the estimate"] = np.abs(fields["Estimate"] - fields["Truth"])
@@ -47,14 +85,14 @@ def _field_figures(stored: Stored, prefix: str, name: str) -> Iterator[tuple[str
     numbers = [number for number in range(1, _MOST_SAMPLES + 1) if f"field/{prefix}sample_{number}" in stored]
     if numbers:
         samples = {f"Sample {number}": stored[f"field/{prefix}sample_{number}"] for number in numbers}
-        yield prefix + "samples", maps.draw("Fields drawn from the posterior", samples, name)
+        yield prefix + "samples", drawn("Fields drawn from the posterior", samples)
 
 
 class _Maps:
     def __init__(self, stored: Stored) -> None:
         points, cells, self._wells = stored["mesh/points"], stored["mesh/cells"], stored["wells/points"]
         flat = points.shape[1] == 2
-        self._views = [_Plan(points, cells)] if flat else [_Section(points, cells, axis) for axis in (2, 1)]
+        self._views = [PlanView(points, cells)] if flat else [_Section(points, cells, axis) for axis in (2, 1)]
         self._shown = "." if flat else ", on two planes through the middle of the mesh, with all wells projected."
         self._height = 0.6 + np.clip(2.4 * np.ptp(points[:, 1]) / np.ptp(points[:, 0]), 0.8, 4.5)
 
@@ -62,28 +100,31 @@ class _Maps:
         """Side by side, on one scale of colours."""
         width = 3.2 if len(fields) > 1 else 4.0
         figure, grid = new_figure(caption + self._shown, len(self._views), len(fields), (width, self._height))
-        style = {"vmin": min(map(np.min, fields.values())), "vmax": max(map(np.max, fields.values()))} | style
+        if "norm" not in style:
+            style = {"vmin": min(map(np.min, fields.values())), "vmax": max(map(np.max, fields.values()))} | style
         size = np.clip(1500 / len(self._wells), 1, 18)
         for view, row in zip(self._views, grid, strict=True):
             for axes, (title, values) in zip(row, fields.items(), strict=True):
                 colours = view.draw(axes, values, **style)
                 axes.scatter(*self._wells[:, view.axes].T, s=size, c="white", edgecolors=OBSERVED, linewidths=0.4)
                 axes.set_title(title)
-        figure.colorbar(colours, ax=grid, shrink=0.8, label=unit, pad=0.02)
+        bar = figure.colorbar(colours, ax=grid, shrink=0.8, label=unit, pad=0.02)
+        if "norm" in style:
+            ticks_in_plain(bar)
         return figure
 
 
-class _Plan:
+class PlanView:
     """Values on triangles."""
 
     axes = (0, 1)
 
     def __init__(self, points: Array, cells: Any) -> None:
-        self._triangles = Triangulation(points[:, 0], points[:, 1], cells)
+        self.triangles = Triangulation(points[:, 0], points[:, 1], cells)
 
     def draw(self, axes: Any, values: Array, **style: Any) -> Any:
-        colours = axes.tripcolor(self._triangles, values, shading="gouraud", **style)
-        width, height = np.ptp(self._triangles.x), np.ptp(self._triangles.y)
+        colours = axes.tripcolor(self.triangles, values, shading="gouraud", **style)
+        width, height = np.ptp(self.triangles.x), np.ptp(self.triangles.y)
         axes.set(xlabel="xyz"[self.axes[0]], ylabel="xyz"[self.axes[1]], xmargin=0, ymargin=0)
         axes.set_box_aspect(np.clip(height / width, 0.25, 4))
         axes.xaxis.set_major_locator(MaxNLocator(3))
@@ -91,7 +132,7 @@ class _Plan:
         return colours
 
 
-class _Section(_Plan):
+class _Section(PlanView):
     """Where a plane across `normal` cuts the tetrahedra."""
 
     def __init__(self, points: Array, cells: Any, normal: int) -> None:

@@ -30,6 +30,12 @@ def rounded(value: float) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
 
+def beside(value: float, spread: float) -> str:
+    """To two digits of the spread, with at least three of its own and at most six."""
+    digits = math.floor(math.log10(abs(value) or 1)) - math.floor(math.log10(spread or 1e-300)) + 2
+    return f"{float(f'{value:.{min(max(digits, 3), 6)}g}'):g}"
+
+
 def some(items: Iterable[object], separator: str = ", ") -> str:
     items = list(items)
     more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
@@ -47,6 +53,6 @@ def _environment() -> jinja2.Environment:
     """Findings are plain text. The page that shows them escapes them."""
     loader = jinja2.PackageLoader("parinv.report", "wording")
     environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, auto_reload=False)
-    environment.filters |= {"f": format, "rounded": rounded, "some": some, "with_error": with_error}
+    environment.filters |= {"f": format, "beside": beside, "rounded": rounded, "some": some, "with_error": with_error}
     environment.tests |= {"finite": math.isfinite}
     return environment

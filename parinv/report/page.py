@@ -2,18 +2,23 @@
 
 import base64
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
+from markupsafe import Markup
 
 from parinv.report.figures import Picture, pictures
 from parinv.report.files import mark, write_marked
+from parinv.report.findings import beside
+from parinv.report.verification import shows_similarity
 from parinv.stored import Stored
 
-_MOST_ROWS, _MOST_CASES_SHOWN = 500, 16
+_MOST_ROWS, _MOST_CASES_SHOWN, _MOST_WELLS_SHOWN = 500, 16, 4
 _VERIFYING = ("ranks", "members")
 _VERDICTS = {"calibrated": "error bars hold", "inconclusive": "error bars in doubt", "too wide": "error bars too wide"}
 
@@ -36,8 +41,9 @@ def write_report(folder: Path) -> Path:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=_without_folders(stored),
     )
-    environment.filters |= {"shown": _shown, "base64": lambda data: base64.b64encode(data).decode()}
+    environment.filters |= {"shown": _shown, "base64": lambda data: Markup(base64.b64encode(data).decode())}
     summary = stored.summary
     guesses = stored.table("guesses") if "tables/guesses" in stored else None
     guessed = [] if guesses is None else guesses["name"].tolist()
@@ -49,6 +55,9 @@ def write_report(folder: Path) -> Path:
         badges=_badges(summary),
         asked={name: value for name, value in summary.get("parameters", {}).items() if name not in guessed},
         guesses=guesses,
+        forecasts=_forecasts(stored),
+        fluxes=_fluxes(stored),
+        shows_similarity=shows_similarity(stored),
         answer=[picture for picture in drawn if picture.name not in ("convergence", *_VERIFYING)],
         convergence=[picture for picture in drawn if picture.name == "convergence"],
         verifying=[picture for picture in drawn if picture.name in _VERIFYING],
@@ -57,6 +66,51 @@ def write_report(folder: Path) -> Path:
         job=_as_lines(stored.job),
     )
     return write_marked(folder, "report.html", html.encode())
+
+
+def _without_folders(stored: Stored) -> Callable[[Any], Any]:
+    """A report is passed on, and paths tell of the user's machine. Files keep their names."""
+    paths = re.findall(r"""(?<=["'])/[^"]*?(?="|'[,)])""", json.dumps(stored.job, ensure_ascii=False))
+    folders = {str(Path(each).parent) for each in (*paths, stored.path.resolve())} - {"/"}
+    pattern = re.compile("|".join(re.escape(f"{each}/") for each in sorted(folders, reverse=True)) or "(?!)")
+    return lambda value: pattern.sub("", value) if type(value) is str else value
+
+
+def _forecasts(stored: Stored) -> dict[str, pd.DataFrame]:
+    """For each, its fluxes, then the wells that have thresholds or the deepest drawdowns."""
+    shown = {}
+    for name, table in (
+        stored.table("forecasts").groupby("forecast", sort=False) if "tables/forecasts" in stored else ()
+    ):
+        deepest = table["name"][table["50%"].abs()[table["quantity"] == "drawdown"].nlargest(_MOST_WELLS_SHOWN).index]
+        kept = table[(table["quantity"] == "flux") | table["threshold"].notna() | table["name"].isin(deepest)]
+        shown[str(name)] = pd.DataFrame([_forecast_row(stored, row) for _, row in kept.head(_MOST_ROWS).iterrows()])
+    return shown
+
+
+def _forecast_row(stored: Stored, row: pd.Series) -> dict[str, str]:
+    unit, is_fall = (
+        stored[f"aquifer/{'flux' if row['quantity'] == 'flux' else 'head'}_unit"].item(),
+        row["quantity"] == "drawdown",
+    )
+    now, low, middle, high = (beside(row[key], row["std"]) for key in ("present", "5%", "50%", "95%"))
+    side = "above" if is_fall else "below"
+    return {
+        "where": row["name"],
+        "what": {"flux": "outflow"}.get(row["quantity"], row["quantity"]) + (f" ({unit})" if unit else ""),
+        "now": "" if is_fall else now,
+        "forecast": middle,
+        "90% interval": f"{low} to {high}",
+        "chance": f"{row[f'chance_{side}']:.0%} {side} {row['threshold']:g}" if pd.notna(row["threshold"]) else "",
+    }
+
+
+def _fluxes(stored: Stored) -> pd.DataFrame | None:
+    table = stored.table("predictions") if "aquifer/fields" in stored and "tables/predictions" in stored else {}
+    if "quantity" not in table:
+        return None
+    table = table[table["quantity"] == "flux"].dropna(subset="observed")  # type: ignore[call-arg]
+    return table[["name", "survey", "observed", "predicted"]].rename(columns={"predicted": "fitted"}).head(_MOST_ROWS)
 
 
 def _badges(summary: dict[str, Any]) -> list[Badge]:

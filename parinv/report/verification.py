@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
+from parinv.report.field import is_papers_study
 from parinv.report.style import FITTED, OBSERVED, new_figure
 from parinv.stored import Stored
 
@@ -14,8 +15,13 @@ _FACTORS = ("ssim", "luminance", "contrast", "structure")
 def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     if "verification/ranks" in stored:
         yield "ranks", _ranks(stored)
-    if "verification/members" in stored and len(stored["verification/members/rmse"]) > 1:
+    if shows_similarity(stored) and "verification/members" in stored and len(stored["verification/members/rmse"]) > 1:
         yield "members", _members(stored)
+
+
+def shows_similarity(stored: Stored) -> bool:
+    """SSIM and its factors are the first paper's measures, of fields and of its three-bus system's series."""
+    return is_papers_study(stored) or not stored.job.get("uncertainty", {}).get("guesses", True)
 
 
 def _ranks(stored: Stored) -> Figure:

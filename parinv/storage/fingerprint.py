@@ -40,8 +40,12 @@ def digest(value: Any) -> str:
 def _contents(value: Any) -> str:
     if not isinstance(value, Path):
         return str(value)
+    # A shapefile's attributes and coordinate system lie beside it.
+    beside = [value.with_suffix(each) for each in (".dbf", ".prj")] if value.suffix.lower() == ".shp" else []
     try:
         with value.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest() + "".join(
+                map(_contents, filter(Path.exists, beside))
+            )
     except OSError as error:
         raise InputError(f"{value}: {error.strerror}") from None

@@ -12,7 +12,7 @@ from parinv.data.tables import write_table
 from parinv.report.files import Ledger
 from parinv.stored import RESULT, SUMMARY, Stored, open_versioned
 
-Contents: TypeAlias = pd.DataFrame | str
+Contents: TypeAlias = pd.DataFrame | str | bytes
 
 
 def sort_files(folder: Path) -> tuple[set[str], dict[str, str]]:
@@ -31,6 +31,8 @@ def sort_files(folder: Path) -> tuple[set[str], dict[str, str]]:
 def write_contents(path: Path, contents: Contents) -> None:
     if isinstance(contents, str):
         path.write_text(contents, encoding="utf-8", newline="")
+    elif isinstance(contents, bytes):
+        path.write_bytes(contents)
     else:
         write_table(path, contents)
 

@@ -24,6 +24,8 @@ class Result:
     """Each also NAME.csv."""
     texts: dict[str, str] = field(default_factory=dict)
     """Each also a file of that name."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Only files of those names."""
     notes: list[Note] = field(default_factory=list)
     """What there is to tell the user, the answer first."""
 
@@ -44,7 +46,7 @@ class Result:
 
     def absorb(self, other: "Result", term: int = 0) -> None:
         """Take in another's contents. Those of a later `term` get its number, where their names are taken."""
-        for part in ("summary", "arrays", "divided", "tables", "texts"):
+        for part in ("summary", "arrays", "divided", "tables", "texts", "files"):
             own, theirs = getattr(self, part), getattr(other, part)
             taken = {_stem(name) for name in own} if term else set()
             for name, value in theirs.items():

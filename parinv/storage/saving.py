@@ -48,10 +48,13 @@ def store(
     """Write the result's files, leaving the user's alone. None is replaced until all are written, summary.json last."""
     world = layout.world
     taken, earlier = on_root(world, lambda: sort_files(out))
-    names = {name: free_name(name, taken) for name in [*(f"{name}.csv" for name in result.tables), *result.texts]}
+    names = {
+        name: free_name(name, taken)
+        for name in [*(f"{name}.csv" for name in result.tables), *result.texts, *result.files]
+    }
     contents: dict[str, Contents] = {names[f"{name}.csv"]: table for name, table in result.tables.items()}
     texts = {name: _renamed(text, names) for name, text in result.texts.items()}
-    contents |= {names[name]: text for name, text in texts.items()}
+    contents |= {names[name]: text for name, text in (texts | result.files).items()}
     for name, other in names.items():
         if other != name:
             result.note("run.left_alone", name=name, other=other)

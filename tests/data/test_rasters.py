@@ -170,8 +170,8 @@ def test_an_empty_cell_in_a_plane_is_filled_exactly(column, row):
 
 def test_a_stage_is_interpolated_along_its_river():
     forms = simulator(study_of(FAULTS / "river-stage" / "job.toml")).forms
-    x, y = forms.domain.nodes(forms.space)[forms.fixed].T
-    assert forms.boundary_values()[x == 0] == pytest.approx(np.interp(y[x == 0], [0, 400, 1000], [2, 2.3, 2.4]))
+    x, y = forms.domain.nodes(forms.space)[forms.boundaries.entries].T
+    assert forms.boundaries.values()[x == 0] == pytest.approx(np.interp(y[x == 0], [0, 400, 1000], [2, 2.3, 2.4]))
 
 
 def test_a_stage_follows_the_bends_of_its_river():

@@ -53,7 +53,7 @@ def read_table(source: Source, required: Sequence[str | Sequence[str]], hint: st
 
 def name_of(source: Source) -> str:
     """For messages."""
-    return str(source) if isinstance(source, Path) else "the given table"
+    return str(source) if isinstance(source, Path) else getattr(source, "attrs", {}).get("source", "the given table")
 
 
 def _frame_rows(source: pd.DataFrame | Mapping[str, ArrayLike]) -> list[list[str]]:

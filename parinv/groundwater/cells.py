@@ -1,0 +1,240 @@
+"""MODFLOW's own equations in UFL, so that a fitted K gives the same heads there.
+
+Cells' centres are the mesh's vertices, and forms are summed over the triangles' corners. Each corner takes care of the
+edge to the next, whose values follow from the gradient. Any vertex that is no active cell hangs by one edge from one
+that is, and so has its head and takes no water.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import firedrake as fd
+import numpy as np
+import ufl
+from scipy.sparse import coo_array, csgraph
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.groundwater.amounts import Amounts
+from parinv.groundwater.darcy import Darcy
+from parinv.groundwater.media import Expression, Mark, saturated, space_of
+from parinv.groundwater.modflow import Package
+from parinv.groundwater.settings import Adjusted
+from parinv.inference.guesses import stated
+from parinv.pde.boundaries import Held
+from parinv.pde.exchanges import ROUNDING, Exchange
+from parinv.pde.geometry import show
+
+_AT_CORNERS = fd.dx(scheme="KMV", degree=1)
+_LEVELS = {"RIV": "stage", "DRN": "elev", "GHB": "bhead", "CHD": "head"}
+_KINDS = {"RIV": "river", "DRN": "drain", "GHB": "head-dependent", "CHD": "fixed head", "WEL": "pumping"}
+_THIN = 1e-6
+"""A cell that water only passes through has this share of the typical resistance."""
+
+
+class Cells:
+    """It is a `Medium`. The packages' wells run in the cases that are `pumped`."""
+
+    def __init__(self, darcy: Darcy, amounts: Amounts, pumped: Sequence[bool]) -> None:
+        assert darcy.simulation
+        self._model, self._amounts, self._domain = darcy.simulation, amounts, amounts.domain
+        model, self._network = self._model, self._model.network
+        self.space = space_of(self._domain.mesh, 1, len(model.active))
+        self.is_conductivity, self.scalars = [True] * len(model.active), list[str]()
+        self._own = self._network.vertices_at(self._domain.points)
+        self._corners = self._network.vertices_at(self._domain.corners)
+        self._is_cell = self._own < len(self._network.cells)
+        self._cell = self._network.cells[np.where(self._is_cell, self._own, 0)]
+        self._carries = model.active | (model.passes & _between(model.active))
+        hung = [self._network.hung_from(each & model.active.any(axis=0)) for each in self._carries]
+        self._following = [following for _, following in hung]
+        self._nearest = np.array([self._network.hung_from(each)[0] for each in model.active])
+        self.means = list(np.log(self._at_vertices(model.k)))
+
+        adjusted = {name.lower(): each for name, each in darcy.packages.items()}
+        if strays := adjusted.keys() - {each.name for each in model.packages}:
+            known = ", ".join(each.name for each in model.packages)
+            raise InputError(f"model.packages.{min(strays)}: there is no such package; there are {known}")
+        self._is_fixed = np.zeros_like(model.active)
+        self.fixed = {
+            e.name: self._held(e, adjusted.get(e.name, Adjusted())) for e in model.packages if e.kind == "CHD"
+        }
+        self.exchanges = [
+            exchange
+            for each in model.packages
+            if each.kind != "CHD"
+            for exchange in self._exchanges(each, adjusted.get(each.name, Adjusted()), np.array(pumped)[:, None])
+        ]
+        self._require_outlets(darcy)
+
+    def scale_and_guess(self, levels: Sequence[tuple[Array, Array]]) -> tuple[float, Array]:
+        model = self._model
+        stages = [each.columns[_LEVELS[each.kind]] for each in model.packages if each.kind in _LEVELS]
+        highest = np.concatenate([*stages, *(heads for _, heads in levels)]).max()
+        wet = np.minimum(model.top, np.maximum(model.start, highest)) - model.bottom
+        layers = [np.median(each[own]) for each, own in zip(wet, model.active & (wet > 0), strict=True) if own.any()]
+        scale = float(min(layers, default=1.0))
+        return scale, np.maximum(highest + scale / 10, self._at_vertices(model.bottom) + scale).T
+
+    def marks(self) -> list[Mark]:
+        centres = self._network.geometry.vertices[self._network.vertex_of]
+        return [Mark.at(_KINDS[each.kind], "", centres[np.unique(each.cells)]) for each in self._model.packages]
+
+    def floor(self, layer: int) -> Callable[[Array], Array]:
+        floors = np.where(self._model.convertible, self._model.bottom, -np.inf)[layer, self._nearest[layer]]
+        return lambda points: floors[self._network.vertices_at(points)]
+
+    def flow(self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
+        model, corners = self._model, self._domain.corners
+        edge = self._at_corners(np.roll(corners, -1, axis=1) - corners)
+
+        def rise(value: Expression) -> Expression:
+            return fd.dot(fd.grad(value), edge)
+
+        def ends(value: Expression) -> tuple[Expression, Expression]:
+            return value, value + rise(value)
+
+        total = 0
+        for layer, (u, m, v) in enumerate(zip(heads, fields, tests, strict=True)):
+            share, *reaches = self._at_corners(self._links(layer))
+            tops, bottoms, flags = (
+                ends(self._function(self._at_vertices(each)[layer]))
+                for each in (model.top, model.bottom, model.convertible)
+            )
+            wholes = wet = [top - bottom for top, bottom in zip(tops, bottoms, strict=True)]
+            if (model.convertible & model.active)[layer].any():
+                parts = zip(ends(u), bottoms, tops, flags, wholes, strict=True)
+                wet = [flag * saturated(h, low, top, scale) + (1 - flag) * whole for h, low, top, flag, whole in parts]
+            if model.is_upstream and wet is not wholes:
+                lean = rise(u) / fd.sqrt(rise(u) ** 2 + fd.Constant((ROUNDING * scale / 10) ** 2))
+                share, wet = share * ((1 - lean) * wet[0] / wholes[0] + (1 + lean) * wet[1] / wholes[1]) / 2, wholes
+            resistance = sum(reach * fd.exp(-k) / b for reach, k, b in zip(reaches, ends(m), wet, strict=True))
+            total += share / resistance * rise(u) * rise(v)
+        halves = [self._half_resistance(layer, m) for layer, m in enumerate(fields)]
+        for n in range(len(fields) - 1):
+            areas = self._densities(self._carries[n] & self._carries[n + 1])
+            total += areas / (halves[n] + halves[n + 1]) * (heads[n] - heads[n + 1]) * (tests[n] - tests[n + 1])
+        return total * _AT_CORNERS
+
+    def gains(self, heads: Any, xi: Any, tests: Any, scalars: Mapping[str, Expression]) -> dict[str, ufl.Form]:
+        """The forcing multiplies the pattern of RCH."""
+        model, mean = self._model, self._model.mean_recharge
+        highest = model.active & (np.cumsum(model.active, axis=0) == 1) & ~self._is_fixed
+        pattern = model.recharge / mean if mean else highest
+        return {
+            "recharge": xi
+            * sum(self._densities(each) * v for each, v in zip(pattern, tests, strict=True))
+            * _AT_CORNERS
+        }
+
+    def _at_vertices(self, values: Any) -> Array:
+        """For each layer, at this rank's, from the nearest active cell."""
+        return np.take_along_axis(values, self._nearest[:, self._own], axis=1).astype(float)
+
+    def _function(self, values: Array) -> fd.Function:
+        function = fd.Function(self._domain.space)
+        function.dat.data_wo[:] = values
+        return function
+
+    def _densities(self, values: Any) -> fd.Function:
+        """Its sum over the corners is that of these values times the cells' areas."""
+        return self._function((values * self._network.areas)[self._cell] * self._is_cell / self._domain.volumes)
+
+    def _at_corners(self, values: Array) -> fd.Function:
+        element = fd.VectorElement(fd.BrokenElement(self._domain.space.ufl_element()), dim=values.shape[-1])
+        function = fd.Function(space := fd.FunctionSpace(self._domain.mesh, element))
+        function.dat.data_wo[space.cell_node_map().values] = values
+        return function
+
+    def _links(self, layer: int) -> Array:
+        """For each corner's edge: its weight, and what divides the transmissivity at either end to give a resistance."""
+        network, count = self._network, len(self._network.geometry.vertices)
+        cells = network.cells[network.links]
+        is_open = self._model.active[layer, cells].all(axis=1)
+        across = network.across[:, None]
+        reaches = (network.reaches * (1 - across + across / self._model.anisotropy[layer, cells]))[is_open]
+        hanging = np.flatnonzero(self._following[layer] >= 0)
+        pairs = np.vstack([network.links[is_open], np.column_stack([hanging, self._following[layer][hanging]])])
+        reaches = np.vstack([reaches, np.full((len(hanging), 2), 0.5)])
+        pairs, first = np.unique(np.vstack([pairs, pairs[:, ::-1]]), axis=0, return_index=True)
+        table = coo_array((reaches.T.ravel()[first], tuple(pairs.T)), (count, count)).tocsr()
+        here, ahead = self._corners.ravel(), np.roll(self._corners, -1, axis=1).ravel()
+        near, far, corners = table[here, ahead], table[ahead, here], self._domain.corners
+        thirds = np.repeat(np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / 6, 3)
+        weights = (near > 0) / network.neighbours[here, ahead] / thirds
+        return np.column_stack([weights, np.where(near > 0, near, 1.0), np.where(near > 0, far, 1.0)]).reshape(-1, 3, 3)
+
+    def _half_resistance(self, layer: int, field: Expression) -> Expression:
+        model = self._model
+        halves = (model.top - model.bottom) / 2 / np.where(model.active, model.k33, 1.0)
+        halves = np.where(model.active, halves, _THIN * np.median(halves[model.active]))[layer, self._cell]
+        if model.k33_follows:
+            return self._function(halves * np.exp(self.means[layer])) * fd.exp(-field)
+        return self._function(halves)
+
+    def _adjustments(self, package: Package, adjusted: Adjusted) -> tuple[float, str | None, float, str | None]:
+        """The known factor and the scalar for it, then the same for the shift."""
+        key, idle = f"model.packages.{package.name}", {"CHD": "factor", "WEL": "shift"}.get(package.kind)
+        if idle and getattr(adjusted, idle) != getattr(Adjusted(), idle):
+            raise InputError(f"{key}.{idle} has no effect on {package.kind}; remove it")
+        factor, shift = (self._amounts.name(f"{key}.{each}", getattr(adjusted, each)) for each in ("factor", "shift"))
+        return 1.0 if factor else stated(adjusted.factor), factor, 0.0 if shift else stated(adjusted.shift), shift
+
+    def _held(self, package: Package, adjusted: Adjusted) -> Held:
+        *_, rise, shift = self._adjustments(package, adjusted)
+        heads = np.full(self._model.active.shape, np.nan)
+        heads[package.layers, package.cells] = package.columns["head"] + rise
+        self._is_fixed[package.layers, package.cells] = True
+        own = np.where(self._is_cell, heads[:, self._cell], np.nan).T.ravel()
+        return Held(np.flatnonzero(~np.isnan(own)), own[~np.isnan(own)], shift)
+
+    def _exchanges(self, package: Package, adjusted: Adjusted, pumped: Array) -> list[Exchange]:
+        """One for each reach. MODFLOW ignores those in fixed cells."""
+        size, factor, rise, shift = self._adjustments(package, adjusted)
+        is_free, found = ~self._is_fixed[package.layers, package.cells], []
+        for reach in np.unique(package.reaches[is_free]).tolist():
+            own = is_free & (package.reaches == reach)
+            layers, cells, given = (
+                package.layers[own],
+                package.cells[own],
+                {k: v[own] for k, v in package.columns.items()},
+            )
+            law: dict[str, Any]
+            if package.kind == "WEL":
+                may_dry = self._model.convertible[layers, cells] & (given["q"] < 0)
+                law = {
+                    "rate": -size * given["q"] * pumped,
+                    "floor": np.where(may_dry, self._model.bottom[layers, cells], -np.inf),
+                }
+            else:
+                bed = given["rbot"] if package.kind == "RIV" else np.inf if package.kind == "DRN" else -np.inf
+                law = {"conductance": size * given["cond"], "level": given[_LEVELS[package.kind]] + rise, "bed": bed}
+            points = self._network.geometry.vertices[self._network.vertex_of[cells]]
+            names = [*filter(None, [reach]), package.name]
+            found.append(Exchange(names, points, layers, factors=[factor], shift=shift, **law))
+        return found
+
+    def _require_outlets(self, darcy: Darcy) -> None:
+        """A part that is cut off from all boundaries has no steady heads."""
+        model, network, numbers = self._model, self._network, np.arange(self._carries.size).reshape(self._carries.shape)
+        cells, stacked = network.cells[network.links], self._carries[:-1] & self._carries[1:]
+        links = np.vstack(
+            [
+                numbers[:, cells][model.active[:, cells].all(axis=2)],
+                np.column_stack([numbers[:-1][stacked], numbers[1:][stacked]]),
+            ]
+        )
+        _, parts = csgraph.connected_components(coo_array((np.ones(len(links)), tuple(links.T)), (numbers.size,) * 2))
+        held = [parts[numbers[each.layers, each.cells]] for each in model.packages if each.kind in _LEVELS]
+        is_adrift = model.active & ~np.isin(parts, np.concatenate([[], *held])).reshape(numbers.shape)
+        if is_adrift.any() and not (darcy.rivers or darcy.drains):
+            layer, cell = np.argwhere(is_adrift)[0]
+            raise InputError(
+                f"{darcy.modflow}: no CHD, RIV, DRN or GHB is connected to the cell of layer {layer + 1} at "
+                f"{show(network.geometry.vertices[network.vertex_of[cell]])}, so it has no steady head"
+            )
+
+
+def _between(active: Any) -> Any:
+    """Whether there are active cells above and below."""
+    return np.logical_or.accumulate(active) & np.logical_or.accumulate(active[::-1])[::-1]

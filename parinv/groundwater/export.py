@@ -1,0 +1,81 @@
+"""A fitted aquifer for other programs: GeoTIFFs, and arrays on a MODFLOW model's grid."""
+
+import io
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from parinv.base.chain import Array
+from parinv.data.rasters import geotiff
+from parinv.inference.unknowns import Values
+from parinv.pde.domain import Domain
+from parinv.pde.settings import BoxMesh
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
+
+if TYPE_CHECKING:
+    from parinv.groundwater.site import AquiferSite
+    from parinv.pde.simulator import FieldSimulator
+
+_MOST_PIXELS = 4000
+"""Along a side."""
+
+
+def add_arrays(
+    result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values, posterior: Posterior | None
+) -> None:
+    """K of each layer as OPEN/CLOSE reads it, and the guesses that go with each array."""
+    model, domain = site.darcy.simulation, simulator.domain
+    assert model
+    count = simulator.problem.uncertainty.samples if posterior else 0
+    draws = [values, *(posterior.local_sample(number) for number in range(count) if posterior)]
+    order = np.argsort(model.network.vertices_at(_whole(domain, domain.points)))[: len(model.network.cells)]
+    k = np.tile(model.k, (len(draws), 1, 1))
+    for own, draw in zip(k, draws, strict=True):
+        own[:, model.network.cells] = [
+            np.exp(_whole(domain, draw[name] + 0 * domain.volumes))[order] for name in site.fields
+        ]
+    k = np.where(model.active, k, model.k).reshape(*k.shape[:2], *model.shape)
+    result.arrays |= {"modflow/k": k[0], "modflow/k_samples": k[1:]}
+    titles = ["estimate", *(f"sample_{number + 1}" for number in range(count))]
+    for title, layers in zip(titles, k, strict=True):
+        for number, layer in enumerate(layers, 1):
+            np.savetxt(text := io.StringIO(), layer, "%.8g")
+            result.texts[f"k_{title}_layer_{number}.txt"] = text.getvalue()
+    if scalars := [name for name in simulator.forms.names if name in simulator.scalars]:
+        result.tables["k_guesses"] = pd.DataFrame(
+            {"array": titles, **{e: [draw[e][0] for draw in draws] for e in scalars}}
+        )
+
+
+def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator") -> None:
+    """From the result's maps. A box gets none unless it is said to lie in a coordinate system."""
+    pde, domain, model = simulator.pde, simulator.domain, site.darcy.simulation
+    if isinstance(pde.mesh, BoxMesh) and not (pde.crs or model):
+        return
+    maps = {}
+    for layer, name in enumerate(site.fields):
+        prefix, suffix = (f"{name}_", f"_{layer + 1}") if layer else ("", "")
+        own = {"ln_k_std": result.divided.get(f"field/{prefix}std"), "head": result.divided["aquifer/heads"][:, layer]}
+        own["k"] = np.exp(result.divided[key]) if (key := f"field/{prefix}estimate") in result.divided else None
+        maps |= {f"{key}{suffix}.tif": (layer, _whole(domain, each)) for key, each in own.items() if each is not None}
+    points, cells = _whole(domain, domain.points), _whole(domain, domain.cells)
+    if simulator.run.layout.world.rank > 0:
+        return
+    from matplotlib.tri import LinearTriInterpolator, Triangulation
+
+    spacing = float(np.median(model.network.areas)) ** 0.5 if model else domain.typical_edge / 2
+    spacing, corner = max(spacing, domain.size.max() / _MOST_PIXELS), np.array([domain.lower[0], domain.upper[1]])
+    columns, rows = (spacing * (np.arange(np.ceil(size / spacing - 1e-6)) + 0.5) for size in domain.size)
+    triangles, pixels = Triangulation(*(points - corner).T, cells), np.meshgrid(columns, -rows)
+    for name, (layer, values) in maps.items():
+        raster = LinearTriInterpolator(triangles, values)(*pixels).filled(np.nan)
+        if model:
+            centres = model.network.cells_at(np.stack(pixels, axis=-1) + corner)
+            raster[~model.active[layer, centres]] = np.nan
+        result.files[name] = geotiff(raster, corner, spacing, None if pde.crs == "local" else pde.crs)
+
+
+def _whole(domain: Domain, rows: Array) -> Array:
+    return np.concatenate(domain.comm.allgather(rows))

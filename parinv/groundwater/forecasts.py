@@ -1,0 +1,155 @@
+"""Heads, drawdowns and fluxes under changed stresses: draws from the posterior, run through the whole model."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError, SolveError
+from parinv.data.wells import Wells
+from parinv.groundwater.changes import changed
+from parinv.groundwater.darcy import Darcy
+from parinv.groundwater.futures import Future, Futures
+from parinv.groundwater.settings import Scenario, Threshold
+from parinv.inference.unknowns import Values
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
+
+if TYPE_CHECKING:
+    from parinv.pde.simulator import FieldSimulator
+
+Solutions = dict[Future, Array]
+
+
+class _OneForecast:
+    """The aquifer as it is beside the aquifer as it would be, under the same field and the same random recharge."""
+
+    def __init__(self, name: str, scenario: Scenario, futures: Futures, wells: Wells) -> None:
+        self.name, self.samples, place = name, scenario.samples, f"forecasts.{name}"
+        after = changed(futures.darcy, futures.forcing, scenario, place, futures.prefix)
+        try:
+            self._before, self._after = futures.pair(after.darcy, after.forcing)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        self._moves, outlets = after.moves, self._after.flow.outlets
+        pumped = [each for each in self._after.flow.wells if each.name not in wells.names]
+        names = [*wells.names, *(each.name for each in pumped)]
+        layers = np.array([*(each.layer for each in wells.channels), *(each.layer - 1 for each in pumped)], int)
+        self._sensors = self._after.sensors_at(
+            np.vstack([wells.points, *([each.x, each.y] for each in pumped)]), layers
+        )
+        self.rows = pd.DataFrame(
+            {
+                "forecast": name,
+                "name": [*outlets, *names, *names],
+                "quantity": np.repeat(["flux", "head", "drawdown"], [len(outlets), len(names), len(names)]),
+            }
+        )
+        if futures.darcy.layer_count > 1:
+            self.rows["layer"] = [*[np.nan] * len(outlets), *layers + 1, *layers + 1]
+        self.rows["threshold"] = self._thresholds(scenario.thresholds, f"{place}.thresholds")
+        self._centres: tuple[Array, Array] | None = None
+
+    def centre_on(self, values: Values) -> None:
+        """All draws start from the solutions here, whichever group has them."""
+        with suppress(SolveError):
+            self._centres = self._before.solution(values), self._after.solution(self._moved(values))
+
+    def draw(self, values: Values, number: int, presents: Solutions) -> Array:
+        """A row of present values and a row of changed ones. Forecasts share the `presents`."""
+        near, changed_near = self._centres or (None, None)
+        if self._before not in presents:
+            presents[self._before] = self._before.solution(values, number, near)
+        before = presents[self._before]
+        if near is not None and changed_near is not None:
+            changed_near = self._after.state(changed_near) + self._before.state(before - near)
+        after = self._after.solution(self._moved(values), number, changed_near)
+        (present, heads), fluxes = (
+            self._sensors.read(np.array([self._before.state(before), self._after.state(after)])),
+            self._after.fluxes(after),
+        )
+        earlier = self._before.fluxes(before)
+        return np.array(
+            [
+                [*(earlier.get(name, 0.0) for name in fluxes), *present, *0 * present],
+                [*fluxes.values(), *heads, *present - heads],
+            ]
+        )
+
+    def _moved(self, values: Values) -> Values:
+        return {**values, **{name: scale * values[name] + shift for name, (scale, shift) in self._moves.items()}}
+
+    def _thresholds(self, given: Mapping[str, float | Threshold], place: str) -> Array:
+        rows, thresholds = self.rows, np.full(len(self.rows), np.nan)
+        for name, stated in given.items():
+            known = rows["quantity"][is_named := rows["name"].str.casefold() == name.casefold()].tolist()
+            if not known:
+                names = ", ".join(rows["name"].unique()[:20])
+                raise InputError(f"{place}.{name}: no well, river, drain or boundary has that name; there are {names}")
+            plain = {"head" if "head" in known else "flux": stated}
+            for quantity, value in (
+                stated.model_dump(exclude_none=True) if isinstance(stated, Threshold) else plain
+            ).items():
+                if quantity not in known:
+                    raise InputError(f"{place}.{name}.{quantity}: it has only a {' and a '.join(dict.fromkeys(known))}")
+                thresholds[is_named & (rows["quantity"] == quantity)] = value
+        return thresholds
+
+
+class Forecasts:
+    """Building it checks them all, and solves nothing. Every rank makes one."""
+
+    def __init__(self, darcy: Darcy, simulator: "FieldSimulator", prefix: str) -> None:
+        """`darcy` has the rates of the present."""
+        self._run, futures, wells = simulator.run, Futures(darcy, simulator, prefix), simulator.wells.sites()
+        if simulator.term.held_out is not None:
+            wells = wells.joined(simulator.accepted(simulator.term.held_out).sites())
+        self._each = [_OneForecast(name, each, futures, wells) for name, each in darcy.forecasts.items()]
+
+    def add_to(self, result: Result, values: Values, posterior: Posterior) -> None:
+        """The groups divide the draws. One at which the aquifer has no steady state is left out, and counted."""
+        layout, drawn = self._run.layout, [list[Array]() for _ in self._each]
+        for each in self._each:
+            each.centre_on(values)
+        most = max(each.samples for each in self._each)
+        for first in range(0, most, layout.groups):
+            self._run.pause()
+            self._run.progress.update(f"forecasting: draw {first + 1:,} of {most:,}")
+            number, presents = first + layout.across.rank, Solutions()
+            sample = posterior.local_sample(number)
+            for each, own in zip(self._each, drawn, strict=True):
+                with suppress(SolveError):
+                    own += [each.draw(sample, number, presents)] if number < each.samples else []
+        tables = []
+        for each, own in zip(self._each, drawn, strict=True):
+            draws = np.array(layout.across.allreduce(own))
+            if len(draws) < each.samples:
+                result.note(
+                    "aquifer.failed_draws", name=each.name, failed=each.samples - len(draws), count=each.samples
+                )
+            tables += [_summarised(each.rows, draws)] if len(draws) > 1 else []
+        if tables:
+            table = result.tables["forecasts"] = pd.concat(tables, ignore_index=True)
+            result.summary["forecasts"] = _nested(table)
+
+
+def _summarised(rows: pd.DataFrame, draws: Array) -> pd.DataFrame:
+    present, after = draws[:, 0], draws[:, 1]
+    # By this rule a further draw falls between two quantiles as often as they say, however few there are.
+    low, middle, high = np.quantile(after, [0.05, 0.5, 0.95], axis=0, method="weibull")
+    thresholds = rows["threshold"].to_numpy()
+    below = np.where(np.isnan(thresholds), np.nan, np.mean(after < thresholds, axis=0))
+    figures = {"present": np.median(present, axis=0), "mean": after.mean(axis=0), "std": after.std(axis=0, ddof=1)}
+    figures |= {"5%": low, "50%": middle, "95%": high, "threshold": thresholds}
+    return rows.drop(columns="threshold").assign(**figures, chance_below=below, chance_above=1 - below)
+
+
+def _nested(table: pd.DataFrame) -> dict[str, dict[str, dict[str, dict[str, float]]]]:
+    """The fluxes, and whatever has a threshold."""
+    nested: dict[str, dict[str, dict[str, dict[str, float]]]] = {name: {} for name in table["forecast"]}
+    for _, row in table[(table["quantity"] == "flux") | table["threshold"].notna()].iterrows():
+        nested[row["forecast"]].setdefault(row["name"], {})[row["quantity"]] = row["present":].dropna().to_dict()  # type: ignore[misc]
+    return nested

@@ -1,0 +1,84 @@
+"""What the two ways of discretising an aquifer share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import firedrake as fd
+import numpy as np
+import ufl
+
+from parinv.base.chain import Array
+from parinv.pde.boundaries import Held
+from parinv.pde.exchanges import ROUNDING, Exchange
+
+Expression = Any
+_DRY = 1e-2
+"""The share of the typical thickness that a dry aquifer keeps, so that its equation can still be solved."""
+
+
+class Mark(NamedTuple):
+    """Something to draw on a map."""
+
+    kind: Literal["river", "drain", "fixed head", "head-dependent", "inflow", "pumping"]
+    name: str
+    segments: Array
+    """(segments, ends, coordinates). A point is a segment of no length."""
+
+    @classmethod
+    def at(cls, kind: Any, name: str, points: Array) -> "Mark":
+        return cls(kind, name, np.stack([points, points], axis=1))
+
+
+class Medium(Protocol):
+    """The ground and its boundaries. Heads, fields and test functions come as lists over the layers."""
+
+    space: fd.FunctionSpace
+    scalars: list[str]
+    """Those that its forms need."""
+    fixed: dict[str, Held]
+    exchanges: list[Exchange]
+    means: list[Array]
+    """Of its fields, if it knows them."""
+    is_conductivity: list[bool]
+    """For each layer, whether its field is no transmissivity."""
+
+    def scale_and_guess(self, levels: Sequence[tuple[Array, Array]]) -> tuple[float, Array]:
+        """A typical thickness or relief, and heads to start from. `levels` are those of rivers, with their places."""
+
+    def marks(self) -> list[Mark]: ...
+
+    def floor(self, layer: int) -> Callable[[Array], Array]:
+        """For points, the head at which a well there runs dry."""
+
+    def flow(
+        self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float
+    ) -> ufl.Form: ...
+
+    def gains(self, heads: Any, xi: Any, tests: Any, scalars: Mapping[str, Expression]) -> dict[str, ufl.Form]:
+        """By their names in the budget."""
+
+
+def space_of(mesh: fd.MeshGeometry, degree: int, layers: int) -> fd.FunctionSpace:
+    return (
+        fd.VectorFunctionSpace(mesh, "CG", degree, dim=layers) if layers > 1 else fd.FunctionSpace(mesh, "CG", degree)
+    )
+
+
+def by_layer(function: Expression) -> list[Expression]:
+    return list(function) if function.ufl_shape else [function]
+
+
+def saturated(head: Expression, bottom: Expression, top: Expression | None, scale: float) -> Expression:
+    """The thickness, with both of its corners rounded."""
+    dry = fd.Constant(_DRY * scale)
+    thickness = dry + _ramp(head - bottom - dry, dry)
+    return (
+        thickness
+        if top is None
+        else thickness - _ramp(head - ufl.max_value(top, bottom + 3 * dry), ROUNDING / _DRY * dry)
+    )
+
+
+def _ramp(value: Expression, width: Expression) -> Expression:
+    t = ufl.max_value(value / width, -1)
+    return ufl.conditional(ufl.lt(t, 1), width * (1 + t) ** 3 * (3 - t) / 16, value)

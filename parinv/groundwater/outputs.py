@@ -1,0 +1,95 @@
+"""What a fitted aquifer leaves behind: its properties in the job's units, its heads and its water budget."""
+
+import math
+from typing import TYPE_CHECKING
+
+import firedrake as fd
+import numpy as np
+
+from parinv.base.randomness import NINETY_PERCENT
+from parinv.groundwater.export import add_arrays, add_rasters
+from parinv.groundwater.media import space_of
+from parinv.inference.total import parameters_of
+from parinv.inference.unknowns import Values
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
+
+if TYPE_CHECKING:
+    from parinv.groundwater.site import AquiferSite
+    from parinv.pde.simulator import FieldSimulator
+
+_SHORT = 0.01
+"""A well that falls short of its rate by this share is told of."""
+
+
+def add_properties(
+    result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values, posterior: Posterior | None
+) -> None:
+    domain, labels, layers = simulator.domain, _labels(site), []
+    for name, is_conductivity in zip(site.fields, site.flow.medium.is_conductivity, strict=True):
+        quantity = "conductivity" if is_conductivity or domain.axes != ("x", "y") else "transmissivity"
+        layers.append({"quantity": quantity, "unit": labels[quantity]})
+        if name in simulator.fields:
+            spread = domain.distance(posterior.local_std(name), 0.0) if posterior else math.nan
+            low, high, typical, factor = np.exp(
+                [*domain.extremes(values[name]), domain.average(values[name]), NINETY_PERCENT * spread]
+            )
+            layers[-1] |= {"low": low, "high": high, "typical": typical, "factor": factor}
+    result.lead("aquifer.properties", layers=layers)
+    result.arrays |= {f"aquifer/{key}": [each[key] for each in layers] for key in ("quantity", "unit")}
+    result.arrays |= {
+        "aquifer/fields": site.fields,
+        "aquifer/head_unit": labels["head"],
+        "aquifer/flux_unit": labels["flux"],
+    }
+    if site.darcy.simulation and simulator.fields:
+        add_arrays(result, site, simulator, values, posterior)
+
+
+def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values) -> None:
+    """Under the mean recharge, and the rates of the last survey."""
+    forms, domain, case = simulator.forms, simulator.domain, site.schedule.present
+    solution = simulator.system.states(parameters_of(forms.names, values), np.zeros((1, forms.forcing.modes)))[case, 0]
+    forms.assign(parameters_of(forms.names, values))
+    forms.random.dat.data_wo[:] = 0.0
+    forms.move_to(solution, case)
+    budget = result.tables["budget"] = site.flow.budget(forms)
+    result.summary["budget"] = dict(zip(budget["term"], budget["net"], strict=True))
+    result.summary["budget_error"] = abs(budget["net"].sum()) / (budget["in"].sum() or 1.0)
+    if forms.exchanges:
+        names, exchanges = [each.names[0] for each in site.flow.exchanges], forms.exchanges
+        missing, taken = exchanges.weights(names) @ exchanges.shortfalls, exchanges.weights(names) @ exchanges.outflows
+        result.note("aquifer.dry_wells", names=np.compress(missing > _SHORT * np.abs(taken), names).tolist())
+    if domain.axes != ("x", "y"):
+        return
+    heads = fd.Function(space_of(domain.mesh, 1, len(site.fields))).interpolate(forms.state).dat.data_ro
+    result.divided["aquifer/heads"] = heads.reshape(len(domain.points), -1).copy()
+    marks = site.flow.marks()
+    counts = [len(each.segments) for each in marks]
+    result.arrays["aquifer/marks/segments"] = np.vstack([np.empty((0, 2, 2)), *(each.segments for each in marks)])
+    result.arrays |= {
+        f"aquifer/marks/{key}": np.repeat([str(getattr(each, key)) for each in marks], counts)
+        for key in ("kind", "name")
+    }
+    add_rasters(result, site, simulator)
+
+
+def lead_with_forecasts(result: Result, site: "AquiferSite") -> None:
+    """Whatever has a threshold; or else the flux that changes most, and the deepest drawdown."""
+    labels = _labels(site)
+    for name, table in (
+        result.tables["forecasts"].groupby("forecast", sort=False) if "forecasts" in result.tables else ()
+    ):
+        told, changes = table[table["threshold"].notna()], (table["50%"] - table["present"]).abs()
+        if told.empty:
+            is_pumped = table["name"].isin(table["name"][table["quantity"] == "head"]) & (table["quantity"] == "flux")
+            largest = changes[~is_pumped].groupby(table["quantity"], sort=False).idxmax()
+            told = table.loc[largest.drop("head", errors="ignore")]
+        result.lead("aquifer.forecast", name=name, rows=told.head(6).to_dict("records"), labels=labels)
+
+
+def _labels(site: "AquiferSite") -> dict[str, str]:
+    length, time = (site.units.length, site.units.time) if site.units else ("", "")
+    labels = {"head": length, "drawdown": length, "flux": f"{length}³/{time}"}
+    labels |= {"conductivity": f"{length}/{time}", "transmissivity": f"{length}²/{time}"}
+    return labels if site.units else dict.fromkeys(labels, "")

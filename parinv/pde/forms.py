@@ -1,0 +1,163 @@
+"""An equation on its mesh, with functions in the places of its state, its unknowns and its forcing."""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any
+
+import firedrake as fd
+import numpy as np
+import ufl
+from firedrake.assemble import get_assembler
+from ufl.algorithms import extract_coefficients, extract_type
+
+from parinv.base.chain import Array
+from parinv.base.errors import InputError
+from parinv.base.parallel import summed
+from parinv.pde.boundaries import Boundaries
+from parinv.pde.domain import Domain
+from parinv.pde.equation import Equation, check_residual, derivative
+from parinv.pde.exchanges import Exchanges
+from parinv.pde.forcing import RandomField
+from parinv.pde.projection import project
+
+
+class Forms:
+    """Its *parameters* are the values of its `names`, end to end. A scalar enters the form as a uniform field.
+
+    A *solution* is this rank's part of the state, followed by the outflows that are gauged, which every rank has.
+    """
+
+    def __init__(
+        self, domain: Domain, equation: Equation, forcing: RandomField, field: str = "m", scalars: Collection[str] = ()
+    ) -> None:
+        self.domain, self.equation, self.forcing, self.space = domain, equation, forcing, equation.space
+        self.state, self.adjoint = fd.Function(self.space), fd.Function(self.space)
+        self.size = self.space.dof_dset.size * self.space.block_size
+        """This rank's unknowns."""
+        self._degree, self._scalars = self.space.ufl_element().degree(), scalars
+        shifts = [forcing.mean] if isinstance(forcing.mean, str) else []
+        self.unknowns = {name: fd.Function(domain.space) for name in (field, *equation.unknowns, *shifts)}
+        self.random = xi = fd.Function(domain.space)
+        self._mean_forcing = None
+        if isinstance(forcing.mean, str):
+            self._mean_forcing = self.unknowns[forcing.mean]
+        elif forcing.mean:
+            self._mean_forcing = project(domain, fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
+        self.xi = xi if self._mean_forcing is None else xi + self._mean_forcing
+        self.further = [self.unknowns[name] for name in equation.unknowns]
+        test = fd.TestFunction(self.space)
+        self.residual = equation.residual(self.state, self.unknowns[field], self.xi, test, *self.further)
+        check_residual(self.residual, domain)
+        random_boundary = equation.has_random_boundary
+        needed = {"the state u": self.state, **{f"the field {name}": each for name, each in self.unknowns.items()}}
+        for name, function in (needed if random_boundary else needed | {"the forcing ξ": self.random}).items():
+            if function not in self.residual.coefficients():
+                raise InputError(f"the equation's residual does not depend on {name}")
+        if random_boundary and shifts:
+            raise InputError("a forcing that sets boundary values needs a known mean")
+        self.jacobian = derivative(self.residual, self.state)
+        self.boundaries = Boundaries(domain, self.space, equation.fixed, self.xi)
+        self.exchanges = Exchanges(domain, self.space, equation.exchanges, equation.cases, equation.scale)
+        self.names = [*self.unknowns, *self.boundaries.scalars, *self.exchanges.scalars]
+        self.gauged_points, self.gauged_nodes = self.exchanges.weights(equation.gauged), self._along(equation.gauged)
+        self._has_gauged_boundary = bool({*equation.gauged} & {*equation.fixed})
+        if not (equation.fixed or self.exchanges.holds_level) and self.is_linear and self._floats():
+            raise InputError("the equation holds for u plus any constant; give it a `fixed` boundary, or a Robin term")
+
+    @cached_property
+    def load(self) -> ufl.Form:
+        return derivative(-self.residual, self.random)
+
+    @cached_property
+    def has_additive_forcing(self) -> bool:
+        """Whether the equation is F(u, m) = L ξ, in which one operator gives the first-order effect of any ξ."""
+        return (
+            self.random not in self._moves_operator
+            and not {*self.unknowns.values(), self.random} & set(self.load.coefficients())
+            and not self.equation.has_random_boundary
+            and not self.jacobian.integrals_by_type("interior_facet")
+        )
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether it is A(m) u = b(m) + L ξ, so that one factorisation serves every scenario and case."""
+        return self.has_additive_forcing and self.state not in self._moves_operator and self.exchanges.is_linear
+
+    def assign(self, parameters: Array) -> None:
+        sizes = [1 if name in self._scalars else len(self.domain.points) for name in self.unknowns]
+        ends = np.cumsum([*sizes, len(self.boundaries.scalars)])
+        *fields, self.boundaries.shifts, self.exchanges.values = np.split(parameters.copy(), ends)
+        for function, values in zip(self.unknowns.values(), fields, strict=True):
+            function.dat.data_wo[:] = values
+
+    def move_to(self, solution: Array, case: int) -> None:
+        """All that follows is at this state, and at the parameters last assigned."""
+        self.state.dat.data_wo.reshape(-1)[:] = state = solution[: self.size]
+        if self.exchanges:
+            self.exchanges.move_to(state, case)
+
+    def imbalance(self) -> Array:
+        """The residual. At a fixed entry of a solution, it is what flows in."""
+        residual = self._assemble_residual().dat.data_ro.flatten()
+        return residual + self.exchanges.spread(self.exchanges.outflows[None])[0] if self.exchanges else residual
+
+    def solution(self) -> Array:
+        outflows = self.gauged_points @ self.exchanges.outflows if self.exchanges else 0.0
+        inflows = self.gauged_nodes @ (self.imbalance() if self._has_gauged_boundary else np.zeros(self.size))
+        return np.append(self.state.dat.data_ro, outflows - summed(self.domain.comm, inflows))
+
+    def gradients_of(self, lagrangian: ufl.Form) -> Callable[[], list[Array]]:
+        """A function that gives minus its gradient in each unknown's function, as a row."""
+        assemblers = [self.assembler(-derivative(lagrangian, function)) for function in self.unknowns.values()]
+        return lambda: [assemble().dat.data_ro[None] for assemble in assemblers]
+
+    def in_unknowns(self, slopes: list[Array]) -> list[Array]:
+        """From rows of gradients in each unknown's function. Every rank of the mesh gets the whole of a scalar's."""
+        return [
+            summed(self.domain.comm, rows.sum(axis=1, keepdims=True)) if name in self._scalars else rows
+            for name, rows in zip(self.unknowns, slopes, strict=True)
+        ]
+
+    @cached_property
+    def unknowns_matrices(self) -> list[Callable[[], fd.MatrixBase]]:
+        """Assemblers of the residual's derivative in each."""
+        return [self.assembler(derivative(self.residual, each), mat_type="aij") for each in self.unknowns.values()]
+
+    def effects_of_mean(self, adjoints: Array) -> Array:
+        """For each adjoint, how much of its reading the forcing's mean makes, to first order."""
+        if self._mean_forcing is None or self.load.empty():
+            return np.zeros(len(adjoints))
+        return summed(self.domain.comm, adjoints[:, : self.size] @ self._load_of_mean().dat.data_ro.ravel())
+
+    def assembler(self, form: ufl.Form, **options: Any) -> Callable[[], Any]:
+        """A function that assembles `form` into the same tensor each time, and returns that."""
+        # One rule for every form: a derivative is exact only if it is integrated like the residual.
+        assembler = get_assembler(form, form_compiler_parameters={"quadrature_degree": 2 * self._degree}, **options)
+        tensor = assembler.allocate()
+        return lambda: assembler.assemble(tensor=tensor)
+
+    def _along(self, names: Collection[str]) -> Array:
+        """For each name, 1 on the fixed boundary that has it."""
+        chosen = [[name == each for each in self.boundaries.names] for name in names]
+        return np.reshape(chosen, (len(names), len(self.boundaries.names))) @ self.boundaries.lifts
+
+    @cached_property
+    def _moves_operator(self) -> set[fd.Function]:
+        # A step has no derivative, so it shows only in the condition that switches it.
+        switches = map(extract_coefficients, extract_type(self.residual, ufl.classes.Condition))
+        return set(self.jacobian.coefficients()).union(*switches)
+
+    def _floats(self) -> bool:
+        """Whether the operator takes constants to zero. A direct solver would return rounding errors, and not fail."""
+        for function in self.unknowns.values():
+            function.assign(1.0)
+        matrix = self.assembler(self.jacobian, mat_type="aij")().petscmat
+        return bool(matrix.getRowSum().norm() < 1e-14 * matrix.getDiagonal().norm())
+
+    @cached_property
+    def _assemble_residual(self) -> Callable[[], Any]:
+        return self.assembler(self.residual)
+
+    @cached_property
+    def _load_of_mean(self) -> Callable[[], Any]:
+        return self.assembler(ufl.replace(self.load, {self.load.arguments()[1]: self._mean_forcing}))

@@ -1,0 +1,163 @@
+"""An aquifer as a client wants to see it: a map, how well the readings are fitted, and the water budget."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+
+from parinv.report.field import PlanView, is_for_a_client, label_of, on_logarithmic_scale, ticks_in_plain
+from parinv.report.style import FITTED, OBSERVED, TRUE, new_figure
+from parinv.stored import Stored
+
+_STYLES = {
+    "river": ("#00b4ff", "s"),
+    "drain": ("#7fe6d0", "s"),
+    "fixed head": ("#d81b60", "s"),
+    "head-dependent": ("#8e5bd8", "s"),
+    "inflow": ("#ff9f1c", "s"),
+    "pumping": ("#e02020", "v"),
+}
+_MOST_NAMED, _MOST_TERMS = 40, 25
+_HALO = [withStroke(linewidth=2, foreground="white")]
+
+
+def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
+    if not is_for_a_client(stored):
+        return
+    if "aquifer/heads" in stored:
+        for layer, name in enumerate(stored["aquifer/fields"]):
+            yield (
+                f"map_{layer + 1}" if layer else "map",
+                _map(stored, layer, f"field/{name}_estimate" if layer else "field/estimate"),
+            )
+    if "tables/predictions" in stored:
+        table = stored.table("predictions").dropna(subset="observed")
+        yield "wells", _fit(stored, table[table["quantity"] != "flux"] if "quantity" in table else table)
+    if "tables/budget" in stored:
+        yield "budget", _budget(stored)
+
+
+def _map(stored: Stored, layer: int, field: str) -> Figure:
+    points, heads, count = stored["mesh/points"], stored["aquifer/heads"][:, layer], len(stored["aquifer/fields"])
+    caption = f"The estimated {stored['aquifer/quantity'][layer]}, with contours of the head under the mean recharge."
+    width, height = 6.5 * np.ptp(points, axis=0) / np.ptp(points, axis=0).max()
+    figure, [[axes]] = new_figure(caption, size=(max(width, 3) + 1.8, max(height, 1.6) + 0.9))
+    plan = PlanView(points, stored["mesh/cells"])
+    if field in stored:
+        colours = plan.draw(axes, np.exp(stored[field]), cmap="YlOrBr", norm=on_logarithmic_scale([stored[field]]))
+        ticks_in_plain(figure.colorbar(colours, ax=axes, shrink=0.7, label=label_of(stored, layer)))
+    else:
+        plan.draw(axes, 0 * heads, cmap="YlOrBr", vmin=0, vmax=1)
+    if np.ptp(heads) > 1e-9 * np.abs(heads).max():
+        lines = axes.tricontour(plan.triangles, heads, 12, colors="#16324f", linewidths=0.7, linestyles="solid")
+        axes.clabel(lines, fontsize=7, fmt=lambda level: f"{level:g} {stored['aquifer/head_unit'].item()}")
+    _draw_marks(axes, stored)
+    is_here = stored["wells/layers"] == layer
+    wells, names = stored["wells/points"][is_here], stored["wells/names"][is_here]
+    axes.scatter(
+        *wells.T,
+        s=np.clip(1500 / max(len(wells), 1), 2, 16),
+        c="white",
+        edgecolors=OBSERVED,
+        linewidths=0.7,
+        zorder=4,
+        label="observed",
+    )
+    if len(wells) <= _MOST_NAMED:
+        for name, point in zip(names, wells, strict=True):
+            _name(axes, name, point)
+    axes.set_title(f"Layer {layer + 1}" if count > 1 else "")
+    figure.legend(loc="outside lower center", ncols=6 if width > 4 else 3)
+    return figure
+
+
+def _draw_marks(axes: Any, stored: Stored, named: bool = True) -> None:
+    segments, kinds, names = (stored[f"aquifer/marks/{key}"] for key in ("segments", "kind", "name"))
+    is_point, limits = ~np.ptp(segments, axis=1).any(axis=1), axes.axis()
+    for kind, (colour, marker) in _STYLES.items():
+        lines, points = segments[(kinds == kind) & ~is_point], segments[(kinds == kind) & is_point, 0]
+        if len(lines):
+            axes.add_collection(
+                LineCollection(list(lines), colors=colour, linewidths=2.5, capstyle="round", label=kind)
+            )
+        if len(points):
+            size = 45 if kind == "pumping" and len(points) < _MOST_NAMED else 10
+            axes.scatter(
+                *points.T, s=size, c=colour, marker=marker, linewidths=0, zorder=3, label=None if len(lines) else kind
+            )
+    axes.axis(limits)
+    for name in list(dict.fromkeys(filter(None, names)))[: _MOST_NAMED if named else 0]:
+        own = segments[names == name].mean(axis=1)
+        _name(axes, name, own[np.linalg.norm(own - own.mean(axis=0), axis=1).argmin()], fontweight="bold")
+
+
+def _name(axes: Any, name: str, point: Any, **style: Any) -> None:
+    axes.annotate(
+        name[:30], point, (3, 3), textcoords="offset points", fontsize=7, path_effects=_HALO, zorder=5, **style
+    )
+
+
+def _fit(stored: Stored, table: pd.DataFrame) -> Figure:
+    has_map, unit = "aquifer/heads" in stored, _in_brackets(stored["aquifer/head_unit"].item())
+    quantities = list(table["quantity"].unique()) if "quantity" in table else ["head"]
+    caption = "Each reading against the fitted model's value, under the recharge that its survey implies."
+    caption += " The map has each well's mean residual: red where the reading is the higher." if has_map else ""
+    figure, [panels] = new_figure(caption, 1, len(quantities) + has_map, (4.2, 3.8))
+    for axes, quantity in zip(panels, quantities, strict=False):
+        own = (table[table["quantity"] == quantity] if "quantity" in table else table).head(5000)
+        axes.axline((own["observed"].mean(),) * 2, slope=1, color="#999999", linewidth=0.8)
+        axes.plot(own["predicted"], own["observed"], ".", color=FITTED, markersize=5)
+        rmse = np.sqrt(np.mean((own["observed"] - own["predicted"]) ** 2))
+        axes.set(
+            xlabel=f"fitted {quantity}{unit}",
+            ylabel=f"observed {quantity}{unit}",
+            title=f"RMS residual {rmse:.2g}{unit}",
+        )
+    if has_map:
+        points, axes = stored["mesh/points"], panels[-1]
+        PlanView(points, stored["mesh/cells"]).draw(axes, np.full(len(points), 0.1), cmap="Greys", vmin=0, vmax=1)
+        _draw_marks(axes, stored, named=False)
+        wells = (
+            table.assign(residual=table["observed"] - table["predicted"])
+            .groupby(["x", "y"], as_index=False)["residual"]
+            .mean()
+        )
+        size = np.clip(4000 / len(wells), 6, 50)
+        dots = axes.scatter(
+            wells["x"],
+            wells["y"],
+            size,
+            wells["residual"],
+            cmap="RdBu_r",
+            norm=CenteredNorm(),
+            edgecolors=OBSERVED,
+            linewidths=0.4,
+            zorder=4,
+        )
+        figure.colorbar(dots, ax=axes, shrink=0.8, label=f"observed − fitted{unit}")
+        axes.set_title("Residuals")
+    return figure
+
+
+def _budget(stored: Stored) -> Figure:
+    table = stored.table("budget")
+    table = table.loc[(table["in"] + table["out"]).nlargest(_MOST_TERMS).index]
+    figure, [[axes]] = new_figure("The water budget under the mean recharge.", size=(6, 1 + 0.28 * len(table)))
+    for way, sign, colour in (("in", 1, FITTED), ("out", -1, TRUE)):
+        bars = axes.barh(range(len(table)), sign * table[way], color=colour)
+        axes.bar_label(bars, [f"{float(f'{each:.3g}'):g}" if each else "" for each in table[way]], padding=3)
+    axes.axvline(0, color=OBSERVED, linewidth=0.8)
+    axes.set_yticks(range(len(table)), table["term"].str[:40])
+    axes.use_sticky_edges = False
+    axes.set(xlabel=f"out of the aquifer, and into it{_in_brackets(stored['aquifer/flux_unit'].item())}", xmargin=0.15)
+    axes.invert_yaxis()
+    return figure
+
+
+def _in_brackets(unit: str) -> str:
+    return f" ({unit})" if unit else ""

@@ -83,7 +83,7 @@ def heads_at(study, points, layer=0):
 def budget_of(study):
     """Likewise, each term's net inflow; and the result that has them."""
     [simulator], result = study.formulation.simulators, Result()
-    simulator.site.predict(result, simulator.truth, None)
+    simulator.site.predict(result, simulator.truth)
     assert result.summary["budget_error"] < 1e-8 or result.tables["budget"]["in"].sum() < 1e-9
     return result.summary["budget"], result
 

@@ -37,7 +37,7 @@ def figures(**layout):
         space, stream = total.space, study.run.stream
         value, gradient = total(0.2 * space.white_noise(stream) * ~space.axes(study.formulation.statistics).any(axis=0))
         slopes = [space.comm.allreduce(gradient @ space.white_noise(stream, number)) for number in range(1, 4)]
-        simulator.site.predict(result, simulator.truth, None)
+        simulator.site.predict(result, simulator.truth)
         found |= {f"{name}: value": [value], f"{name}: gradient": slopes}
         found[f"{name}: readings"] = np.nan_to_num(study.formulation.data[0].readings).ravel().tolist()
         found[f"{name}: budget"] = result.tables["budget"][["in", "out"]].to_numpy().ravel().tolist()

@@ -61,11 +61,11 @@ def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator"
         own["k"] = np.exp(result.divided[key]) if (key := f"field/{prefix}estimate") in result.divided else None
         maps |= {f"{key}{suffix}.tif": (layer, _whole(domain, each)) for key, each in own.items() if each is not None}
     points, cells = _whole(domain, domain.points), _whole(domain, domain.cells)
+    spacing = float(np.median(model.network.areas)) ** 0.5 if model else domain.typical_edge / 2
     if simulator.run.layout.world.rank > 0:
         return
     from matplotlib.tri import LinearTriInterpolator, Triangulation
 
-    spacing = float(np.median(model.network.areas)) ** 0.5 if model else domain.typical_edge / 2
     spacing, corner = max(spacing, domain.size.max() / _MOST_PIXELS), np.array([domain.lower[0], domain.upper[1]])
     columns, rows = (spacing * (np.arange(np.ceil(size / spacing - 1e-6)) + 0.5) for size in domain.size)
     triangles, pixels = Triangulation(*(points - corner).T, cells), np.meshgrid(columns, -rows)

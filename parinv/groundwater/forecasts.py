@@ -1,7 +1,8 @@
 """Heads, drawdowns and fluxes under changed stresses: draws from the posterior, run through the whole model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,13 +16,16 @@ from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.futures import Future, Futures
 from parinv.groundwater.settings import Scenario, Threshold
 from parinv.inference.unknowns import Values
+from parinv.pde.seen import SeenForcing
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
-Solutions = dict[Future, Array]
+_TOLD_EVERY = 20
+
+Presents = dict[tuple[Future, bool], Array]
 
 
 class _OneForecast:
@@ -34,6 +38,8 @@ class _OneForecast:
             self._before, self._after = futures.pair(after.darcy, after.forcing)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
+        self.modes = max(self._before.modes, self._after.modes)
+        self.keeps_recharge = scenario.recharge == "same" and self._before.modes == self._after.modes > 0
         self._moves, outlets = after.moves, self._after.flow.outlets
         pumped = [each for each in self._after.flow.wells if each.name not in wells.names]
         names = [*wells.names, *(each.name for each in pumped)]
@@ -58,26 +64,21 @@ class _OneForecast:
         with suppress(SolveError):
             self._centres = self._before.solution(values), self._after.solution(self._moved(values))
 
-    def draw(self, values: Values, number: int, presents: Solutions) -> Array:
+    def outcome(self, values: Values, draw: Array, presents: Presents) -> Array:
         """A row of present values and a row of changed ones. Forecasts share the `presents`."""
-        near, changed_near = self._centres or (None, None)
-        if self._before not in presents:
-            presents[self._before] = self._before.solution(values, number, near)
-        before = presents[self._before]
+        (near, changed_near), key = self._centres or (None, None), (self._before, self.keeps_recharge)
+        self._before.afresh()
+        self._after.afresh()
+        if key not in presents:
+            presents[key] = self._before.solution(values, draw, near)
+        before = presents[key]
         if near is not None and changed_near is not None:
             changed_near = self._after.state(changed_near) + self._before.state(before - near)
-        after = self._after.solution(self._moved(values), number, changed_near)
-        (present, heads), fluxes = (
-            self._sensors.read(np.array([self._before.state(before), self._after.state(after)])),
-            self._after.fluxes(after),
-        )
-        earlier = self._before.fluxes(before)
-        return np.array(
-            [
-                [*(earlier.get(name, 0.0) for name in fluxes), *present, *0 * present],
-                [*fluxes.values(), *heads, *present - heads],
-            ]
-        )
+        after = self._after.solution(self._moved(values), draw, changed_near)
+        present, heads = self._sensors.read(np.array([self._before.state(before), self._after.state(after)]))
+        earlier, fluxes = self._before.fluxes(before), self._after.fluxes(after)
+        now = [*(earlier.get(name, 0.0) for name in fluxes), *present, *0 * present]
+        return np.array([now, [*fluxes.values(), *heads, *present - heads]])
 
     def _moved(self, values: Values) -> Values:
         return {**values, **{name: scale * values[name] + shift for name, (scale, shift) in self._moves.items()}}
@@ -107,22 +108,29 @@ class Forecasts:
         self._run, futures, wells = simulator.run, Futures(darcy, simulator, prefix), simulator.wells.sites()
         if simulator.term.held_out is not None:
             wells = wells.joined(simulator.accepted(simulator.term.held_out).sites())
+        self._stream = simulator.stream.child("future forcing")
         self._each = [_OneForecast(name, each, futures, wells) for name, each in darcy.forecasts.items()]
 
-    def add_to(self, result: Result, values: Values, posterior: Posterior) -> None:
+    def add_to(
+        self, result: Result, values: Values, posterior: Posterior, seen_forcing: Callable[[], SeenForcing]
+    ) -> None:
         """The groups divide the draws. One at which the aquifer has no steady state is left out, and counted."""
         layout, drawn = self._run.layout, [list[Array]() for _ in self._each]
+        seen = seen_forcing() if any(each.keeps_recharge for each in self._each) else None
         for each in self._each:
             each.centre_on(values)
-        most = max(each.samples for each in self._each)
+        most, modes = max(each.samples for each in self._each), max(each.modes for each in self._each)
         for first in range(0, most, layout.groups):
             self._run.pause()
-            self._run.progress.update(f"forecasting: draw {first + 1:,} of {most:,}")
-            number, presents = first + layout.across.rank, Solutions()
-            sample = posterior.local_sample(number)
+            if first % _TOLD_EVERY < layout.groups:
+                self._run.progress.update(f"forecasting: draw {first + 1:,} of {most:,}")
+            number, presents = first + layout.across.rank, Presents()
+            sample, [fresh] = posterior.local_sample(number), self._stream.normal(range(number, number + 1), modes)
+            same = cache(partial(seen.given, sample, fresh, number)) if seen else None
             for each, own in zip(self._each, drawn, strict=True):
-                with suppress(SolveError):
-                    own += [each.draw(sample, number, presents)] if number < each.samples else []
+                if number < each.samples:
+                    with suppress(SolveError):
+                        own.append(each.outcome(sample, same() if same and each.keeps_recharge else fresh, presents))
         tables = []
         for each, own in zip(self._each, drawn, strict=True):
             draws = np.array(layout.across.allreduce(own))

@@ -27,6 +27,9 @@ from parinv.pde.settings import FieldForcing, OutlineMesh
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
+_TOLERANCE = 1e-6
+"""Of a solve. No gradient is taken, and the draws differ by far more."""
+
 
 class _Transfer:
     """Of fields, from one mesh to another of the same area."""
@@ -46,12 +49,12 @@ class Future:
     def __init__(
         self, darcy: Darcy, forcing: FieldForcing, domain: Domain, simulator: "FieldSimulator", prefix: str
     ) -> None:
-        pde, self._stream = simulator.pde, simulator.stream.child("future forcing")
+        pde = simulator.pde
         cases = Schedule(darcy.wells(pde.crs), False, Wells.at(np.empty((0, 2))), 1).cases
         self.flow = AquiferFlow(darcy, Amounts(domain, Guesses(False, prefix), pde.crs), pde.unknown, cases)
         random = simulator.forms.forcing.changed(domain, forcing)
         self._forms = Forms(domain, self.flow.equation(self.flow.outlets), random, pde.unknown, simulator.scalars)
-        self._system = NewtonSystem(self._forms, simulator.method, simulator.run.timings)
+        self._system = NewtonSystem(self._forms, simulator.method, simulator.run.timings, _TOLERANCE)
         self._transfers = (
             {} if domain is simulator.domain else dict.fromkeys(simulator.fields, _Transfer(simulator.domain, domain))
         )
@@ -59,19 +62,24 @@ class Future:
     def sensors_at(self, points: Array, layers: Indices) -> Sensors:
         return Sensors(self._forms.domain, self._forms.space, points, components=layers)
 
-    def solution(self, values: Values, scenario: int | None = None, near: Array | None = None) -> Array:
-        """Under that scenario of the recharge, or else under its mean."""
+    def afresh(self) -> None:
+        """What follows does not depend on earlier solves, and so not on which group has which draws."""
+        self._system.operators[0].is_factored = False
+
+    def solution(self, values: Values, draw: Array | None = None, near: Array | None = None) -> Array:
+        """Under these coefficients of the recharge's modes, or else under its mean."""
         forms, forcing = self._forms, self._forms.forcing
         carried = {name: transfer(values[name]) for name, transfer in self._transfers.items()}
         forms.assign(parameters_of(forms.names, {**values, **carried}))
-        draws = (
-            np.zeros((1, forcing.modes))
-            if scenario is None
-            else self._stream.normal(range(scenario, scenario + 1), forcing.modes)
-        )
         amplitudes = forcing.amplitudes(parameters_of(forcing.statistics, values))
-        forms.random.dat.data_wo[:] = forcing.fields(amplitudes * draws)[0]
+        forms.random.dat.data_wo[:] = (
+            0.0 if draw is None else forcing.fields(amplitudes * draw[None, : forcing.modes])[0]
+        )
         return self._system.solve(None if near is None else near[None])[0]
+
+    @property
+    def modes(self) -> int:
+        return self._forms.forcing.modes
 
     def state(self, solution: Array) -> Array:
         return solution[: self._forms.size]

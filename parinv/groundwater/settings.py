@@ -1,7 +1,7 @@
 """What a user states of an aquifer's wells, rivers, layers and forecasts."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, Discriminator, Tag, ValidationInfo, field_validator, model_validator
@@ -150,9 +150,11 @@ class Scenario(Section):
     """Additions, as in `{ rivers.brook.stage = -0.5 }`."""
     set: dict[str, Any] = {}
     """New values, or new wells, rivers and drains, as in `{ pumping.P2 = { x = 900, y = 400, rate = 500 } }`."""
+    recharge: Literal["new", "same"] = "new"
+    """Whether the recharge's random part is drawn anew, as for another year, or is the one that the last survey saw."""
     thresholds: dict[str, Number | Threshold] = {}
     """By name: a head at a well, or the flux of anything else."""
-    samples: Annotated[Count, pydantic.Field(ge=20, le=100_000)] = 200
+    samples: Annotated[Count, pydantic.Field(ge=20, le=100_000)] = 100
     """Draws from the posterior, each run through the whole model."""
 
     @field_validator("set")

@@ -1,5 +1,6 @@
 """An aquifer on its mesh, beside its wells."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from parinv.base.errors import InputError
@@ -16,6 +17,7 @@ from parinv.inference.unknowns import Values
 from parinv.pde.domain import Domain
 from parinv.pde.equation import Equation
 from parinv.pde.model import Pde
+from parinv.pde.predictions import Outlook
 from parinv.problem.definition import Term
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
@@ -53,12 +55,14 @@ class AquiferSite:
     def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
         outputs.add_properties(result, self, self._simulator, values, posterior)
 
-    def predict(self, result: Result, values: Values, posterior: Posterior | None) -> None:
+    def predict(self, result: Result, values: Values) -> None:
         outputs.add_flow(result, self, self._simulator, values)
+
+    def forecast(self, result: Result, values: Values, posterior: Posterior | None, outlook: Outlook) -> None:
         if self._forecasts and not posterior:
             result.note("aquifer.no_forecasts")
         elif self._forecasts and posterior:
-            self._forecasts.add_to(result, values, posterior)
+            self._forecasts.add_to(result, values, posterior, partial(outlook.seen_by, self.schedule.surveys[-1]))
             outputs.lead_with_forecasts(result, self)
 
     def _outlet(self, name: str) -> str:

@@ -87,7 +87,8 @@ class FieldComparison(Linearisable):
         self._outlook = Outlook(self, posterior, held_out)
         self._outlook.add_to(result)
         if self.simulator.site:
-            self.simulator.site.predict(result, values, posterior)
+            self.simulator.site.predict(result, values)
+            self.simulator.site.forecast(result, values, posterior, self._outlook)
 
     def trial(self, values: Values, posterior: Posterior | None, data: Wells, against: Against) -> Trial | None:
         if against == "fitted":
@@ -249,7 +250,7 @@ class FieldComparison(Linearisable):
         return {
             "states": simulator.forms.space.dim(),
             "vertices": simulator.domain.space.dim() * len(self.blocks),
-            "wells": len(self.wells.points),
+            "wells": len(self.wells.sites().points),
             "surveys": len(self.wells.surveys),
             "scenarios": simulator.scenarios,
             "modes": simulator.model.modes,

@@ -25,6 +25,7 @@ from parinv.uncertainty.posterior import Posterior
 if TYPE_CHECKING:
     from parinv.pde.domain import Domain
     from parinv.pde.equation import Equation
+    from parinv.pde.predictions import Outlook
     from parinv.pde.simulator import FieldSimulator
 
 SCENARIOS = 64
@@ -69,7 +70,9 @@ class Site(Protocol):
 
     def report(self, result: Result, values: Values, posterior: Posterior | None) -> None: ...
 
-    def predict(self, result: Result, values: Values, posterior: Posterior | None) -> None: ...
+    def predict(self, result: Result, values: Values) -> None: ...
+
+    def forecast(self, result: Result, values: Values, posterior: Posterior | None, outlook: "Outlook") -> None: ...
 
 
 @dataclass(frozen=True)

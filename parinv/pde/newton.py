@@ -55,8 +55,10 @@ def slopes_at(forms: Forms, operators: Sequence[Operator], solutions: Array, loa
 class NewtonSystem:
     """Solves the equation for the parameters and the forcing that its forms hold. Solutions have a row for each case."""
 
-    def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
-        self.forms, self.timings = forms, timings or Timings()
+    def __init__(
+        self, forms: Forms, method: Method = "direct", timings: Timings | None = None, tolerance: float = _TOLERANCE
+    ) -> None:
+        self.forms, self.timings, self._tolerance = forms, timings or Timings(), tolerance
         self.operators = [Operator(forms, method, self.timings) for _ in range(forms.equation.cases)]
         guess = fd.Function(forms.space)
         if forms.equation.guess is not None:
@@ -122,7 +124,7 @@ class NewtonSystem:
         for _ in range(_MOST_STRIDES):
             goal = max(left - stride, 0.0)
             try:
-                state = self._newton(case, state, left * first, goal * first, _ON_THE_WAY if goal else _TOLERANCE)
+                state = self._newton(case, state, left * first, goal * first, _ON_THE_WAY if goal else self._tolerance)
             except SolveError:
                 self.operators[case].is_factored, stride = False, (left - goal) / 4
                 if stride < _LEAST_STRIDE:

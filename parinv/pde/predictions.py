@@ -14,6 +14,7 @@ from parinv.inference.total import parameters_of
 from parinv.pde.linearisation import FieldLinearisation
 from parinv.pde.outputs import predictions_table
 from parinv.pde.scrutiny import Scrutiny
+from parinv.pde.seen import SeenForcing
 from parinv.scores.marginals import solved
 from parinv.storage.results import Result
 from parinv.uncertainty.diagnostics import SharedError
@@ -25,7 +26,6 @@ from parinv.uncertainty.verification import MEMBERS, ScoredRows, Trial
 if TYPE_CHECKING:
     from parinv.pde.comparison import FieldComparison
 
-_FRESH_SCENARIOS, _FRESH_SOLVES = 2000, 128
 _MOST_JUDGED = 2000
 """Readings."""
 
@@ -46,13 +46,13 @@ class Outlook:
         self._scrutiny: Scrutiny | None = None
 
         (mean, covariance), members = self._fresh(parameters_of(simulator.parameters, values))
-        deviations, errors = members - mean, 0 * covariance
+        deviations, errors, self._shared = members - mean, 0 * covariance, 0 * covariance
         if comparison.likelihood() and simulator.can_linearise(self._wells):
             near, adjustment = self._linearised(posterior)
             shift, errors = self._mean_and_errors(near, adjustment, posterior)
             mean, own, self._widening = mean + shift, adjustment.remainder.own, adjustment.widening
             deviations += gaussian_draws(own, len(members), self._generator)
-            covariance = covariance + own
+            covariance, self._shared = covariance + own, adjustment.remainder.shared
         noise = np.maximum(self._noise, simulator.noise.at(comparison.assumed_noise, self._wells))
         self._forecast = Forecast(Moments(mean, self._widening**2 * covariance), errors, noise)
         self._members = mean + self._widening * deviations
@@ -63,6 +63,11 @@ class Outlook:
             result.note("field.no_field_errors")
         if self._scrutiny and self._simulator.wells.surveys:
             self._scrutiny.add_suspect(result)
+
+    def seen_by(self, survey: str) -> SeenForcing:
+        wells, values = self._comparison.wells, self._space.values(self._point)
+        readings, own = wells.readings[wells.surveys.index(survey)], slice(self._fitted)
+        return SeenForcing(self._simulator, values, readings, self._forecast.noise[own], self._shared[own, own])
 
     def cross_validated(self) -> Trial | None:
         """Each fitted reading beside what the others predict for it. The surveys stand side by side, as one batch."""
@@ -101,8 +106,7 @@ class Outlook:
     def _fresh(self, parameters: Array) -> tuple[Moments, Array]:
         """The moments of a large ensemble, and its first members."""
         simulator, layout = self._simulator, self._simulator.run.layout
-        usual = _FRESH_SOLVES if simulator.model.name == "newton" else _FRESH_SCENARIOS
-        count = simulator.pde.fresh_scenarios or usual
+        count = simulator.fresh_scenarios
         model = simulator.path("fresh forcing", count, self._sensors)
         members = all_members(model, parameters, min(count, MEMBERS), layout)
         return ensemble_moments(model, parameters, count, layout), members

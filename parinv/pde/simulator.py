@@ -49,7 +49,7 @@ from parinv.problem.definition import Problem, Term
 from parinv.scores.noise import SensorNoise
 from parinv.storage.results import Result
 
-_FRESH_SURVEYS = 20
+_FRESH_SURVEYS, _FRESH_SCENARIOS, _FRESH_SOLVES = 20, 2000, 128
 
 
 class FieldSimulator:
@@ -168,6 +168,12 @@ class FieldSimulator:
     def scalars(self) -> Mapping[str, Scalar]:
         """The problem's, and its own guesses."""
         return self._scalars
+
+    @property
+    def fresh_scenarios(self) -> int:
+        return self.pde.fresh_scenarios or (
+            _FRESH_SOLVES if isinstance(self.system, NewtonSystem) else _FRESH_SCENARIOS
+        )
 
     @cached_property
     def truth(self) -> Values:

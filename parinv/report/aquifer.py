@@ -9,9 +9,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 
 from parinv.report.field import PlanView, is_for_a_client, label_of, on_logarithmic_scale, ticks_in_plain
-from parinv.report.style import FITTED, OBSERVED, TRUE, new_figure
+from parinv.report.style import EARTH, FITTED, OBSERVED, TRUE, new_figure
 from parinv.stored import Stored
 
 _STYLES = {
@@ -49,12 +50,14 @@ def _map(stored: Stored, layer: int, field: str) -> Figure:
     figure, [[axes]] = new_figure(caption, size=(max(width, 3) + 1.8, max(height, 1.6) + 0.9))
     plan = PlanView(points, stored["mesh/cells"])
     if field in stored:
-        colours = plan.draw(axes, np.exp(stored[field]), cmap="YlOrBr", norm=on_logarithmic_scale([stored[field]]))
+        colours = plan.draw(axes, np.exp(stored[field]), cmap=EARTH, norm=on_logarithmic_scale([stored[field]]))
         ticks_in_plain(figure.colorbar(colours, ax=axes, shrink=0.7, label=label_of(stored, layer)))
     else:
-        plan.draw(axes, 0 * heads, cmap="YlOrBr", vmin=0, vmax=1)
+        plan.draw(axes, 0 * heads, cmap=EARTH, vmin=0, vmax=1)
     if np.ptp(heads) > 1e-9 * np.abs(heads).max():
-        lines = axes.tricontour(plan.triangles, heads, 12, colors="#16324f", linewidths=0.7, linestyles="solid")
+        lines = axes.tricontour(
+            plan.triangles, heads, _levels(plan, heads), colors="#16324f", linewidths=0.7, linestyles="solid"
+        )
         axes.clabel(lines, fontsize=7, fmt=lambda level: f"{level:g} {stored['aquifer/head_unit'].item()}")
     _draw_marks(axes, stored)
     is_here = stored["wells/layers"] == layer
@@ -74,6 +77,17 @@ def _map(stored: Stored, layer: int, field: str) -> Figure:
     axes.set_title(f"Layer {layer + 1}" if count > 1 else "")
     figure.legend(loc="outside lower center", ncols=6 if width > 4 else 3)
     return figure
+
+
+def _levels(plan: PlanView, heads: Any) -> Any:
+    """Over the heads of most of the area, since a well's cone would take them all."""
+    corners = np.column_stack([plan.triangles.x, plan.triangles.y])[plan.triangles.triangles]
+    areas, middles = (
+        np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])),
+        heads[plan.triangles.triangles].mean(axis=1),
+    )
+    low, high = np.quantile(middles, [0.002, 1], weights=areas, method="inverted_cdf")
+    return MaxNLocator(12, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
 
 
 def _draw_marks(axes: Any, stored: Stored, named: bool = True) -> None:
@@ -116,7 +130,7 @@ def _fit(stored: Stored, table: pd.DataFrame) -> Figure:
         axes.set(
             xlabel=f"fitted {quantity}{unit}",
             ylabel=f"observed {quantity}{unit}",
-            title=f"RMS residual {rmse:.2g}{unit}",
+            title=f"RMS residual{unit}: {rmse:.2g}",
         )
     if has_map:
         points, axes = stored["mesh/points"], panels[-1]

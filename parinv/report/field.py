@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from matplotlib.tri import Triangulation
 
 from parinv.base.chain import Array
-from parinv.report.style import FITTED, OBSERVED, new_figure
+from parinv.report.style import EARTH, FITTED, OBSERVED, new_figure
 from parinv.stored import Stored
 
 _TITLES = {"truth": "Truth", "estimate": "Estimate", "prior_mean": "Prior mean"}
@@ -63,7 +63,7 @@ def _field_figures(stored: Stored, prefix: str, name: str) -> Iterator[tuple[str
     def drawn(caption: str, fields: dict[str, Array]) -> Figure:
         if layer is None:
             return maps.draw(caption, fields, name)
-        scale = {"norm": on_logarithmic_scale(fields.values()), "cmap": "YlOrBr"}
+        scale = {"norm": on_logarithmic_scale(fields.values()), "cmap": EARTH}
         caption += f", in layer {layer + 1}" if len(layers) > 1 else ""
         return maps.draw(
             caption, {title: np.exp(each) for title, each in fields.items()}, label_of(stored, layer), **scale

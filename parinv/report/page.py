@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
@@ -83,7 +84,8 @@ def _forecasts(stored: Stored) -> dict[str, pd.DataFrame]:
         stored.table("forecasts").groupby("forecast", sort=False) if "tables/forecasts" in stored else ()
     ):
         deepest = table["name"][table["50%"].abs()[table["quantity"] == "drawdown"].nlargest(_MOST_WELLS_SHOWN).index]
-        kept = table[(table["quantity"] == "flux") | table["threshold"].notna() | table["name"].isin(deepest)]
+        is_flux, is_certain = table["quantity"] == "flux", np.isclose(table["5%"], table["95%"], rtol=1e-9, atol=0)
+        kept = table[table["threshold"].notna() | ((is_flux | table["name"].isin(deepest)) & ~is_certain)]
         shown[str(name)] = pd.DataFrame([_forecast_row(stored, row) for _, row in kept.head(_MOST_ROWS).iterrows()])
     return shown
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from parinv.stored import Stored
@@ -19,6 +21,8 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # users' names stay text
 }
 FITTED, OBSERVED, TRUE, BEFORE = "#0072b2", "#222222", "#d55e00", "#999999"
+EARTH = ListedColormap(colormaps["YlOrBr"](np.linspace(0, 0.8, 256)))
+"""Light enough for lines and names to show on it."""
 
 
 def new_figure(

@@ -9,7 +9,7 @@ from functools import partial
 import firedrake as fd
 import numpy as np
 from harness import AQUIFER, median_seconds
-from taping import taped
+from taping import conditions_of, taped
 
 from parinv.base.memory import peak_bytes
 from parinv.job.execute import study_of
@@ -35,7 +35,7 @@ def main(counts):
         objective(point)
         objective.timings.seconds.clear()
         print(f"after {count} scenarios by {simulator.model.name}, the peak memory is {peak_bytes() / 1e6:.0f} MB")
-    conditions = studies[64].formulation.simulators[0].forms.conditions
+    conditions = conditions_of(studies[64])
     peer = partial(taped(studies[64], partial(reused_solver, conditions)), point)
     ours = [partial(objective, point) for objective in objectives.values()]
     peer_seconds, *seconds = median_seconds(peer, *ours, repeats=REPEATS)

@@ -26,7 +26,26 @@ STD, RANGE = 0.7, 3000.0
 RECHARGE, FACTOR, SCATTER, LENGTH = 1.6e-9, 1.25, 3e-10, 2000.0
 HEAD_NOISE, FLUX_NOISE, DROUGHT = 0.1, 0.002, 0.75
 MEMBERS, UPDATES = 100, 7
-WELLS = np.array([(3, 16), (3, 10), (4, 9), (10, 2), (14, 11), (16, 17), (22, 11), (23, 16), (25, 5), (27, 7), (30, 16), (34, 8), (35, 11)]) - 1  # fmt: skip
+WELLS = (
+    np.array(
+        [
+            (3, 16),
+            (3, 10),
+            (4, 9),
+            (10, 2),
+            (14, 11),
+            (16, 17),
+            (22, 11),
+            (23, 16),
+            (25, 5),
+            (27, 7),
+            (30, 16),
+            (34, 8),
+            (35, 11),
+        ]
+    )
+    - 1
+)
 JOB = f"""
 [model]
 kind = "darcy"
@@ -68,15 +87,29 @@ class Freyberg:
         self.wells = tuple((cuts * WELLS + middle).T)
         simulation = flopy.mf6.MFSimulation(sim_ws=folder, verbosity_level=0)
         flopy.mf6.ModflowTdis(simulation, time_units="seconds")
-        flopy.mf6.ModflowIms(simulation, complexity="moderate", outer_dvclose=1e-4, inner_dvclose=1e-5, rcloserecord=1e-7, outer_maximum=200, inner_maximum=300)  # fmt: skip
+        flopy.mf6.ModflowIms(
+            simulation,
+            complexity="moderate",
+            outer_dvclose=1e-4,
+            inner_dvclose=1e-5,
+            rcloserecord=1e-7,
+            outer_maximum=200,
+            inner_maximum=300,
+        )
         model = flopy.mf6.ModflowGwf(simulation, modelname="f", newtonoptions="newton under_relaxation")
         grid = {"nrow": 40 * cuts, "ncol": 20 * cuts, "delr": 250 / cuts, "delc": 250 / cuts, "length_units": "meters"}
-        flopy.mf6.ModflowGwfdis(model, top=35.0, botm=finer(given.dis.botm.array), idomain=self.active.astype(int), **grid)  # fmt: skip
+        flopy.mf6.ModflowGwfdis(
+            model, top=35.0, botm=finer(given.dis.botm.array), idomain=self.active.astype(int), **grid
+        )
         flopy.mf6.ModflowGwfic(model, strt=30.0)
         flopy.mf6.ModflowGwfnpf(model, icelltype=1)
         flopy.mf6.ModflowGwfrcha(model)
         fixed = [((0, cuts * r + middle, cuts * c + n), head) for r, c, head in rows(given.chd) for n in range(cuts)]
-        river = [((0, cuts * r + n, cuts * c + middle), stage, k / cuts, bed) for r, c, stage, k, bed in rows(given.riv)[:-1] for n in range(cuts)]  # fmt: skip
+        river = [
+            ((0, cuts * r + n, cuts * c + middle), stage, k / cuts, bed)
+            for r, c, stage, k, bed in rows(given.riv)[:-1]
+            for n in range(cuts)
+        ]
         pumps = [((0, cuts * r + middle, cuts * c + middle), rate) for r, c, rate in rows(given.wel)]
         flopy.mf6.ModflowGwfchd(model, stress_period_data=fixed, pname="chd")
         flopy.mf6.ModflowGwfriv(model, stress_period_data=river, pname="riv")
@@ -86,12 +119,16 @@ class Freyberg:
         )
         simulation.write_simulation(silent=True)
         (folder / "f.npf").write_text("BEGIN GRIDDATA\nICELLTYPE\nCONSTANT 1\nK\nOPEN/CLOSE k.txt\nEND GRIDDATA\n")
-        (folder / "f.rcha").write_text("BEGIN OPTIONS\nREADASARRAYS\nEND OPTIONS\nBEGIN PERIOD 1\nRECHARGE\nOPEN/CLOSE r.txt\nEND PERIOD\n")  # fmt: skip
+        (folder / "f.rcha").write_text(
+            "BEGIN OPTIONS\nREADASARRAYS\nEND OPTIONS\nBEGIN PERIOD 1\nRECHARGE\nOPEN/CLOSE r.txt\nEND PERIOD\n"
+        )
 
         self.x, self.y = model.modelgrid.xcellcenters, model.modelgrid.ycellcenters
         distances = cdist(*[np.column_stack([self.x[self.active], self.y[self.active]])] * 2)
         scaled, jitter = (np.sqrt(8) * distances / RANGE).clip(1e-9), 1e-8 * np.eye(len(distances))
-        self._roots = [np.linalg.cholesky(each + jitter) for each in (scaled * k1(scaled), np.exp(-((distances / LENGTH) ** 2)))]  # fmt: skip
+        self._roots = [
+            np.linalg.cholesky(each + jitter) for each in (scaled * k1(scaled), np.exp(-((distances / LENGTH) ** 2)))
+        ]
 
     def drawn(self, random, count):
         """Rows of ln K, the logarithm of the mean recharge, and the recharge's random part."""

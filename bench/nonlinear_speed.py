@@ -9,7 +9,7 @@ import sys
 import firedrake as fd
 import numpy as np
 from harness import ROOT, median_seconds
-from taping import taped
+from taping import conditions_of, taped
 
 from parinv.inference.optimiser import Variables, minimise
 from parinv.job.execute import study_of
@@ -29,7 +29,7 @@ def solver_for(u, m, xi):
         u, m, study.problem.terms[0].model.forcing.mean + xi, fd.TestFunction(forms.space)
     )
     problem = fd.NonlinearVariationalProblem(
-        residual, u, forms.conditions, form_compiler_parameters={"quadrature_degree": 4}
+        residual, u, conditions_of(study), form_compiler_parameters={"quadrature_degree": 4}
     )
     return fd.NonlinearVariationalSolver(problem, solver_parameters=LU)
 

@@ -5,6 +5,14 @@ import firedrake.adjoint as adjoint
 import numpy as np
 
 
+def conditions_of(study):
+    """Its fixed boundaries, as Firedrake takes them."""
+    forms = study.formulation.simulators[0].forms
+    values = fd.Function(forms.space)
+    values.dat.data[forms.boundaries.entries] = forms.boundaries.values()
+    return [fd.DirichletBC(forms.space, values, forms.domain.boundary(name)) for name in forms.boundaries.names]
+
+
 def taped(study, solver_for):
     """`solver_for(u, m, xi)` gives the one solver that every scenario reuses."""
     [simulator], [comparison] = study.formulation.simulators, study.formulation.comparisons

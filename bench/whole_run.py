@@ -24,13 +24,13 @@ def evaluation_seconds():
     """Its imports start MPI, so it comes after the runs."""
     from darcy_speed import reused_solver
     from harness import median_seconds
-    from taping import taped
+    from taping import conditions_of, taped
 
     from parinv.job.execute import study_of
 
     study = study_of(JOB)
     point = 0.3 * study.prior.white_noise(study.run.stream.child("benchmark"))
-    solver = partial(reused_solver, study.formulation.simulators[0].forms.conditions)
+    solver = partial(reused_solver, conditions_of(study))
     return median_seconds(partial(taped(study, solver), point), repeats=3)[0]
 
 

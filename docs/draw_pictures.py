@@ -15,7 +15,7 @@ from parinv import starters
 DOCS = Path(__file__).resolve().parent
 PICTURES = {
     "subsurface": (DOCS.parent / "jobs" / "subsurface.toml", "field"),
-    "aquifer": ("darcy", "field"),
+    "aquifer": ("darcy", "map"),
     "equations": ("equations", "ensemble"),
     "grid": ("grid", "inertia"),
     "correction": ("correction", "states"),

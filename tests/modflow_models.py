@@ -27,8 +27,17 @@ def valley(folder, variant="layers"):
     is_plain, is_newton = variant == "plain", variant == "newton"
     simulation = flopy.mf6.MFSimulation(sim_ws=folder, verbosity_level=0)
     flopy.mf6.ModflowTdis(simulation, time_units="days")
-    flopy.mf6.ModflowIms(simulation, outer_dvclose=1e-9, inner_dvclose=1e-10, outer_maximum=500, inner_maximum=500, linear_acceleration="bicgstab")  # fmt: skip
-    model = flopy.mf6.ModflowGwf(simulation, modelname="valley", save_flows=True, newtonoptions="newton" if is_newton else None)  # fmt: skip
+    flopy.mf6.ModflowIms(
+        simulation,
+        outer_dvclose=1e-9,
+        inner_dvclose=1e-10,
+        outer_maximum=500,
+        inner_maximum=500,
+        linear_acceleration="bicgstab",
+    )
+    model = flopy.mf6.ModflowGwf(
+        simulation, modelname="valley", save_flows=True, newtonoptions="newton" if is_newton else None
+    )
     x, y = np.meshgrid(SIDE * (np.arange(COLUMNS) + 0.5), SIDE * (np.arange(ROWS)[::-1] + 0.5))
     k, domain = np.exp([log_k(x, y, layer) for layer in range(3)]), np.ones((3, ROWS, COLUMNS), int)
     bottoms = np.array(BOTTOMS)[:, None, None] + 0 * x
@@ -52,20 +61,34 @@ def valley(folder, variant="layers"):
     if variant == "vertices":
         flopy.mf6.ModflowGwfdisv(model, botm=shaped(bottoms), idomain=shaped(domain), **_skewed_cells(), **grid)
     else:
-        flopy.mf6.ModflowGwfdis(model, nrow=ROWS, ncol=COLUMNS, delr=SIDE, delc=SIDE, botm=bottoms, idomain=domain, **grid)  # fmt: skip
+        flopy.mf6.ModflowGwfdis(
+            model, nrow=ROWS, ncol=COLUMNS, delr=SIDE, delc=SIDE, botm=bottoms, idomain=domain, **grid
+        )
     vertical = {"k33": 0.02} if is_plain else {"k33": 0.05, "k33overk": True}
-    flopy.mf6.ModflowGwfnpf(model, icelltype=[1, 0, 0], k=shaped(k), k22=shaped(k / 2) if is_newton else None, **vertical)  # fmt: skip
+    flopy.mf6.ModflowGwfnpf(
+        model, icelltype=[1, 0, 0], k=shaped(k), k22=shaped(k / 2) if is_newton else None, **vertical
+    )
     flopy.mf6.ModflowGwfic(model, strt=50.0)
     flopy.mf6.ModflowGwfrcha(model, recharge=shaped(4e-4 * (0.5 + x / 3000)))
     drains = [(cell(0, row, column), 34.0 - column / 5, 60.0) for row in (6, 17) for column in range(8, 22)]
     flopy.mf6.ModflowGwfdrn(model, stress_period_data=drains)
-    river = [(cell(0, row, 27), 30.0 - row / 12, 150.0, 29.0 - row / 12, "upper" if row < 12 else "lower") for row in range(ROWS)]  # fmt: skip
+    river = [
+        (cell(0, row, 27), 30.0 - row / 12, 150.0, 29.0 - row / 12, "upper" if row < 12 else "lower")
+        for row in range(ROWS)
+    ]
     flopy.mf6.ModflowGwfriv(model, stress_period_data=river, boundnames=True, pname="brook")
     flopy.mf6.ModflowGwfwel(model, stress_period_data=[(cell(2, 12, 16), -700.0), (cell(0, 20, 24), -150.0)])
     if not is_plain:
         flopy.mf6.ModflowGwfghb(model, stress_period_data=[(cell(2, row, 0), 36.0, 20.0) for row in range(3, ROWS)])
-        flopy.mf6.ModflowGwfchd(model, stress_period_data=[(cell(0, ROWS - 1, column), 33.0) for column in range(10, 15)])  # fmt: skip
-    flopy.mf6.ModflowGwfoc(model, head_filerecord="valley.hds", budget_filerecord="valley.cbc", saverecord=[("head", "all"), ("budget", "all")])  # fmt: skip
+        flopy.mf6.ModflowGwfchd(
+            model, stress_period_data=[(cell(0, ROWS - 1, column), 33.0) for column in range(10, 15)]
+        )
+    flopy.mf6.ModflowGwfoc(
+        model,
+        head_filerecord="valley.hds",
+        budget_filerecord="valley.cbc",
+        saverecord=[("head", "all"), ("budget", "all")],
+    )
     simulation.write_simulation(silent=True)
     return model
 

@@ -58,8 +58,10 @@ field = "prior"
 UNCONFINED = (
     "model.bottom='x/400'",
     "prior.mean=2",
-    "drains=[{ name = 'ditch', line = [[100, 800], [900, 850]], stage = { guess = 20.2, std = 0.2 }, conductance = 0.5 }]",
-    "rivers=[{ name = 'brook', line = [[950, 0], [1050, 500], [980, 1000]], stage = 'y/400 + 18', bed = 'y/400 + 17.8', conductance = { guess = 0.8 } }]",
+    "drains=[{ name = 'ditch', line = [[100, 800], [900, 850]], "
+    "stage = { guess = 20.2, std = 0.2 }, conductance = 0.5 }]",
+    "rivers=[{ name = 'brook', line = [[950, 0], [1050, 500], [980, 1000]], "
+    "stage = 'y/400 + 18', bed = 'y/400 + 17.8', conductance = { guess = 0.8 } }]",
     "observations.fluxes.ditch={ noise = 5 }",
 )
 LAYERED = ("layers=[{ bottom = 10, leakance = { guess = 1e-3 }, prior.mean = 2 }, {}]", "model.degree=1")
@@ -143,18 +145,29 @@ def freyberg_from_shapefiles(data, folder):
 
 def plain_valley(folder):
     """The plain model of modflow_models.py as a job; its cells' centres; and which of those hold no well."""
-    fields = [f"'{level} + 0.8*sin(x/500 + {layer})*cos(y/400) + ln({b})'" for layer, (level, b) in enumerate([(1.6, 1), (-0.7, 20), (2.3, 40)])]  # fmt: skip
+    fields = [
+        f"'{level} + 0.8*sin(x/500 + {layer})*cos(y/400) + ln({b})'"
+        for layer, (level, b) in enumerate([(1.6, 1), (-0.7, 20), (2.3, 40)])
+    ]
     job = f"""
     model = {{ kind = "darcy", mesh = {{ outline = [[0, 0], [3000, 0], [3000, 2400], [0, 2400]], size = 150 }} }}
     layers = [{{ bottom = 20, top = 60, leakance = {0.02 / 30} }}, {{ leakance = {0.02 / 30} }}, {{}}]
     forcing.mean = "4e-4*(0.5 + x/3000)"
     truth.field = [{", ".join(fields)}]
-    pumping = [{{ name = "deep", x = 1650, y = 1150, rate = 700, layer = 3 }}, {{ name = "shallow", x = 2450, y = 350, rate = 150, radius = 1 }}]
-    rivers = [{{ name = "brook", line = [[2750, 0], [2750, 2400]], stage = "30 - (2350 - y)/1200", bed = "29 - (2350 - y)/1200", conductance = 1.5 }}]
+    pumping = [
+        {{ name = "deep", x = 1650, y = 1150, rate = 700, layer = 3 }},
+        {{ name = "shallow", x = 2450, y = 350, rate = 150, radius = 1 }},
+    ]
     drains = [
         {{ name = "north", line = [[800, 1750], [2200, 1750]], stage = "34 - (x - 50)/500", conductance = 0.6 }},
         {{ name = "south", line = [[800, 650], [2200, 650]], stage = "34 - (x - 50)/500", conductance = 0.6 }},
     ]
+    [[rivers]]
+    name = "brook"
+    line = [[2750, 0], [2750, 2400]]
+    stage = "30 - (2350 - y)/1200"
+    bed = "29 - (2350 - y)/1200"
+    conductance = 1.5
     """
     x, y = (each.ravel() for each in np.meshgrid(50 + 100 * np.arange(30), 2350 - 100 * np.arange(24)))
     is_well = np.array([(x == 2450) & (y == 350), x < 0, (x == 1650) & (y == 1150)])

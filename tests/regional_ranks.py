@@ -15,18 +15,25 @@ from parinv.storage.results import Result
 world = MPI.COMM_WORLD
 folder = Path(sys.argv[1], str(world.rank))
 valley(folder)
-MESH = "model={ kind = 'darcy', mesh = { outline = [[0, 0], [1200, 0], [1100, 1000], [0, 900]], size = 300 }, head.holes = 21 }"
+MESH = "model.mesh={ outline = [[0, 0], [1200, 0], [1100, 1000], [0, 900]], size = 300 }", "model.inflow={}"
 JOBS = {
     "confined": (EVERYTHING,),
     "unconfined": (EVERYTHING, *UNCONFINED),
-    "meshed layers": (EVERYTHING, MESH, "model.mesh.holes=[[200, 200], [300, 200], [300, 350]]", *LAYERED, "observations.fluxes={ brook.noise = 20, holes.noise = 9 }"),
+    "meshed layers": (
+        EVERYTHING,
+        *MESH,
+        "model.head={ holes = 21 }",
+        "model.mesh.holes=[[200, 200], [300, 200], [300, 350]]",
+        *LAYERED,
+        "observations.fluxes={ brook.noise = 20, holes.noise = 9 }",
+    ),
     "imported": (
         'model = { kind = "darcy", modflow = "mfsim.nam", packages.brook.factor.guess = 1 }\ntruth.field = "prior"',
         "forcing={ std = 2e-4, length = { known = 900 } }",
         "observations={ sensors = 9, noise = 0.05, fluxes = { upper.noise = 20, chd_0.noise = 20 } }",
         "scenarios=4",
     ),
-}  # fmt: skip
+}
 
 
 def figures(**layout):
@@ -44,6 +51,6 @@ def figures(**layout):
     return found
 
 
-shared = [figures(world=world, groups=groups) for groups in divisors(world.size)[:2]]
+shared = [figures(world=world, groups=groups) for groups in divisors(world.size)]
 if world.rank == 0:
     print(json.dumps([figures(), *shared]))

@@ -127,7 +127,8 @@ def by_survey(
     wide = np.full(shape, np.nan)
     wide[:, survey, sensor] = readings
     if dates:
-        titles = [name if len(titles) == 1 else f"{title} {name}" for title in titles for name in names]
+        is_plain = len(titles) == 1 and not is_drawdown(titles[0])
+        titles = [name if is_plain else f"{title} {name}" for title in titles for name in names]
     return np.unique(sensor, return_index=True)[1].tolist(), list(titles), wide.reshape(-1, shape[2])
 
 
@@ -139,8 +140,12 @@ def _words(title: str) -> str:
     return title.lower().replace("_", " ")
 
 
+def is_drawdown(title: str) -> bool:
+    return "drawdown" in title.lower()
+
+
 def _is_head(title: str) -> bool:
-    return title.lower().startswith(("head", "drawdown"))
+    return title.lower().startswith("head") or is_drawdown(title)
 
 
 def check_alike(table: Table, titles: list[str], readings: Array) -> None:

@@ -147,7 +147,7 @@ class Cells:
         return function
 
     def _links(self, layer: int) -> Array:
-        """For each corner's edge: its weight, and what divides the transmissivity at either end to give a resistance."""
+        """For each corner's edge: its weight, and each end's resistance at a transmissivity of 1."""
         network, count = self._network, len(self._network.geometry.vertices)
         cells = network.cells[network.links]
         is_open = self._model.active[layer, cells].all(axis=1)

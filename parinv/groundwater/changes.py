@@ -29,7 +29,8 @@ class ChangedAquifer:
 
 def changed(darcy: Darcy, forcing: FieldForcing, scenario: Scenario, place: str, prefix: str) -> ChangedAquifer:
     """The `forcing` has names in the places of its guesses, and the aquifer's guesses get the `prefix`."""
-    model, moves = darcy.model_dump(include={*Aquifer.model_fields}, exclude_defaults=True), {}
+    model = darcy.model_dump(include={*Aquifer.model_fields}, exclude_defaults=True)
+    moves: dict[str, tuple[float, float]] = {}
     packages = {name.lower(): each.model_dump(exclude_unset=True) for name, each in darcy.packages.items()}
     model["packages"] = {each.name: {} for each in darcy.simulation.packages} | packages if darcy.simulation else {}
     document = {kind: {each.name: each.model_dump() for each in getattr(darcy, kind)} for kind in _NAMED}

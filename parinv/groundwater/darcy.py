@@ -40,7 +40,7 @@ class Aquifer(Section):
     packages: dict[str, Adjusted] = {}
     """Factors and shifts for its CHD, WEL, RIV, DRN and GHB packages, by name. They may be guesses."""
     crs: Annotated[str, Field(pattern=r"^((?i:epsg):\d+|local)$")] | None = None
-    """The coordinate system, as in "EPSG:25832", or "local"; by default the outline's. GIS files are brought into it."""
+    """The coordinate system that GIS files are brought into: "EPSG:25832", or "local". By default the outline's."""
     units: Units | None = None
     degree: Literal[1, 2, 3] = 2
     """Of the elements for the head. The field is linear on each element."""
@@ -125,8 +125,8 @@ class Darcy(Aquifer, Stresses):
 
         waters = [each for each in self.rivers + self.drains if not isinstance(each.line, str)]
         lines = [read_features(each.line, each.name, crs).course() for each in waters]  # type: ignore[arg-type]
-        screens = np.array([(well.x, well.y, well.radius) for well in self.wells(crs)]).reshape(-1, 3)
-        centres = [(well.x, well.y) for well in (present or self).wells(crs)]
+        screens = np.array([(*well.place, well.radius) for well in self.wells(crs)]).reshape(-1, 3)
+        centres = [well.place for well in (present or self).wells(crs)]
         return triangulated(mesh, crs, lines, screens, np.mean(np.array(centres or [(0, 0)]), axis=0))
 
     def placed(self, domain: "Domain", pde: "Pde", term: "Term", wells: "Wells", guesses: Guesses) -> "AquiferSite":

@@ -1,7 +1,7 @@
 """A fitted aquifer for other programs: GeoTIFFs, and arrays on a MODFLOW model's grid."""
 
 import io
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator"
     pde, domain, model = simulator.pde, simulator.domain, site.darcy.simulation
     if isinstance(pde.mesh, BoxMesh) and not (pde.crs or model):
         return
-    maps = {}
+    maps: dict[str, tuple[int, Array]] = {}
     for layer, name in enumerate(site.fields):
         prefix, suffix = (f"{name}_", f"_{layer + 1}") if layer else ("", "")
         own = {"ln_k_std": result.divided.get(f"field/{prefix}std"), "head": result.divided["aquifer/heads"][:, layer]}
@@ -68,7 +68,10 @@ def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator"
 
     spacing, corner = max(spacing, domain.size.max() / _MOST_PIXELS), np.array([domain.lower[0], domain.upper[1]])
     columns, rows = (spacing * (np.arange(np.ceil(size / spacing - 1e-6)) + 0.5) for size in domain.size)
-    triangles, pixels = Triangulation(*(points - corner).T, cells), np.meshgrid(columns, -rows)
+    triangles, pixels = (
+        Triangulation(points[:, 0] - corner[0], points[:, 1] - corner[1], cells),
+        np.meshgrid(columns, -rows),
+    )
     for name, (layer, values) in maps.items():
         raster = LinearTriInterpolator(triangles, values)(*pixels).filled(np.nan)
         if model:
@@ -77,5 +80,5 @@ def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator"
         result.files[name] = geotiff(raster, corner, spacing, None if pde.crs == "local" else pde.crs)
 
 
-def _whole(domain: Domain, rows: Array) -> Array:
+def _whole(domain: Domain, rows: Any) -> Any:
     return np.concatenate(domain.comm.allgather(rows))

@@ -45,7 +45,7 @@ class AquiferFlow:
         rates = [each or {} for each in cases]
         screens = [screen(well, rates, amounts, self.medium.floor(well.layer - 1)) for well in self.wells]
         self.exchanges = [*self.medium.exchanges, *streams, *screens]
-        levels = [(e.points, np.zeros(len(e.points)) + e.level + amounts.starts.get(e.shift or "", 0)) for e in streams]
+        levels = [(e.points, np.full(len(e.points), e.level) + amounts.starts.get(e.shift or "", 0)) for e in streams]
         self._scale, self._guess = self.medium.scale_and_guess(levels)
         self._scalars = list(dict.fromkeys(self.medium.scalars))
         self.outlets = list(dict.fromkeys([*(name for e in self.exchanges for name in e.names), *self.medium.fixed]))
@@ -70,7 +70,7 @@ class AquiferFlow:
         )
 
     def marks(self) -> list[Mark]:
-        wells = [Mark.at("pumping", each.name, np.array([[each.x, each.y]])) for each in self.wells]
+        wells = [Mark.at("pumping", each.name, np.array([each.place])) for each in self.wells]
         return [*self.medium.marks(), *self._courses, *wells]
 
     def place_of(self, outlet: str) -> Array:

@@ -45,7 +45,7 @@ class _OneForecast:
         names = [*wells.names, *(each.name for each in pumped)]
         layers = np.array([*(each.layer for each in wells.channels), *(each.layer - 1 for each in pumped)], int)
         self._sensors = self._after.sensors_at(
-            np.vstack([wells.points, *([each.x, each.y] for each in pumped)]), layers
+            np.vstack([wells.points, np.reshape([each.place for each in pumped], (-1, 2))]), layers
         )
         self.rows = pd.DataFrame(
             {
@@ -159,5 +159,5 @@ def _nested(table: pd.DataFrame) -> dict[str, dict[str, dict[str, dict[str, floa
     """The fluxes, and whatever has a threshold."""
     nested: dict[str, dict[str, dict[str, dict[str, float]]]] = {name: {} for name in table["forecast"]}
     for _, row in table[(table["quantity"] == "flux") | table["threshold"].notna()].iterrows():
-        nested[row["forecast"]].setdefault(row["name"], {})[row["quantity"]] = row["present":].dropna().to_dict()  # type: ignore[misc]
+        nested[row["forecast"]].setdefault(row["name"], {})[row["quantity"]] = row["present":].dropna().to_dict()
     return nested

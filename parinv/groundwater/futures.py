@@ -116,5 +116,5 @@ class Futures:
         """What a mesh that parinv makes depends on."""
         if darcy.modflow or not isinstance(self._simulator.pde.mesh, OutlineMesh):
             return ""
-        screens = [(each.x, each.y, each.radius) for each in darcy.wells(self._simulator.pde.crs)]
+        screens = [(each.place, each.radius) for each in darcy.wells(self._simulator.pde.crs)]
         return repr([screens, [each.line for each in darcy.rivers + darcy.drains]])

@@ -111,7 +111,7 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
     if not active.any(axis=1).all():
         raise InputError(f"{path.parent / dis.filename}: layer {active.any(axis=1).argmin() + 1} has no active cell")
 
-    packages, recharge = [], np.zeros((layers, count))
+    packages, recharge = list[Package](), np.zeros((layers, count))
     for package in model.packagelist:
         kind = package.package_type.upper().removesuffix("A")
         if kind not in (*STRESSES, "RCH"):

@@ -1,7 +1,7 @@
 """What a fitted aquifer leaves behind: its properties in the job's units, its heads and its water budget."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import firedrake as fd
 import numpy as np
@@ -25,23 +25,13 @@ _SHORT = 0.01
 def add_properties(
     result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values, posterior: Posterior | None
 ) -> None:
-    domain, labels, layers = simulator.domain, _labels(site), []
-    for name, is_conductivity in zip(site.fields, site.flow.medium.is_conductivity, strict=True):
-        quantity = "conductivity" if is_conductivity or domain.axes != ("x", "y") else "transmissivity"
-        layers.append({"quantity": quantity, "unit": labels[quantity]})
+    domain, layers = simulator.domain, _add_labels(result, site, simulator)
+    for name, layer in zip(site.fields, layers, strict=True):
         if name in simulator.fields:
-            spread = domain.distance(posterior.local_std(name), 0.0) if posterior else math.nan
-            low, high, typical, factor = np.exp(
-                [*domain.extremes(values[name]), domain.average(values[name]), NINETY_PERCENT * spread]
-            )
-            layers[-1] |= {"low": low, "high": high, "typical": typical, "factor": factor}
+            spread = NINETY_PERCENT * domain.distance(posterior.local_std(name), 0.0) if posterior else math.nan
+            figures = np.exp([*domain.extremes(values[name]), domain.average(values[name]), spread])
+            layer |= zip(("low", "high", "typical", "factor"), figures, strict=True)
     result.lead("aquifer.properties", layers=layers)
-    result.arrays |= {f"aquifer/{key}": [each[key] for each in layers] for key in ("quantity", "unit")}
-    result.arrays |= {
-        "aquifer/fields": site.fields,
-        "aquifer/head_unit": labels["head"],
-        "aquifer/flux_unit": labels["flux"],
-    }
     if site.darcy.simulation and simulator.fields:
         add_arrays(result, site, simulator, values, posterior)
 
@@ -53,6 +43,7 @@ def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", v
     forms.assign(parameters_of(forms.names, values))
     forms.random.dat.data_wo[:] = 0.0
     forms.move_to(solution, case)
+    _add_labels(result, site, simulator)
     budget = result.tables["budget"] = site.flow.budget(forms)
     result.summary["budget"] = dict(zip(budget["term"], budget["net"], strict=True))
     result.summary["budget_error"] = abs(budget["net"].sum()) / (budget["in"].sum() or 1.0)
@@ -86,6 +77,22 @@ def lead_with_forecasts(result: Result, site: "AquiferSite") -> None:
             largest = changes[~is_pumped].groupby(table["quantity"], sort=False).idxmax()
             told = table.loc[largest.drop("head", errors="ignore")]
         result.lead("aquifer.forecast", name=name, rows=told.head(6).to_dict("records"), labels=labels)
+
+
+def _add_labels(result: Result, site: "AquiferSite", simulator: "FieldSimulator") -> list[dict[str, Any]]:
+    """It returns each layer's."""
+    labels, is_plan = _labels(site), simulator.domain.axes == ("x", "y")
+    quantities = [
+        "conductivity" if each or not is_plan else "transmissivity" for each in site.flow.medium.is_conductivity
+    ]
+    stored: dict[str, Any] = {
+        "fields": site.fields,
+        "quantity": quantities,
+        "unit": [labels[each] for each in quantities],
+    }
+    stored |= {"head_unit": labels["head"], "flux_unit": labels["flux"]}
+    result.arrays |= {f"aquifer/{key}": each for key, each in stored.items()}
+    return [{"quantity": each, "unit": labels[each]} for each in quantities]
 
 
 def _labels(site: "AquiferSite") -> dict[str, str]:

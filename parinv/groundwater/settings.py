@@ -37,11 +37,16 @@ class Pumping(Section):
     radius: Positive = 0.1
     """Of the screen."""
     rate: _Rates
-    """What is taken out; or a list or a table with a rate for each survey. With `points`, the attribute that holds it."""
+    """What is taken out; or a list or a table with one for each survey. With `points`, the attribute with it."""
     scale: Number = 1.0
     """A factor on the rates in that attribute: −1 if they are negative, as MODFLOW's are."""
     layer: Count = 1
     """Counted from the top."""
+
+    @property
+    def place(self) -> tuple[float, float]:
+        assert self.x is not None and self.y is not None
+        return self.x, self.y
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -119,7 +124,7 @@ class Units(Section):
 
 
 def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, float]:
-    flat = {}
+    flat: dict[str, float] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= _dotted(value, f"{prefix}{key}.")

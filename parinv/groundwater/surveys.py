@@ -8,6 +8,7 @@ import numpy as np
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
+from parinv.data.surveys import is_drawdown
 from parinv.data.well_settings import Flux
 from parinv.data.wells import Channel, Wells
 from parinv.groundwater.settings import Pumping
@@ -59,10 +60,12 @@ class Schedule:
         scales = np.array([noise / each.noise for each in fluxes.values()])
         surveys, readings = self._with_fluxes(wells, fluxes, scales)
         channels = []
-        for number, (case, is_drawdown) in enumerate(self._groups):
+        for number, (case, is_fall) in enumerate(self._groups):
             own, rest = np.eye(len(self.cases))[[case, 0]]
-            quantity, weights = ("drawdown", rest - own) if is_drawdown else ("head", own)
-            channels += [Channel(quantity, each.layer, number, tuple(weights)) for each in wells.channels]
+            read = (
+                Channel("drawdown", 0, number, tuple(rest - own)) if is_fall else Channel("head", 0, number, tuple(own))
+            )
+            channels += [read._replace(layer=each.layer) for each in wells.channels]
             channels += [Channel("flux", 0, number, tuple(scale * own), scale, noise) for scale in scales]
         count = len(self._groups)
         whole = replace(
@@ -92,7 +95,7 @@ class Schedule:
         return [*surveys, _OF_FLUXES][:count], np.hstack([heads, scales * values])[:count]
 
     def _is_drawdown(self, survey: str) -> bool:
-        return self._is_pumped and "drawdown" in survey.lower()
+        return self._is_pumped and is_drawdown(survey)
 
     def _group(self, survey: str) -> tuple[int, bool]:
         return self.cases.index(self._rates(survey)), self._is_drawdown(survey)

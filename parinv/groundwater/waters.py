@@ -22,13 +22,13 @@ Rates = Mapping[str, tuple[str, Any]]
 
 def screen(well: Pumping, cases: Sequence[Rates], amounts: Amounts, floor: Any) -> Exchange:
     """A ring, inside which the head is that in the well. `floor` gives the heads at which it runs dry."""
-    centre, domain = np.array([[well.x, well.y]]), amounts.domain
+    centre, domain = np.array([well.place]), amounts.domain
     if not inside(domain, centre)[0]:
         raise InputError(
             f"pumping.{well.name}: {show(centre[0])} is outside the mesh, "
             f"which spans {show(domain.lower)} to {show(domain.upper)}"
         )
-    points, _ = _quadrature(ring(*centre[0], well.radius), well.radius)
+    points, _ = _quadrature(ring(*well.place, well.radius), well.radius)
     points = points[kept] if (kept := inside(domain, points)).any() else centre
     given = [rates.get(well.name, ("", 0.0)) for rates in cases]
     names = [amounts.name(key, rate) for key, rate in given]

@@ -63,7 +63,7 @@ class Contraction:
         self._nodes = broken.cell_node_map().values
         basis.dat.data_wo[self._nodes] = np.eye(size).reshape(-1, *element.reference_value_shape)
         test, trial = forms.jacobian.arguments()
-        self.form = sum(
+        self.form: ufl.Form = sum(
             ufl.replace(forms.jacobian, {trial: basis[..., a], test: self._products[..., a]}) for a in range(size)
         )
 

@@ -55,7 +55,7 @@ def triangulated(
             raise InputError(f"model.mesh.boundaries.{name}: it is no line in or along the outline")
     rest = ~np.any([np.zeros(len(edges), bool), *chosen.values()], axis=0)
     rims = {"outer": area.exterior, "holes": shapely.MultiLineString(list(area.interiors))}
-    chosen = {name: rest & beside(rim, _DETAIL * size / 10) for name, rim in rims.items()} | chosen
+    chosen = {name: rest & beside(rim, _DETAIL * size) for name, rim in rims.items()} | chosen
     names = {name: tag for tag, (name, own) in enumerate(chosen.items(), 1) if own.any()}
     return Geometry(vertices, cells, {tag: edges[chosen[name]] for name, tag in names.items()}, names)
 
@@ -79,7 +79,7 @@ def _area(mesh: OutlineMesh, crs: str | None, centre: ArrayLike) -> Any:
 
 def _skeleton(area: Any, lines: Sequence[Any], named: Sequence[Any], size: float) -> tuple[Array, Array]:
     """Segments that meet only at their ends, and for each whether the area is on its left and on its right."""
-    grid, rim = 10.0 ** math.floor(math.log10(size * _DETAIL / 50)), area.boundary
+    grid, rim = 10.0 ** math.floor(math.log10(size * _DETAIL / 2)), area.boundary
     inner = shapely.linestrings(
         segments_of(shapely.segmentize(shapely.intersection([*lines, shapely.Point()], area), size))
     )

@@ -23,7 +23,7 @@ from parinv.pde.instruments import Instruments
 from parinv.pde.operator import Operator
 
 _TOLERANCE, _ROUNDING = 1e-12, 1e-8
-"""Of the last step, against the state: so small that where it started leaves no trace; and the most that may be noise."""
+"""Of the last step, against the state: so small that its start leaves no trace; and the most that may be noise."""
 _QUICK = 0.15
 """A factorisation is kept while each step is at most this share of the one before."""
 _ON_THE_WAY = 1e-6
@@ -53,7 +53,7 @@ def slopes_at(forms: Forms, operators: Sequence[Operator], solutions: Array, loa
 
 
 class NewtonSystem:
-    """Solves the equation for the parameters and the forcing that its forms hold. Solutions have a row for each case."""
+    """Solves for the parameters and the forcing that its forms hold. Solutions have a row for each case."""
 
     def __init__(
         self, forms: Forms, method: Method = "direct", timings: Timings | None = None, tolerance: float = _TOLERANCE

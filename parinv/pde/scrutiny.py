@@ -65,6 +65,7 @@ class Scrutiny:
         information = np.sum(self._rises * weights, axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             surprises = np.nan_to_num((self._misfit @ weights - self._tilt) / np.sqrt(information))
+        surprises[np.abs(self._rises).max(axis=0) < 1e-9] = 0.0  # drawdowns may not feel a boundary's value at all
         worst = int(np.abs(surprises).argmax())
         if abs(surprises[worst]) < -ndtri(_FALSE_ALARMS / 2 / len(surprises)):
             return []

@@ -171,6 +171,6 @@ class Solver(Section):
     """How the PDE is solved."""
 
     path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity", "newton"], LowerCase] = "auto"
-    """What the solves are for. "auto" takes the cheapest. For a nonlinear aquifer "newton" solves each scenario in full."""
+    """What is solved for; "auto" takes the cheapest. "newton" solves each scenario in full, never to first order."""
     method: Annotated[Literal["auto", "direct", "multigrid"], LowerCase] = "auto"
     """The linear solver; "auto" takes the direct one if its factor fits in memory."""

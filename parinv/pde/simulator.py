@@ -152,6 +152,8 @@ class FieldSimulator:
             has_truth=bool(self.problem.truth),
         )
         add_maps(result, self, wells, {name: {"truth": self.truth[name]} for name in self.fields})
+        if self.site:
+            self.site.predict(result, self.truth)
 
     def examine(self, result: Result) -> None:
         self.is_only_checked = not (self.wells.surveys or self.problem.truth)
@@ -214,7 +216,7 @@ class FieldSimulator:
         forcing: RandomField | None = None,
         is_whole: bool = False,
     ) -> FieldModel:
-        """The model for an ensemble of this size, with the draws kept for `purpose`. A whole one is never first-order."""
+        """The model for so many scenarios, with the draws kept for `purpose`. A whole one is never first-order."""
         sensors, forcing, name = sensors or self.sensors, forcing or self.forms.forcing, self.pde.solver.path
         stream, system = self.stream.child(purpose), self.system
         if isinstance(system, NewtonSystem):

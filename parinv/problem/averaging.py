@@ -231,6 +231,8 @@ class Averaging:
             self._run.progress.update(f"{self._stages.named(name)}: averaging over the statistics")
             return vars(Evidence(near, names, priors, shifts, self._run).average())
 
+        for term in near.terms:  # when this stage is replayed too, since what follows needs it
+            term.prepare(names)
         return Average(**self._run.remember(self._stages.named(f"{name}, average"), average))
 
     def _adjusted(self, near: Approximation) -> list[Comparison]:

@@ -32,9 +32,10 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
         return
     if "aquifer/heads" in stored:
         for layer, name in enumerate(stored["aquifer/fields"]):
+            field = f"field/{name}_" if layer else "field/"
             yield (
                 f"map_{layer + 1}" if layer else "map",
-                _map(stored, layer, f"field/{name}_estimate" if layer else "field/estimate"),
+                _map(stored, layer, field + ("estimate" if stored.command == "invert" else "truth")),
             )
     if "tables/predictions" in stored:
         table = stored.table("predictions").dropna(subset="observed")
@@ -45,7 +46,7 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
 
 def _map(stored: Stored, layer: int, field: str) -> Figure:
     points, heads, count = stored["mesh/points"], stored["aquifer/heads"][:, layer], len(stored["aquifer/fields"])
-    caption = f"The estimated {stored['aquifer/quantity'][layer]}, with contours of the head under the mean recharge."
+    caption = f"The {stored['aquifer/quantity'][layer]}, with contours of the head under the mean recharge."
     width, height = 6.5 * np.ptp(points, axis=0) / np.ptp(points, axis=0).max()
     figure, [[axes]] = new_figure(caption, size=(max(width, 3) + 1.8, max(height, 1.6) + 0.9))
     plan = PlanView(points, stored["mesh/cells"])

@@ -111,7 +111,7 @@ def _fluxes(stored: Stored) -> pd.DataFrame | None:
     table = stored.table("predictions") if "aquifer/fields" in stored and "tables/predictions" in stored else {}
     if "quantity" not in table:
         return None
-    table = table[table["quantity"] == "flux"].dropna(subset="observed")  # type: ignore[call-arg]
+    table = table[table["quantity"] == "flux"].dropna(subset="observed")
     return table[["name", "survey", "observed", "predicted"]].rename(columns={"predicted": "fitted"}).head(_MOST_ROWS)
 
 

@@ -72,7 +72,7 @@ class _Field:
 class Evidence:
     """Its *functions* of the unknowns are the fields' measurements, the other rows, the terms' means and their gains.
 
-    `shifts` are added to the gains' prior means. Every rank makes one.
+    `shifts` are added to the gains' prior means. The terms must be prepared for the statistics. Every rank makes one.
     """
 
     def __init__(
@@ -91,8 +91,6 @@ class Evidence:
         own = (each[:count] for each in (point, space.box.low, space.box.high, space.has_prior))
         self._variables, self._low, self._high, has_prior = comm.bcast(tuple(own))
         self._centres = np.where(has_prior, 0.0, self._variables)[self._positions]
-        for term, _ in terms:
-            term.prepare(statistics)
 
         gains = [term.gains for term, _ in terms]
         self._gain_counts = [len(each) for each in gains]

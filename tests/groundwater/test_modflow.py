@@ -72,12 +72,14 @@ def test_gradient_in_the_fields_and_the_packages(tmp_path, variant):
     study = study_from(
         tmp_path,
         JOB,
-        "model.packages={ brook = { factor.guess = 1, shift = { guess = 0, std = 0.3 } }, wel_0.factor.guess = 1, chd_0.shift = { guess = 0, std = 1 } }",
+        "model.packages.brook={ factor.guess = 1, shift = { guess = 0, std = 0.3 } }",
+        "model.packages.wel_0.factor.guess=1",
+        "model.packages.chd_0.shift={ guess = 0, std = 1 }",
         "forcing={ std = 2e-4, length = { known = 900 } }",
         "observations={ sensors = 9, noise = 0.05, fluxes = { upper.noise = 20, drn_0.noise = 20, chd_0.noise = 20 } }",
         "truth.field=prior",
         "prior.std=0.3",
-    )  # fmt: skip
+    )
     total = study.formulation.total()
     direction = total.space.white_noise(study.run.stream) * ~total.space.axes(study.formulation.statistics).any(axis=0)
     assert taylor_order(total.score_alone, 0.05 * direction, direction, 1e-5) == pytest.approx(2, abs=0.1)
@@ -99,7 +101,9 @@ def test_the_fitted_arrays_give_the_fitted_heads_in_modflow(freyberg):
         assert raster.read(1) == pytest.approx(np.where(active, k, np.nan), rel=1e-5, nan_ok=True)
     if not MF6:
         pytest.skip("mf6 is not on the path")
-    (freyberg / "freyberg.npf").write_text("BEGIN GRIDDATA\nICELLTYPE\nCONSTANT 1\nK\nOPEN/CLOSE out/k_estimate_layer_1.txt\nEND GRIDDATA\n")  # fmt: skip
+    (freyberg / "freyberg.npf").write_text(
+        "BEGIN GRIDDATA\nICELLTYPE\nCONSTANT 1\nK\nOPEN/CLOSE out/k_estimate_layer_1.txt\nEND GRIDDATA\n"
+    )
     with pytest.importorskip("rasterio").open(freyberg / "out/head.tif") as raster:
         assert raster.read(1)[active] == pytest.approx(solved(freyberg, "freyberg")[0][0, active.ravel()], abs=5e-3)
 

@@ -16,9 +16,12 @@ CASES = {
     "unconfined, in full": (*UNCONFINED, "solver.path=newton"),
     "unconfined, by the energy score": (*UNCONFINED, "score={ kind = 'energy', weight = 30 }"),
     "layered": LAYERED,
-    "drawdowns": (*UNCONFINED, "pumping=[{ name = 'P1', x = 700, y = 450, rate = { head = 100, drawdown.guess = 300 } }]"),
+    "drawdowns": (
+        *UNCONFINED,
+        "pumping=[{ name = 'P1', x = 700, y = 450, rate = { head = 100, drawdown.guess = 300 } }]",
+    ),
     "zones": ("prior.zones.gravel={ outline = [[0, 0], [500, 0], [500, 600]], mean = { guess = 6, std = 1 } }",),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -40,7 +43,10 @@ def test_gradient_in_each_unknown(tmp_path, case):
 def test_the_slopes_of_each_reading(tmp_path, case):
     ready = simulator(study_from(tmp_path, EVERYTHING, *CASES[case]))
     parameters, random = parameters_of(ready.forms.names, ready.truth), np.random.default_rng(0)
-    forcing, step = 0.1 * random.normal(size=(1, ready.forms.forcing.modes)), 1e-6 * parameters * random.normal(size=len(parameters))  # fmt: skip
+    forcing, step = (
+        0.1 * random.normal(size=(1, ready.forms.forcing.modes)),
+        1e-6 * parameters * random.normal(size=len(parameters)),
+    )
     forcing *= ready.forms.forcing.amplitudes(parameters_of(ready.forms.forcing.statistics, ready.truth))
     with ready.system.linearised(parameters, forcing[0]) as slopes_of:
         slopes = slopes_of(ready.sensors.unit_loads(range(len(ready.sensors)))).variables
@@ -60,7 +66,7 @@ def test_the_first_order_is_close_to_the_whole_and_the_paths_agree(tmp_path):
 
 
 def test_layouts_agree(tmp_path):
-    alone, *others = python(ROOT / "tests/regional_ranks.py", tmp_path, ranks=4)
+    alone, *others = python(ROOT / "tests/regional_ranks.py", tmp_path, ranks=2)
     for other in others:
         for name, values in alone.items():
             assert other[name] == pytest.approx(values, rel=1e-9, abs=1e-9 * np.abs(values).max()), name

@@ -110,15 +110,14 @@ def random_boundary(domain):
     return Equation(fd.FunctionSpace(domain.mesh, "CG", 1), residual, {"left": lambda xi: xi, "right": 0})
 
 
-def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton(monkeypatch):
+def test_a_linear_form_shares_its_factor_and_every_path_agrees_with_newton():
     def evaluate(path):
         study = example("unconfined", *TINY, f"solver.path={path}", physics=coupled)
         return simulator(study).model.name, np.append(*study.objective()(point_of(study)))
 
     found = dict(map(evaluate, ("scenarios", "modes", "reciprocity")))
     assert order_of(example("unconfined", *TINY, physics=coupled)) == pytest.approx(2, abs=0.05)
-    monkeypatch.setattr("parinv.pde.equation.Forms.shares_operator", False)
-    name, expected = evaluate("auto")
+    name, expected = evaluate("newton")
     assert (name, list(found)) == ("newton", ["scenarios", "modes", "reciprocity"])
     for values in found.values():
         assert values == pytest.approx(expected, rel=1e-9, abs=1e-10)

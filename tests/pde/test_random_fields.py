@@ -128,7 +128,7 @@ def test_a_prior_of_another_size_and_range_can_be_undone(is_smooth):
     matrix = covariance(prior)
     assert [matrix[centre, centre], matrix[centre, away]] == pytest.approx([1, 0.14], abs=0.12)
 
-    prior.loosen(3)
+    prior.loosen(3, np.ones(len(prior.mean)))
     assert covariance(prior) == pytest.approx(matrix + 9)
     prior.condition(Sensors(domain, domain.space, np.array([[0.2, 0.2], [0.7, 0.4]])), np.ones(2), 0.1)
     rows = np.random.default_rng(0).normal(size=(2, 625))

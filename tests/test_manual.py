@@ -21,7 +21,7 @@ from parinv.job.sweep import plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
-QUICK_FIELD = ["model.mesh.cells=[6,6]", "scenarios=8", "observations.sensors=12"]
+QUICK_FIELD = ["scenarios=8", "observations.sensors=12"]
 
 
 def blocks(page, language):
@@ -43,11 +43,10 @@ def run_here(words, monkeypatch):
         _, cases = plan(execute.Request("sweep", Path(arguments[1])), Path("results/sweep"))
         assert not any(case.invalid for case in cases)
         return
-    if (
-        arguments[0] in ("invert", "simulate", "check")
-        and "mesh" in tomllib.loads(Path(arguments[1]).read_text())["model"]
-    ):
-        arguments += [word for setting in QUICK_FIELD for word in ("--set", setting)]
+    is_job = arguments[0] in ("invert", "simulate", "check")
+    if mesh := is_job and tomllib.loads(Path(arguments[1]).read_text())["model"].get("mesh"):
+        coarse = "model.mesh.size=500" if "outline" in mesh else "model.mesh.cells=[6,6]"
+        arguments += [word for setting in (coarse, *QUICK_FIELD) for word in ("--set", setting)]
     if "--groups" in arguments:
         arguments[arguments.index("--groups") + 1] = "1"
     monkeypatch.setattr(sys, "argv", ["parinv", *arguments])

@@ -59,7 +59,7 @@ class PredictionsSection(Section):
     file: File | None = None
     """A table of further wells, laid out like the observed ones. Any readings in it are held out, to verify."""
     scenarios: Annotated[Count, pydantic.Field(ge=2, le=1_000_000)] | None = None
-    """Fresh scenarios for predictions; by default 2,000 for a linear equation, and 128 for another."""
+    """Fresh scenarios for predictions; by default 2,000, or 128 where each needs a Newton solve."""
 
 
 class FieldJob(Job):

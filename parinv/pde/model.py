@@ -94,7 +94,7 @@ class Pde:
     unknown: str = "m"
     """The name of the problem's `Field` that is m. If it names a `Scalar`, m is uniform."""
     fresh_scenarios: int | None = None
-    """For predictions; by default 2,000 for a linear equation, and 128 for another."""
+    """For predictions; by default 2,000, or 128 where each needs a Newton solve."""
 
     def __post_init__(self) -> None:
         require_type("Pde: the forcing", self.forcing, FieldForcing)

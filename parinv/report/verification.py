@@ -20,8 +20,9 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
 
 
 def shows_similarity(stored: Stored) -> bool:
-    """SSIM and its factors are the first paper's measures, of fields and of its three-bus system's series."""
-    return is_papers_study(stored) or not stored.job.get("uncertainty", {}).get("guesses", True)
+    """SSIM and its factors are the first paper's measures, of its field and of its three buses' series."""
+    has_guesses = stored.job.get("uncertainty", {}).get("guesses", True)
+    return is_papers_study(stored) or not (has_guesses or "mesh/points" in stored)
 
 
 def _ranks(stored: Stored) -> Figure:

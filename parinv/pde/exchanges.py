@@ -114,6 +114,7 @@ class Exchanges:
             conductance * (bed_follows * cut - 1),
             -conductance * bed_follows * bend,
         )
+        self._above_steepest = heights - self._floors[case] - depth
         self._factor = self._factors[case] @ (self.values - 1) + 1
 
     @property
@@ -128,6 +129,13 @@ class Exchanges:
     def shortfalls(self) -> Array:
         """How much of each rate has dwindled away."""
         return np.where(self._conductance == 0, self._factor * self._rates[self._case] - self.outflows, 0.0)
+
+    def safe_share(self, step: Array) -> float:
+        """Of a step, so that no rate leaps across its dwindling. Newton's method would leap to and fro."""
+        before, depth = self._above_steepest, DWINDLING * self._scale / 2
+        after = before + self.read(step[None])[0]
+        leaps = (np.sign(before) != np.sign(after)) & (np.abs(before) > depth / 2)
+        return float(np.min(before[leaps] / (before[leaps] - after[leaps]), initial=1.0))
 
     def read(self, block: Array) -> Array:
         return self._sensors.read(block)

@@ -150,7 +150,8 @@ class NewtonSystem:
             length, size = self._length(step), self._length(state)
             if length <= tolerance * size < math.inf:
                 return state + step
-            trial_residual = self._residual(trial := state + step, case)
+            share = self.forms.exchanges.safe_share(step) if self.forms.exchanges else 1.0
+            trial_residual = self._residual(trial := state + share * step, case)
             ratio = self._length(step := self._step(operator, trial_residual - goal)) / length
             if is_fresh and ratio > _QUICK and length <= _ROUNDING * size:
                 return trial

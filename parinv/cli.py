@@ -103,7 +103,7 @@ def forecast(
 
         with together(world):
             job_file, job = job_file_of(folder), with_forecasts(folder, source, request.settings)
-        resumed = replace(request, command="invert", job_file=source or job_file, resume=True, loaded=job)
+        resumed = replace(request, command="invert", job_file=job_file, resume=True, loaded=job)
         return _execute(resumed, world, progress)
 
     _on_all_ranks(work, context, folder, folder, settings or (), groups)

@@ -87,6 +87,18 @@ def _ascii_grid(path: Path) -> tuple[bytes, int]:
     return text.encode(), count
 
 
+def require_projected(crs: str, where: str) -> None:
+    import rasterio
+
+    try:
+        with rasterio.Env():
+            is_projected = rasterio.crs.CRS.from_user_input(crs).is_projected
+    except rasterio.errors.CRSError:
+        raise InputError(f"{where}: there is no coordinate system {crs}") from None
+    if not is_projected:
+        raise InputError(f"{where}: {crs} is no projected system; name one whose coordinates are lengths")
+
+
 def geotiff(values: Array, corner: Array, spacing: float, crs: str | None) -> bytes:
     """`values` are in rows from the north, and `corner` is the north-western one."""
     import rasterio

@@ -1,8 +1,8 @@
 """What a user states of outlines, lines and points on a map."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from parinv.base.settings import File, Number, Section
 
@@ -19,6 +19,14 @@ class ShapeFile(Section):
     """Of a GeoPackage that has several."""
     where: dict[str, str | Number] = {}
     """Only the features whose attributes have these values."""
+
+    @model_validator(mode="after")
+    def _uses_every_key(self) -> Self:
+        if self.file.suffix.lower() != ".gpkg":
+            self.refuse_idle("outside a GeoPackage", "layer")
+        if self.file.suffix.lower() not in GIS_SUFFIXES:
+            self.refuse_idle("on a table", "where")
+        return self
 
 
 def is_shape_file(value: Any) -> bool:

@@ -10,8 +10,9 @@ from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.inference.guesses import Guess, Guesses, stated
 from parinv.pde.domain import Domain
-from parinv.pde.geometry import show
+from parinv.pde.geometry import Source, show
 from parinv.pde.profiles import named_unknown, profile
+from parinv.pde.settings import FieldFile
 
 
 @dataclass
@@ -39,10 +40,13 @@ class Amounts:
         if name and not isinstance(given, Guess):
             return np.full(len(points), float(is_size)), name
         with together(self.domain.comm):
-            values = self.known(key, stated(given), points, curve)
+            values = self.source(key, stated(given), curve)(points)
             if is_size and (values < 0).any():
                 raise InputError(f"{key}: it is negative at {show(points[values.argmin()])}")
         return values, name
 
-    def known(self, key: str, given: Any, points: Array, curve: Array | None = None) -> Array:
-        return profile(given, self.domain.axes, key, curve)(points)
+    def source(self, key: str, given: Any, curve: Array | None = None) -> Source:
+        """No title of a column makes it a logarithm, as that of a prior's mean would."""
+        if isinstance(given, FieldFile) and given.log is None:
+            given = given.model_copy(update={"log": False})
+        return profile(given, self.domain.axes, key, curve)

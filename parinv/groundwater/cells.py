@@ -5,7 +5,7 @@ edge to the next, whose values follow from the gradient. Any vertex that is no a
 that is, and so has its head and takes no water.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import firedrake as fd
@@ -13,7 +13,7 @@ import numpy as np
 import ufl
 from scipy.sparse import coo_array, csgraph
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.darcy import Darcy
@@ -23,7 +23,7 @@ from parinv.groundwater.settings import Adjusted
 from parinv.inference.guesses import stated
 from parinv.pde.boundaries import Held
 from parinv.pde.exchanges import ROUNDING, Exchange
-from parinv.pde.geometry import show
+from parinv.pde.geometry import Indices, show
 
 _AT_CORNERS = fd.dx(scheme="KMV", degree=1)
 _LEVELS = {"RIV": "stage", "DRN": "elev", "GHB": "bhead", "CHD": "head"}
@@ -80,9 +80,12 @@ class Cells:
         centres = self._network.geometry.vertices[self._network.vertex_of]
         return [Mark.at(_KINDS[each.kind], "", centres[np.unique(each.cells)]) for each in self._model.packages]
 
-    def floor(self, layer: int) -> Callable[[Array], Array]:
-        floors = np.where(self._model.convertible, self._model.bottom, -np.inf)[layer, self._nearest[layer]]
-        return lambda points: floors[self._network.vertices_at(points)]
+    def floor(self, points: Array, layer: int) -> Array:
+        cells = self._nearest[layer, self._network.vertices_at(points)]
+        return np.where(self._model.convertible[layer, cells], self._model.bottom[layer, cells], -np.inf)
+
+    def has_ground(self, points: Array, layers: Indices) -> Mask:
+        return self._model.active[layers, self._network.cells_at(points)]
 
     def flow(self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
         model, corners = self._model, self._domain.corners

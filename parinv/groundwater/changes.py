@@ -42,6 +42,7 @@ def changed(darcy: Darcy, forcing: FieldForcing, scenario: Scenario, place: str,
         move = scenario.scale.get(key, 1.0), scenario.shift.get(key, 0.0)
         table[last] = _moved(table[last], prefix + key, move, moves)
 
+    model["packages"] = {name: each for name, each in model["packages"].items() if each}
     lists = {kind: [_named(name, each) for name, each in document[kind].items()] for kind in _NAMED}
     names = {key: each for key, each in document["forcing"].items() if isinstance(each, GuessName)}
     stated = {key: each for key, each in document["forcing"].items() if key not in names}

@@ -1,6 +1,5 @@
 """Steady flow in an aquifer, as its user states it."""
 
-from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -9,6 +8,7 @@ from pydantic import Field, model_validator
 
 from parinv.base.errors import InputError
 from parinv.base.settings import File, Section
+from parinv.data.rasters import require_projected
 from parinv.groundwater.settings import Adjusted, Amount, Layer, Leakage, Pumping, Stresses, Units
 from parinv.inference.guesses import Guesses, stated
 from parinv.pde.geometry import Geometry
@@ -56,9 +56,6 @@ class Darcy(Aquifer, Stresses):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        names = [*(each.name for each in self.pumping if not each.points), *(e.name for e in self.rivers + self.drains)]
-        if twice := [name for name, count in Counter([*names, *self.head]).items() if count > 1]:
-            raise ValueError(f"two wells, rivers, drains or boundaries are called '{twice[0]}'")
         if self.modflow:
             self.refuse_idle("beside modflow", "head", "inflow", "bottom", "top", "leakage", "degree")
             if any(each != Layer(prior=each.prior) for each in self.layers):
@@ -103,7 +100,10 @@ class Darcy(Aquifer, Stresses):
     @property
     def own_crs(self) -> str | None:
         stated = self.crs and ("local" if self.crs == "local" else self.crs.upper())
-        return stated or (self.simulation.crs if self.simulation else None)
+        crs = stated or (self.simulation.crs if self.simulation else None)
+        if crs and crs != "local":
+            require_projected(crs, "model.crs" if stated else f"{self.modflow}: the grid's CRS")
+        return crs
 
     @property
     def typical_head(self) -> float | None:
@@ -154,6 +154,6 @@ def _from_points(given: Pumping, crs: str | None) -> list[Pumping]:
         for n, x, y, rate in wells
     ]
     for row, well in enumerate(found):
-        if not well.name or well.name in (other.name for other in found[:row]):
-            raise InputError(f"{table.place(row, given.name)}: each well needs a name of its own")
+        if not well.name:
+            raise InputError(f"{table.place(row, given.name)}: each well needs a name")
     return found

@@ -1,14 +1,13 @@
 """An aquifer by finite elements, on any mesh."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import firedrake as fd
 import numpy as np
 import ufl
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.groundwater.amounts import Amounts
@@ -17,10 +16,15 @@ from parinv.groundwater.media import Expression, Mark, saturated, space_of
 from parinv.inference.guesses import stated
 from parinv.pde.boundaries import Held
 from parinv.pde.exchanges import Exchange
-from parinv.pde.geometry import show
+from parinv.pde.geometry import Indices, Source, show
 from parinv.pde.profiles import profile
 from parinv.pde.projection import project
 from parinv.pde.settings import FieldFile
+
+
+class _Surface(NamedTuple):
+    at: Source
+    function: fd.Function
 
 
 class Elements:
@@ -49,44 +53,46 @@ class Elements:
             for name, given in darcy.inflow.items()
         }
         pairs = list(zip(self._keys, self._stack, strict=True))
-        self._bottoms = [self._map(f"{key}.bottom", layer.bottom) for key, layer in pairs]
-        self._tops = [self._map(f"{key}.top", layer.top) for key, layer in pairs]
-        self._leakances = [self._map(f"{key}.leakance", layer.leakance, True) for key, layer in pairs[:-1]]
+        self._bottoms = [self._surface(f"{key}.bottom", layer.bottom) for key, layer in pairs]
+        self._tops = [self._surface(f"{key}.top", layer.top) for key, layer in pairs]
+        self._leakances = [self._map(f"{key}.leakance", layer.leakance, True)[0] for key, layer in pairs[:-1]]
         self._leakage = None
         if leakage := darcy.leakage:
-            self._leakage = self._map("model.leakage.head", leakage.head), self._resistance(leakage.resistance)
-            self._levels.append(
-                (self._domain.points, amounts.at("model.leakage.head", leakage.head, self._domain.points)[0])
-            )
+            head, levels = self._map("model.leakage.head", leakage.head)
+            resistance, values = self._map("model.leakage.resistance", leakage.resistance, is_size=True)
+            if self._domain.extremes(values)[0] == 0:
+                raise InputError("model.leakage.resistance: it must be greater than 0")
+            self._leakage = head, resistance
+            self._levels.append((self._domain.points, levels))
         self._require_thickness()
 
     def scale_and_guess(self, levels: Sequence[tuple[Array, Array]]) -> tuple[float, Array]:
         own = self._domain.comm.allreduce(self._levels)
         points, heads = (np.concatenate(each) for each in zip(*own, *levels, strict=True))
         thicknesses = []
-        for key, layer in zip(self._keys, self._stack, strict=True):
-            if layer.bottom is not None:
-                tops = np.inf if layer.top is None else self._amounts.known(f"{key}.top", layer.top, points)
-                wet = np.minimum(heads, tops) - self._amounts.known(f"{key}.bottom", layer.bottom, points)
+        for bottom, top in zip(self._bottoms, self._tops, strict=True):
+            if bottom:
+                wet = np.minimum(heads, top.at(points) if top else np.inf) - bottom.at(points)
                 thicknesses += [float(np.median(wet[wet > 0]))] if (wet > 0).any() else []
         scale = min(thicknesses, default=float(np.ptp(heads))) or 1e-3 * float(self._domain.size.max())
         with together(self._domain.comm):
-            floors = np.column_stack([self.floor(number)(self._nodes) for number in range(len(self._stack))])
+            floors = np.column_stack([self.floor(self._nodes, number) for number in range(len(self._stack))])
         return scale, np.maximum(heads.max() + scale / 10, floors + scale)
 
     def marks(self) -> list[Mark]:
         heads = [Mark("fixed head", name, self._domain.curve(tag)) for name, tag in self._tags.items()]
         return heads + [Mark("inflow", name, self._domain.curve(tag)) for name, (tag, _) in self._inflows.items()]
 
-    def floor(self, layer: int) -> Callable[[Array], Array]:
-        if (bottom := self._stack[layer].bottom) is None:
-            return lambda points: np.full(len(points), -np.inf)
-        return partial(self._amounts.known, f"{self._keys[layer]}.bottom", bottom)
+    def floor(self, points: Array, layer: int) -> Array:
+        return bottom.at(points) if (bottom := self._bottoms[layer]) else np.full(len(points), -np.inf)
+
+    def has_ground(self, points: Array, layers: Indices) -> Mask:
+        return np.ones(len(points), bool)
 
     def flow(self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
         total = 0
         for u, m, v, bottom, top in zip(heads, fields, tests, self._bottoms, self._tops, strict=True):
-            thickness = 1 if bottom is None else saturated(u, bottom, top, scale)
+            thickness = saturated(u, bottom.function, top.function if top else None, scale) if bottom else 1
             total += fd.exp(m) * thickness * fd.inner(fd.grad(u), fd.grad(v))
         for n, leakance in enumerate(self._leakances):
             total += _value(leakance, scalars) * (heads[n] - heads[n + 1]) * (tests[n] - tests[n + 1])
@@ -127,30 +133,26 @@ class Elements:
         along = profile(stated(given), self._domain.axes, key, self._curve(given, tag))
         return project(self._domain, self._one_layer, along, tag)
 
-    def _map(self, key: str, given: Any, is_size: bool = False) -> Any:
-        """A function, the name of a scalar, or nothing."""
+    def _surface(self, key: str, given: Any) -> _Surface | None:
         if given is None:
             return None
-        if key.endswith((".bottom", ".top")):
-            return self._domain.function(self._domain.space, profile(given, self._domain.axes, key))
+        source = self._amounts.source(key, given)
+        return _Surface(source, self._domain.function(self._domain.space, source))
+
+    def _map(self, key: str, given: Any, is_size: bool = False) -> tuple[str | fd.Function, Array]:
+        """A function or the name of a scalar, and its values as stated."""
         values, scalar = self._amounts.at(key, given, self._domain.points, is_size=is_size)
         if scalar:
             self.scalars.append(scalar)
-            return scalar
+            return scalar, values
         function = fd.Function(self._domain.space)
         function.dat.data_wo[:] = values
-        return function
-
-    def _resistance(self, given: Any) -> Any:
-        resistance = self._map("model.leakage.resistance", given, is_size=True)
-        if not isinstance(resistance, str) and self._domain.extremes(resistance.dat.data_ro)[0] == 0:
-            raise InputError("model.leakage.resistance: it must be greater than 0")
-        return resistance
+        return function, values
 
     def _require_thickness(self) -> None:
         with together(self._domain.comm):
             for key, bottom, top in zip(self._keys, self._bottoms, self._tops, strict=True):
-                if top is not None and (is_upside_down := top.dat.data_ro < bottom.dat.data_ro).any():
+                if top and bottom and (is_upside_down := top.function.dat.data_ro < bottom.function.dat.data_ro).any():
                     raise InputError(
                         f"{key}.top: it is below the bottom at {show(self._domain.points[is_upside_down][0])}"
                     )

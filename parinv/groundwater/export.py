@@ -1,6 +1,7 @@
 """A fitted aquifer for other programs: GeoTIFFs, and arrays on a MODFLOW model's grid."""
 
 import io
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,10 +40,10 @@ def add_arrays(
     k = np.where(model.active, k, model.k).reshape(*k.shape[:2], *model.shape)
     result.arrays |= {"modflow/k": k[0], "modflow/k_samples": k[1:]}
     titles = ["estimate", *(f"sample_{number + 1}" for number in range(count))]
-    for title, layers in zip(titles, k, strict=True):
-        for number, layer in enumerate(layers, 1):
-            np.savetxt(text := io.StringIO(), layer, "%.8g")
-            result.texts[f"k_{title}_layer_{number}.txt"] = text.getvalue()
+    arrays = {"k": k, "k22": k * model.anisotropy.reshape(k.shape[1:])} if model.has_own_k22 else {"k": k}
+    for (name, each), (number, title), layer in product(arrays.items(), enumerate(titles), range(len(site.fields))):
+        np.savetxt(text := io.StringIO(), each[number, layer], "%.8g")
+        result.texts[f"{name}_{title}_layer_{layer + 1}.txt"] = text.getvalue()
     if scalars := [name for name in simulator.forms.names if name in simulator.scalars]:
         result.tables["k_guesses"] = pd.DataFrame(
             {"array": titles, **{e: [draw[e][0] for draw in draws] for e in scalars}}

@@ -1,5 +1,6 @@
 """An aquifer's equation: a medium with its wells, rivers and drains. And its water budget."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from parinv.groundwater.darcy import Darcy, field_names
 from parinv.groundwater.elements import Elements
 from parinv.groundwater.media import Mark, Medium, by_layer
 from parinv.groundwater.settings import River
-from parinv.groundwater.waters import Rates, course_of, screen, stream
+from parinv.groundwater.waters import Rates, course_of, screens, stream
 from parinv.pde.equation import Equation
 from parinv.pde.forms import Forms
 
@@ -42,9 +43,22 @@ class AquiferFlow:
             stream(each, key, mark.segments, amounts)
             for (key, each), mark in zip(waters.items(), self._courses, strict=True)
         ]
-        rates = [each or {} for each in cases]
-        screens = [screen(well, rates, amounts, self.medium.floor(well.layer - 1)) for well in self.wells]
-        self.exchanges = [*self.medium.exchanges, *streams, *screens]
+        self.exchanges = [
+            *self.medium.exchanges,
+            *streams,
+            *screens(self.wells, [each or {} for each in cases], amounts, self.medium),
+        ]
+        own = {
+            *(name for each in self.medium.exchanges for name in each.names),
+            *self.medium.fixed,
+            "recharge",
+            "leakage",
+        }
+        names = Counter(
+            [*own, *(each.name for each in darcy.rivers + darcy.drains), *(each.name for each in self.wells)]
+        )
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise InputError(f"two wells, rivers, drains or terms of the budget are called '{twice[0]}'; rename one")
         levels = [(e.points, np.full(len(e.points), e.level) + amounts.starts.get(e.shift or "", 0)) for e in streams]
         self._scale, self._guess = self.medium.scale_and_guess(levels)
         self._scalars = list(dict.fromkeys(self.medium.scalars))

@@ -13,7 +13,7 @@ from parinv.base.errors import InputError, SolveError
 from parinv.data.wells import Wells
 from parinv.groundwater.changes import changed
 from parinv.groundwater.darcy import Darcy
-from parinv.groundwater.futures import Future, Futures
+from parinv.groundwater.futures import Future, Futures, Steady
 from parinv.groundwater.settings import Scenario, Threshold
 from parinv.inference.unknowns import Values
 from parinv.pde.seen import SeenForcing
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _TOLD_EVERY = 20
 
-Presents = dict[tuple[Future, bool], Array]
+Presents = dict[tuple[Future, bool], Steady]
 
 
 class _OneForecast:
@@ -38,10 +38,11 @@ class _OneForecast:
             self._before, self._after = futures.pair(after.darcy, after.forcing)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
-        self.modes = max(self._before.modes, self._after.modes)
-        self.keeps_recharge = scenario.recharge == "same" and self._before.modes == self._after.modes > 0
-        self._moves, outlets = after.moves, self._after.flow.outlets
-        pumped = [each for each in self._after.flow.wells if each.name not in wells.names]
+        flow, modes = self._after.solver.flow, {self._before.forcing.modes, self._after.forcing.modes}
+        self.modes, self._moves = max(modes), after.moves
+        self.keeps_recharge = scenario.recharge == "same" and len(modes) == 1 and self.modes > 0
+        self._outlets = outlets = flow.outlets
+        pumped = [each for each in flow.wells if each.name not in wells.names]
         names = [*wells.names, *(each.name for each in pumped)]
         layers = np.array([*(each.layer for each in wells.channels), *(each.layer - 1 for each in pumped)], int)
         self._sensors = self._after.sensors_at(
@@ -60,25 +61,24 @@ class _OneForecast:
         self._centres: tuple[Array, Array] | None = None
 
     def centre_on(self, values: Values) -> None:
-        """All draws start from the solutions here, whichever group has them."""
+        """All draws start from the heads here, whichever group has them."""
         with suppress(SolveError):
-            self._centres = self._before.solution(values), self._after.solution(self._moved(values))
+            self._centres = self._before.solved(values).heads, self._after.solved(self._moved(values)).heads
 
     def outcome(self, values: Values, draw: Array, presents: Presents) -> Array:
         """A row of present values and a row of changed ones. Forecasts share the `presents`."""
-        (near, changed_near), key = self._centres or (None, None), (self._before, self.keeps_recharge)
+        centres, key = self._centres, (self._before, self.keeps_recharge)
         self._before.afresh()
         self._after.afresh()
         if key not in presents:
-            presents[key] = self._before.solution(values, draw, near)
+            presents[key] = self._before.solved(values, draw, centres[0] if centres else None)
         before = presents[key]
-        if near is not None and changed_near is not None:
-            changed_near = self._after.state(changed_near) + self._before.state(before - near)
-        after = self._after.solution(self._moved(values), draw, changed_near)
-        present, heads = self._sensors.read(np.array([self._before.state(before), self._after.state(after)]))
-        earlier, fluxes = self._before.fluxes(before), self._after.fluxes(after)
-        now = [*(earlier.get(name, 0.0) for name in fluxes), *present, *0 * present]
-        return np.array([now, [*fluxes.values(), *heads, *present - heads]])
+        after = self._after.solved(
+            self._moved(values), draw, before.heads + (centres[1] - centres[0] if centres else 0)
+        )
+        present, heads = self._sensors.read(np.array([before.heads, after.heads]))
+        now = [*(before.fluxes.get(name, 0.0) for name in self._outlets), *present, *0 * present]
+        return np.array([now, [*(after.fluxes[name] for name in self._outlets), *heads, *present - heads]])
 
     def _moved(self, values: Values) -> Values:
         return {**values, **{name: scale * values[name] + shift for name, (scale, shift) in self._moves.items()}}
@@ -90,10 +90,9 @@ class _OneForecast:
             if not known:
                 names = ", ".join(rows["name"].unique()[:20])
                 raise InputError(f"{place}.{name}: no well, river, drain or boundary has that name; there are {names}")
-            plain = {"head" if "head" in known else "flux": stated}
-            for quantity, value in (
-                stated.model_dump(exclude_none=True) if isinstance(stated, Threshold) else plain
-            ).items():
+            if not isinstance(stated, Threshold):
+                stated = Threshold(head=stated) if "head" in known else Threshold(flux=stated)
+            for quantity, value in stated.model_dump(exclude_none=True).items():
                 if quantity not in known:
                     raise InputError(f"{place}.{name}.{quantity}: it has only a {' and a '.join(dict.fromkeys(known))}")
                 thresholds[is_named & (rows["quantity"] == quantity)] = value

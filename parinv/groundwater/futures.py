@@ -1,13 +1,16 @@
 """Variants of a fitted aquifer, ready to be solved. One with a new well gets a mesh that is graded towards it."""
 
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 from scipy.spatial import Delaunay, KDTree
 
 from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.base.parallel import on_root
 from parinv.data.wells import Wells
 from parinv.groundwater.amounts import Amounts
@@ -18,6 +21,7 @@ from parinv.inference.guesses import Guesses
 from parinv.inference.total import parameters_of
 from parinv.inference.unknowns import Values
 from parinv.pde.domain import Domain
+from parinv.pde.forcing import RandomField
 from parinv.pde.forms import Forms
 from parinv.pde.geometry import Indices
 from parinv.pde.newton import NewtonSystem
@@ -45,72 +49,81 @@ class _Transfer:
         return np.where(np.isnan(values), whole[self._nearest], values)
 
 
-class Future:
+class Steady(NamedTuple):
+    heads: Array
+    fluxes: dict[str | int, float]
+
+
+class _Solver:
+    """Of one aquifer under one mean recharge."""
+
     def __init__(
-        self, darcy: Darcy, forcing: FieldForcing, domain: Domain, simulator: "FieldSimulator", prefix: str
+        self, darcy: Darcy, forcing: RandomField, domain: Domain, simulator: "FieldSimulator", prefix: str
     ) -> None:
         pde = simulator.pde
         cases = Schedule(darcy.wells(pde.crs), False, Wells.at(np.empty((0, 2))), 1).cases
+        if len(cases) > 1:
+            raise InputError("each well needs one rate")
         self.flow = AquiferFlow(darcy, Amounts(domain, Guesses(False, prefix), pde.crs), pde.unknown, cases)
-        random = simulator.forms.forcing.changed(domain, forcing)
-        self._forms = Forms(domain, self.flow.equation(self.flow.outlets), random, pde.unknown, simulator.scalars)
-        self._system = NewtonSystem(self._forms, simulator.method, simulator.run.timings, _TOLERANCE)
-        self._transfers = (
-            {} if domain is simulator.domain else dict.fromkeys(simulator.fields, _Transfer(simulator.domain, domain))
-        )
+        self.forms = Forms(domain, self.flow.equation([]), forcing, pde.unknown, simulator.scalars)
+        if strays := {*self.forms.names, *forcing.statistics} - {*simulator.parameters}:
+            raise InputError(f"unknown name '{min(strays)}': it is no coordinate, and nothing that is fitted")
+        self.system = NewtonSystem(self.forms, simulator.method, simulator.run.timings, _TOLERANCE)
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    solver: _Solver
+    forcing: RandomField
+    transfers: Mapping[str, _Transfer]
 
     def sensors_at(self, points: Array, layers: Indices) -> Sensors:
-        return Sensors(self._forms.domain, self._forms.space, points, components=layers)
+        return Sensors(self.solver.forms.domain, self.solver.forms.space, points, components=layers)
 
     def afresh(self) -> None:
         """What follows does not depend on earlier solves, and so not on which group has which draws."""
-        self._system.operators[0].is_factored = False
+        self.solver.system.operators[0].is_factored = False
 
-    def solution(self, values: Values, draw: Array | None = None, near: Array | None = None) -> Array:
+    def solved(self, values: Values, draw: Array | None = None, near: Array | None = None) -> Steady:
         """Under these coefficients of the recharge's modes, or else under its mean."""
-        forms, forcing = self._forms, self._forms.forcing
-        carried = {name: transfer(values[name]) for name, transfer in self._transfers.items()}
+        forms, forcing = self.solver.forms, self.forcing
+        carried = {name: transfer(values[name]) for name, transfer in self.transfers.items()}
         forms.assign(parameters_of(forms.names, {**values, **carried}))
+        coefficients = np.zeros(forcing.modes) if draw is None else draw[: forcing.modes]
         amplitudes = forcing.amplitudes(parameters_of(forcing.statistics, values))
-        forms.random.dat.data_wo[:] = (
-            0.0 if draw is None else forcing.fields(amplitudes * draw[None, : forcing.modes])[0]
-        )
-        return self._system.solve(None if near is None else near[None])[0]
-
-    @property
-    def modes(self) -> int:
-        return self._forms.forcing.modes
-
-    def state(self, solution: Array) -> Array:
-        return solution[: self._forms.size]
-
-    def fluxes(self, solution: Array) -> dict[str, float]:
-        return dict(zip(self.flow.outlets, solution[self._forms.size :].tolist(), strict=True))
+        forms.random.dat.data_wo[:] = forcing.fields(amplitudes * coefficients[None])[0]
+        [heads] = self.solver.system.solve(None if near is None else near[None])
+        return Steady(heads, forms.outflows())
 
 
 class Futures:
-    """It builds each mesh and each variant once."""
+    """It builds each mesh, each solver and each variant once."""
 
     def __init__(self, darcy: Darcy, simulator: "FieldSimulator", prefix: str) -> None:
         self.darcy, self.forcing, self.prefix = darcy, simulator.forms.forcing.given, prefix
-        self._simulator, self._built = simulator, dict[tuple[Domain, str], Future]()
+        self._simulator = simulator
         self._domains = {self._features(darcy): simulator.domain}
+        self._transfers: dict[Domain, dict[str, _Transfer]] = {simulator.domain: {}}
+        self._solvers, self._futures = dict[Hashable, _Solver](), dict[Hashable, Future]()
 
     def pair(self, darcy: Darcy, forcing: FieldForcing) -> tuple[Future, Future]:
         """The present and this variant, on one mesh."""
-        pde, layout = self._simulator.pde, self._simulator.run.layout
+        simulator, pde, layout = self._simulator, self._simulator.pde, self._simulator.run.layout
         if (features := self._features(darcy)) not in self._domains:
             geometry = on_root(layout.world, partial(darcy.geometry, pde.mesh, pde.crs, self.darcy))
-            self._domains[features] = Domain(lambda: geometry, layout.within)  # type: ignore[arg-type, return-value]
+            domain = self._domains[features] = Domain(lambda: geometry, layout.within)  # type: ignore[arg-type, return-value]
+            self._transfers[domain] = dict.fromkeys(simulator.fields, _Transfer(simulator.domain, domain))
         domain = self._domains[features]
         return self._future(self.darcy, self.forcing, domain), self._future(darcy, forcing, domain)
 
-    def _future(self, darcy: Darcy, forcing: FieldForcing, domain: Domain) -> Future:
-        packages = {name: each for name, each in darcy.packages.items() if each.model_fields_set}
-        key = domain, repr([darcy.model_copy(update={"forecasts": {}, "packages": packages}), forcing])
-        if key not in self._built:
-            self._built[key] = Future(darcy, forcing, domain, self._simulator, self.prefix)
-        return self._built[key]
+    def _future(self, darcy: Darcy, given: FieldForcing, domain: Domain) -> Future:
+        shared = domain, repr([darcy.model_dump(exclude={"forecasts"}, exclude_defaults=True), given.mean])
+        if (key := (shared, repr(given))) not in self._futures:
+            forcing = self._simulator.forms.forcing.changed(domain, given)
+            if shared not in self._solvers:
+                self._solvers[shared] = _Solver(darcy, forcing, domain, self._simulator, self.prefix)
+            self._futures[key] = Future(self._solvers[shared], forcing, self._transfers[domain])
+        return self._futures[key]
 
     def _features(self, darcy: Darcy) -> str:
         """What a mesh that parinv makes depends on."""

@@ -1,15 +1,16 @@
 """What the two ways of discretising an aquifer share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import firedrake as fd
 import numpy as np
 import ufl
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.pde.boundaries import Held
 from parinv.pde.exchanges import ROUNDING, Exchange
+from parinv.pde.geometry import Indices
 
 Expression = Any
 _DRY = 1e-2
@@ -47,8 +48,11 @@ class Medium(Protocol):
 
     def marks(self) -> list[Mark]: ...
 
-    def floor(self, layer: int) -> Callable[[Array], Array]:
-        """For points, the head at which a well there runs dry."""
+    def floor(self, points: Array, layer: int) -> Array:
+        """The head at which a well there runs dry."""
+
+    def has_ground(self, points: Array, layers: Indices) -> Mask:
+        """Whether each point's layer exists there."""
 
     def flow(
         self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.modflow_files import STRESSES, checked_packages
-from parinv.groundwater.network import CellNetwork
+from parinv.groundwater.network import CellNetwork, Outlines
 from parinv.groundwater.settings import MAX_LAYERS, Units
 from parinv.pde.geometry import Indices
 
@@ -35,7 +36,7 @@ class Package:
 class Modflow:
     shape: tuple[int, ...]
     """Of a layer."""
-    network: CellNetwork
+    outlines: Outlines
     active: Mask
     passes: Mask
     """Where water only passes through, vertically."""
@@ -44,6 +45,8 @@ class Modflow:
     k: Array
     anisotropy: Array
     """K22 over K."""
+    has_own_k22: bool
+    """Whether that is stated as an array of conductivities."""
     k33: Array
     k33_follows: bool
     """Whether it is stated in proportion to K."""
@@ -54,6 +57,10 @@ class Modflow:
     packages: list[Package]
     units: Units | None
     crs: str | None
+
+    @cached_property
+    def network(self) -> CellNetwork:
+        return CellNetwork(self.outlines, self.active.any(axis=0))
 
     @property
     def mean_recharge(self) -> float:
@@ -135,13 +142,14 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
     stated = [_LABELS.get(str(each.get_data()).lower()) for each in (dis.length_units, simulation.tdis.time_units)]
     return Modflow(
         grid.shape[1:],
-        CellNetwork(centres, np.array(grid.verts), grid.iverts, active.any(axis=0), np.radians(grid.angrot), path),
+        Outlines(centres, np.array(grid.verts), grid.iverts, np.radians(grid.angrot), path),
         active,
         domain < 0,
         top,
         bottom,
         k,
         np.where(active, k22, 1.0) / np.where(active, k, 1.0),
+        bool(npf.k22.has_data() and not npf.k22overk.get_data()),
         k33,
         bool(npf.k33overk.get_data() or not npf.k33.has_data()),
         values(npf.icelltype, 0) != 0,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -13,13 +14,22 @@ from parinv.base.errors import InputError
 from parinv.pde.geometry import Geometry, Indices
 
 
+class Outlines(NamedTuple):
+    """Of a grid's cells."""
+
+    centres: Array
+    corners: Array
+    rings: Sequence[Sequence[int]]
+    turn: float
+    """The angle of the grid's first axis."""
+    path: Path
+
+
 class CellNetwork:
     """The centres of the `used` cells are the first vertices. The others lie on the grid's rim."""
 
-    def __init__(
-        self, centres: Array, corners: Array, outlines: Sequence[Sequence[int]], used: Mask, turn: float, path: Path
-    ) -> None:
-        """`turn` is the angle of the grid's first axis."""
+    def __init__(self, grid: Outlines, used: Mask) -> None:
+        centres, corners, outlines, turn, path = grid
         sides = np.array(
             [
                 (cell, *pair)
@@ -52,7 +62,7 @@ class CellNetwork:
         vertices = np.vstack([centres[used], ends[rim].mean(axis=1), corners[on_rim]])
         middles, numbers = len(self.cells) + np.arange(len(rim)), len(self.cells) + len(rim) + numbers.reshape(-1, 2)
         edges = [self.links, *(np.column_stack([middles, each]) for each in (self.vertex_of[owners[rim]], *numbers.T))]
-        self._tree = KDTree(vertices)
+        self._tree, self._centres = KDTree(vertices), KDTree(centres[used])
         triangles = self._filled(vertices, np.unique(np.sort(np.vstack(edges), axis=1), axis=0), path)
         self.geometry = Geometry(vertices, triangles, {1: np.vstack(edges[2:])}, {"outer": 1})
         following = np.roll(triangles, -1, axis=1)
@@ -66,7 +76,7 @@ class CellNetwork:
 
     def cells_at(self, points: Array) -> Indices:
         """Those with the nearest centres."""
-        return self.cells[KDTree(self.geometry.vertices[: len(self.cells)]).query(points)[1]]
+        return self.cells[self._centres.query(points)[1]]
 
     def hung_from(self, anchors: Mask) -> tuple[Indices, Indices]:
         """For each vertex, the nearest cell of the `anchors`, and the next vertex on the way there, or a negative."""

@@ -48,9 +48,8 @@ def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", v
     result.summary["budget"] = dict(zip(budget["term"], budget["net"], strict=True))
     result.summary["budget_error"] = abs(budget["net"].sum()) / (budget["in"].sum() or 1.0)
     if forms.exchanges:
-        names, exchanges = [each.names[0] for each in site.flow.exchanges], forms.exchanges
-        missing, taken = exchanges.weights(names) @ exchanges.shortfalls, exchanges.weights(names) @ exchanges.outflows
-        result.note("aquifer.dry_wells", names=np.compress(missing > _SHORT * np.abs(taken), names).tolist())
+        missing, taken = map(forms.exchanges.totals, (forms.exchanges.shortfalls, forms.exchanges.outflows))
+        result.note("aquifer.dry_wells", names=[name for name in missing if missing[name] > _SHORT * abs(taken[name])])
     if domain.axes != ("x", "y"):
         return
     heads = fd.Function(space_of(domain.mesh, 1, len(site.fields))).interpolate(forms.state).dat.data_ro

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from parinv.base.errors import InputError
 from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells
@@ -30,7 +32,7 @@ class AquiferSite:
     """It is a `Site`."""
 
     def __init__(self, darcy: Darcy, domain: Domain, pde: Pde, term: Term, wells: Wells, guesses: Guesses) -> None:
-        self.darcy, self._domain, self._prefix = darcy, domain, guesses.prefix
+        self.darcy, self._prefix = darcy, guesses.prefix
         given, simulation = term.data if isinstance(term.data, Surveys) else Surveys(), darcy.simulation
         is_pumped = bool(darcy.pumping or (simulation and any(each.kind == "WEL" for each in simulation.packages)))
         self.schedule = Schedule(darcy.wells(pde.crs), is_pumped, wells, given.surveys)
@@ -43,6 +45,12 @@ class AquiferSite:
         self.units = darcy.units or (simulation.units if simulation else None)
 
     def arranged(self, wells: Wells, noise: float, is_fitted: bool) -> Wells:
+        layers = np.array([each.layer for each in wells.channels])
+        if wells.source.name and len(absent := np.flatnonzero(~self.flow.medium.has_ground(wells.points, layers))):
+            first = absent[0]
+            raise InputError(
+                f"{wells.places[first]}: layer {layers[first] + 1} is inactive at well {wells.names[first]}"
+            )
         fluxes = self._fluxes if is_fitted else {}
         return self.schedule.arranged(wells, fluxes, {name: self.flow.place_of(name) for name in fluxes}, noise)
 
@@ -62,7 +70,7 @@ class AquiferSite:
         if self._forecasts and not posterior:
             result.note("aquifer.no_forecasts")
         elif self._forecasts and posterior:
-            self._forecasts.add_to(result, values, posterior, partial(outlook.seen_by, self.schedule.surveys[-1]))
+            self._forecasts.add_to(result, values, posterior, partial(outlook.seen_by, self.schedule.latest))
             outputs.lead_with_forecasts(result, self)
 
     def _outlet(self, name: str) -> str:

@@ -42,6 +42,9 @@ class Schedule:
                 self._groups.append(group)
         self.present = self._group(self.surveys[-1])[0]
         """The case of the last survey."""
+        alike = [survey for survey in self.surveys if self._group(survey) == (self.present, False)]
+        self.latest = [self.surveys[-1], *alike][-1]
+        """The last survey of heads in that case, if there is one. Drawdowns hardly tell of the recharge."""
 
     def rate_now(self, well: Pumping) -> Any:
         """As it would be stated for the last survey alone."""
@@ -50,13 +53,17 @@ class Schedule:
 
     def arranged(self, wells: Wells, fluxes: Mapping[str, Flux], places: Mapping[str, Array], noise: float) -> Wells:
         """A flux is scaled until its noise is the heads' `noise`, so that all readings can be treated alike."""
-        if len(self.cases) == 1 and not fluxes:
-            return wells
         titles = wells.surveys or self.surveys
         for survey in titles:
             if self._rates(survey) not in self.cases or self._group(survey) not in self._groups:
                 raise InputError(f"{wells.source}: no fitted survey has the quantity and the rates of '{survey}'")
         groups = {survey: self._groups.index(self._group(survey)) for survey in titles}
+        if len(self.cases) == 1 and not fluxes:
+            return (
+                replace(wells, groups=groups)
+                if any(isinstance(each.rate, list | dict) for each in self._pumping)
+                else wells
+            )
         scales = np.array([noise / each.noise for each in fluxes.values()])
         surveys, readings = self._with_fluxes(wells, fluxes, scales)
         channels = []
@@ -88,8 +95,9 @@ class Schedule:
                 raise InputError(f"{key} is missing; only a twin experiment makes it")
             if isinstance(flux.value, float):
                 values[-1 if len(surveys) > 1 else 0, column] = flux.value
-            for survey, value in _by_survey(key, flux.value, surveys).items():
-                values[surveys.index(survey), column] = value
+                continue
+            for matching, value in _entries(key, flux.value, surveys).values():
+                values[surveys.index(min(matching, key=self._is_drawdown)), column] = value  # it was gauged once
         heads = np.vstack([wells.readings, np.full(len(wells.points), np.nan)])
         count = len(surveys) + np.isfinite(values[-1]).any()
         return [*surveys, _OF_FLUXES][:count], np.hstack([heads, scales * values])[:count]
@@ -109,20 +117,24 @@ class Schedule:
         key = f"pumping.{well.name}.rate"
         if not isinstance(well.rate, list | dict):
             return key, well.rate
-        rates = _by_survey(key, well.rate, self.surveys)
-        if survey not in rates:
-            raise InputError(f"{key}: there is none for the survey '{survey}'")
-        return f"{key}.{survey}", rates[survey]
+        for name, (surveys, rate) in _entries(key, well.rate, self.surveys).items():
+            if survey in surveys:
+                return f"{key}.{name}", rate
+        raise InputError(f"{key}: there is none for the survey '{survey}'")
 
 
-def _by_survey(key: str, given: Any, surveys: Sequence[str]) -> dict[str, Any]:
-    """Of a list in their order, or a table by their titles. The title of a long table's survey ends in its date."""
-    if isinstance(given, list) and len(given) != len(surveys):
-        raise InputError(f"{key}: it has {len(given)} values for the {len(surveys)} survey(s) {', '.join(surveys[:8])}")
-    found = dict(zip(surveys, given, strict=True)) if isinstance(given, list) else {}
-    for name, value in given.items() if isinstance(given, dict) else ():
+def _entries(key: str, given: Any, surveys: Sequence[str]) -> dict[str, tuple[list[str], Any]]:
+    """Of a list in the surveys' order, or a table by the ends of their titles: the surveys and the value of each."""
+    if isinstance(given, list):
+        if len(given) != len(surveys):
+            raise InputError(
+                f"{key}: it has {len(given)} values for the {len(surveys)} survey(s) {', '.join(surveys[:8])}"
+            )
+        return {survey: ([survey], value) for survey, value in zip(surveys, given, strict=True)}
+    entries = {}
+    for name, value in given.items():
         matching = [each for each in surveys if f" {each}".casefold().endswith(f" {name.strip()}".casefold())]
         if not matching:
             raise InputError(f"{key}.{name}: there is no such survey; there are {', '.join(surveys[:8])}")
-        found |= dict.fromkeys([name] if name in surveys else matching, value)
-    return found
+        entries[name] = [name] if name in surveys else matching, value
+    return entries

@@ -77,7 +77,8 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
                 progress.say(f"{result.findings[0]}\nThe earlier results in {out} are as they were")
                 return result
         result.summary |= run.summary()
-        result.arrays[STATED] = as_stated(job, request.job_file, out)
+        if hasattr(job, "forecasts"):
+            result.arrays[STATED] = as_stated(job, request.job_file, out)
         store(result, request.command, job.model_dump(mode="json", by_alias=True), out, run.layout, request.job_file)
         if request.command == "invert":
             checkpoint.promote()

@@ -1,7 +1,6 @@
 """The jobs of kind "darcy" and "pde", which recover a field."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -116,8 +115,9 @@ class DarcyJob(Stresses, FieldJob):
             self.refuse_idle("unless uncertainty.enabled is true", "forecasts")
         return self
 
-    def further_inputs(self) -> list[Path]:
-        return input_files(self.model.modflow) if self.model.modflow else []
+    def further_inputs(self) -> dict[str, Any]:
+        files = {"the files of model.modflow": input_files(self.model.modflow)} if self.model.modflow else {}
+        return files | ({"solver.path": "newton"} if self.solver.path == "newton" else {})
 
 
 class ScriptJob(FieldJob):

@@ -20,8 +20,8 @@ _INDIFFERENT: dict[str, Any] = {
 def fingerprint(job: Job, physics: Callable[..., Any] | None = None) -> Fingerprint:
     values = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT)))
     stated = dict(leaves(job.model_dump(by_alias=True, exclude=_INDIFFERENT, exclude_unset=True)))
-    if inputs := job.further_inputs():
-        values["its further files"] = stated["its further files"] = inputs
+    further = job.further_inputs()
+    values, stated = values | further, stated | further
     if physics:
         values["the script"] = stated["the script"] = Path(inspect.getfile(physics))
     return Fingerprint({key: digest(value) for key, value in values.items()}, list(stated), code_digest())

@@ -16,7 +16,7 @@ STATED = "stated_job"
 
 def as_stated(job: Job, job_file: Path, out: Path) -> str:
     """Its paths start from the output folder, so that a project may move."""
-    stated = {"file": job_file.resolve(), "job": job.model_dump(by_alias=True, exclude_unset=True)}
+    stated = {"file": job_file.resolve(), "job": job.model_dump(by_alias=True, exclude_unset=True, exclude={"sweep"})}
     return json.dumps(stated, default=lambda path: os.path.relpath(path, out.resolve()))
 
 

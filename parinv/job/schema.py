@@ -1,7 +1,6 @@
 """The parts of a job's schema that every kind of problem shares. Each field's docstring is its documentation."""
 
 from datetime import time
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -103,6 +102,6 @@ class Job(Section):
     resources: ResourcesSection = ResourcesSection()
     sweep: SweepSection | None = None
 
-    def further_inputs(self) -> list[Path]:
-        """Files that it depends on without naming them."""
-        return []
+    def further_inputs(self) -> dict[str, Any]:
+        """What its answer depends on, beside the keys and the files that count for every job."""
+        return {}

@@ -153,6 +153,7 @@ def _options(matrix: PETSc.Mat, method: Method, definite: bool) -> Mapping[str, 
         "pc_factor_mat_solver_type": package if serial else "mumps",
         "mat_umfpack_irstep": 0,
         # Try nested dissection as well as minimum degree, and merge small supernodes: solves outweigh set-up.
+        "mat_umfpack_ordering": "best",
         "mat_cholmod_nmethods": 3,
         "mat_cholmod_nrelax": "12,32,64",
         "mat_cholmod_zrelax": "0.8,0.3,0.1",

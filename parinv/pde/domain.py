@@ -64,14 +64,16 @@ class Domain:
         )
         return (integrand * fd.ds(tag) if outer else 0) + (fd.avg(integrand) * fd.dS(tag) if inner else 0)
 
-    def sides(self, tag: int) -> tuple[Indices, Indices, Array]:
+    def sides(self, tag: int | None) -> tuple[Indices, Indices, Array]:
         """This rank's cells with a side on a boundary, their corners that face it, and their shares of that side."""
         facets = self.mesh.cell_closure[: self.mesh.cell_set.size, -self.dimension - 2 : -1]
-        cells, apexes = np.nonzero(np.isin(facets, self._facets(tag)))
+        cells, apexes = np.nonzero(
+            np.isin(facets, self.mesh.exterior_facets.facets if tag is None else self._facets(tag))
+        )
         return cells, apexes, np.where(np.isin(facets[cells, apexes], self.mesh.interior_facets.facets), 0.5, 1.0)
 
-    def curve(self, tag: int) -> Array:
-        """All the segments of a boundary in two dimensions, as (segments, ends, coordinates), alike on any layout."""
+    def curve(self, tag: int | None = None) -> Array:
+        """A boundary in two dimensions, or the whole rim, as (segments, ends, coordinates), alike on any layout."""
         cells, apexes, _ = self.sides(tag)
         ends = self.corners[cells[:, None], np.array([[1, 2], [0, 2], [0, 1]])[apexes]]
         ends = np.take_along_axis(ends, np.lexsort(ends.transpose(2, 0, 1))[..., None], axis=1)

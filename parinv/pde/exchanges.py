@@ -3,6 +3,7 @@
 They are kept out of the UFL form, so that they need not follow the mesh, and any number of them compile nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -99,6 +100,14 @@ class Exchanges:
         rows = [[name in each.names for each in self._given] for name in names]
         return np.reshape(rows, (len(names), len(self._given))).astype(float)[:, self._owners]
 
+    def totals(self, values: Array) -> dict[str, float]:
+        """Of values at the points, by name."""
+        totals = defaultdict[str, float](float)
+        for each, total in zip(self._given, np.bincount(self._owners, values).tolist(), strict=True):
+            for name in each.names:
+                totals[name] += total
+        return totals
+
     def move_to(self, state: Array, case: int) -> None:
         """All that follows is at this state."""
         heights, self._case = self.read(state[None])[0], case
@@ -115,7 +124,7 @@ class Exchanges:
             -conductance * bed_follows * bend,
         )
         self._above_steepest = heights - self._floors[case] - depth
-        self._factor = self._factors[case] @ (self.values - 1) + 1
+        self._factor = self._factors[case] @ self.values + ~self._factors[case].any(axis=1)
 
     @property
     def outflows(self) -> Array:

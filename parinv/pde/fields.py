@@ -138,8 +138,8 @@ class UnknownField:
         rest = np.ones(len(self.domain.points))
         for zone in self._zones:
             rest[zone.inside] = 0.0
-            if std := _LOOSE_LEVEL * self._std if zone.mean is None else zone.std:
-                prior.loosen(size * std, zone.inside.astype(float))
+            if std := _LOOSE_LEVEL * size * self._std if zone.mean is None else zone.std:
+                prior.loosen(std, zone.inside.astype(float))
         if self._is_level_guessed and self.domain.average(rest):
             prior.loosen(_LOOSE_LEVEL * size * self._std, rest)
         return prior

@@ -44,9 +44,9 @@ class Forms:
         elif forcing.mean:
             self._mean_forcing = project(domain, fd.FunctionSpace(domain.mesh, "CG", self._degree), forcing.mean)
         self.xi = xi if self._mean_forcing is None else xi + self._mean_forcing
-        self.further = [self.unknowns[name] for name in equation.unknowns]
+        further = [self.unknowns[name] for name in equation.unknowns]
         test = fd.TestFunction(self.space)
-        self.residual = equation.residual(self.state, self.unknowns[field], self.xi, test, *self.further)
+        self.residual = equation.residual(self.state, self.unknowns[field], self.xi, test, *further)
         check_residual(self.residual, domain)
         random_boundary = equation.has_random_boundary
         needed = {"the state u": self.state, **{f"the field {name}": each for name, each in self.unknowns.items()}}
@@ -60,7 +60,6 @@ class Forms:
         self.exchanges = Exchanges(domain, self.space, equation.exchanges, equation.cases, equation.scale)
         self.names = [*self.unknowns, *self.boundaries.scalars, *self.exchanges.scalars]
         self.gauged_points, self.gauged_nodes = self.exchanges.weights(equation.gauged), self._along(equation.gauged)
-        self._has_gauged_boundary = bool({*equation.gauged} & {*equation.fixed})
         if not (equation.fixed or self.exchanges.holds_level) and self.is_linear and self._floats():
             raise InputError("the equation holds for u plus any constant; give it a `fixed` boundary, or a Robin term")
 
@@ -102,9 +101,16 @@ class Forms:
         return residual + self.exchanges.spread(self.exchanges.outflows[None])[0] if self.exchanges else residual
 
     def solution(self) -> Array:
-        outflows = self.gauged_points @ self.exchanges.outflows if self.exchanges else 0.0
-        inflows = self.gauged_nodes @ (self.imbalance() if self._has_gauged_boundary else np.zeros(self.size))
-        return np.append(self.state.dat.data_ro, outflows - summed(self.domain.comm, inflows))
+        outflows = self.outflows() if self.equation.gauged else {}
+        return np.append(self.state.dat.data_ro, [outflows[name] for name in self.equation.gauged])
+
+    def outflows(self) -> dict[str | int, float]:
+        """Of every exchange and fixed boundary, by name."""
+        names, inflows = self.boundaries.names, np.empty(0)
+        if names:
+            inflows = summed(self.domain.comm, self.boundaries.lifts @ self.imbalance())
+        exchanged = self.exchanges.totals(self.exchanges.outflows) if self.exchanges else {}
+        return dict([*exchanged.items(), *zip(names, (-inflows).tolist(), strict=True)])
 
     def gradients_of(self, lagrangian: ufl.Form) -> Callable[[], list[Array]]:
         """A function that gives minus its gradient in each unknown's function, as a row."""

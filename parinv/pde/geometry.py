@@ -13,6 +13,8 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 
 MAX_CELLS = 100_000_000
+ALONG_RIM = 1 / 7
+"""A line that is within this share of an element of the rim, and runs along it, is meant to be on it."""
 _RING_SIDES = 16
 
 Indices = NDArray[np.integer]

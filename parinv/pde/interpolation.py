@@ -148,7 +148,7 @@ class AlongCurve:
 
     def __init__(self, segments: Array, gauges: Array, values: Array, where: str) -> None:
         self.where = where
-        numbers, feet = _feet(segments, gauges)
+        numbers, feet = feet_on(segments, gauges)
         self._segments = _cut(segments, numbers, feet)
         nodes, ends = np.unique(self._segments.reshape(-1, 2), axis=0, return_inverse=True)
         ends, lengths = ends.reshape(-1, 2), _lengths(self._segments)
@@ -169,10 +169,10 @@ class AlongCurve:
         """Whether the points are gauges on the curve, rather than a map that covers it."""
         near = _NEAR * np.linalg.norm(np.ptp(segments.reshape(-1, 2), axis=0))
         parts = (points[rows] for rows in blocks_of(range(len(points)), 256))
-        return all(np.linalg.norm(_feet(segments, part)[1] - part, axis=1).max() <= near for part in parts)
+        return all(np.linalg.norm(feet_on(segments, part)[1] - part, axis=1).max() <= near for part in parts)
 
     def __call__(self, points: Array) -> Array:
-        numbers, feet = _feet(self._segments, points)
+        numbers, feet = feet_on(self._segments, points)
         segments, (first, last) = self._segments[numbers], self._values[numbers].T
         return first + (last - first) * np.linalg.norm(feet - segments[:, 0], axis=1) / _lengths(segments)
 
@@ -186,7 +186,7 @@ def _lengths(segments: Array) -> Array:
     return np.linalg.norm(segments[:, 1] - segments[:, 0], axis=1)
 
 
-def _feet(segments: Array, points: Array) -> tuple[Indices, Array]:
+def feet_on(segments: Array, points: Array) -> tuple[Indices, Array]:
     """For each point, the nearest segment and the nearest place on it."""
     starts, steps = segments[:, 0], segments[:, 1] - segments[:, 0]
     numbers, feet = np.empty(len(points), int), np.empty_like(points)

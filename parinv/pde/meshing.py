@@ -1,7 +1,7 @@
 """Triangles inside an outline, made by Netgen. They follow given lines, and shrink towards wells."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.shapes import read_features, segments_of
-from parinv.pde.geometry import Geometry, Indices, ring, show
+from parinv.pde.geometry import ALONG_RIM, Geometry, Indices, ring, show
 from parinv.pde.settings import OutlineMesh
 
 MAX_TRIANGLES = 5_000_000
@@ -45,19 +45,29 @@ def triangulated(
         np.vstack([segments, rings]), np.vstack([sides, np.ones((len(rings), 2))]), size, wells
     )
 
-    def beside(line: Any, distance: float) -> Any:
-        stops = np.stack([vertices[edges[:, 0]], vertices[edges].mean(axis=1), vertices[edges[:, 1]]])
-        return shapely.dwithin(shapely.points(stops), line, distance).all(axis=0)
+    facets = _boundaries(vertices, edges, area, named, rings, size)
+    tags = {name: tag for tag, name in enumerate(facets, 1) if len(facets[name])}
+    return Geometry(vertices, cells, {tag: facets[name] for name, tag in tags.items()}, tags)
 
-    chosen = {name: beside(line, (_NEAR + 2 * _DETAIL) * size) for name, line in named.items()}
-    for name, own in chosen.items():
+
+def _boundaries(
+    vertices: Array, edges: Indices, area: Any, named: Mapping[str, Any], rings: Array, size: float
+) -> dict[str, Indices]:
+    stops = shapely.points([vertices[edges[:, 0]], vertices[edges].mean(axis=1), vertices[edges[:, 1]]])
+
+    def beside(line: Any, share: float) -> Any:
+        return shapely.dwithin(stops, line, share * size).all(axis=0)
+
+    is_free = ~beside(shapely.multilinestrings(rings), 1e-7) if len(rings) else np.ones(len(edges), bool)
+    rims = {"outer": area.exterior, "holes": shapely.MultiLineString(list(area.interiors))}
+    chosen = {name: is_free & beside(rim, _DETAIL) for name, rim in rims.items()}
+    is_rim = chosen["outer"] | chosen["holes"]
+    for name, line in named.items():
+        own = np.where(is_rim, beside(line, ALONG_RIM), is_free & beside(line, 2 * _DETAIL))
         if not own.any():
             raise InputError(f"model.mesh.boundaries.{name}: it is no line in or along the outline")
-    rest = ~np.any([np.zeros(len(edges), bool), *chosen.values()], axis=0)
-    rims = {"outer": area.exterior, "holes": shapely.MultiLineString(list(area.interiors))}
-    chosen = {name: rest & beside(rim, _DETAIL * size) for name, rim in rims.items()} | chosen
-    names = {name: tag for tag, (name, own) in enumerate(chosen.items(), 1) if own.any()}
-    return Geometry(vertices, cells, {tag: edges[chosen[name]] for name, tag in names.items()}, names)
+        chosen |= {rim: chosen[rim] & ~own for rim in rims} | {name: own}
+    return {name: edges[own] for name, own in chosen.items()}
 
 
 def _area(mesh: OutlineMesh, crs: str | None, centre: ArrayLike) -> Any:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import firedrake as fd
@@ -13,7 +14,7 @@ import ufl
 from parinv.base.cache import Cache
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
-from parinv.base.parallel import Layout
+from parinv.base.parallel import Layout, summed
 from parinv.base.randomness import Stream
 from parinv.base.timing import Timings
 from parinv.pde.algebra import Method
@@ -24,7 +25,7 @@ from parinv.pde.operator import Operator
 
 _TOLERANCE, _ROUNDING = 1e-12, 1e-8
 """Of the last step, against the state: so small that its start leaves no trace; and the most that may be noise."""
-_QUICK = 0.15
+_QUICK = 0.4
 """A factorisation is kept while each step is at most this share of the one before."""
 _ON_THE_WAY = 1e-6
 _MOST_FACTORISATIONS, _MOST_STRIDES, _LEAST_STRIDE = 12, 100, 1e-6
@@ -140,26 +141,35 @@ class NewtonSystem:
     def _newton(self, case: int, state: Array, residual: Array, goal: Array, tolerance: float) -> Array:
         """From the forms' state. It goes on with the factorisation that it has, for as long as that is quick."""
         operator, fresh = self.operators[case], list[float]()
-        step = self._step(operator, residual - goal) if operator.is_factored else None
+        steps = [self._step(operator, residual - goal)] if operator.is_factored else []
         while True:
-            if is_fresh := step is None:
+            if is_fresh := not steps:
                 operator.update()
-                fresh.append(self._length(step := self._step(operator, residual - goal)))
+                steps = [self._step(operator, residual - goal)]
+                fresh.append(self._length(steps[0]))
                 if len(fresh) > _MOST_FACTORISATIONS or not fresh[-1] <= 2 * fresh[0]:
                     raise SolveError("Newton's method diverges")
-            length, size = self._length(step), self._length(state)
+            length, size = self._length(steps[-1]), self._length(state)
             if length <= tolerance * size < math.inf:
-                return state + step
-            share = self.forms.exchanges.safe_share(step) if self.forms.exchanges else 1.0
-            trial_residual = self._residual(trial := state + share * step, case)
-            ratio = self._length(step := self._step(operator, trial_residual - goal)) / length
+                return state + steps[-1]
+            share = self.forms.exchanges.safe_share(steps[-1]) if self.forms.exchanges else 1.0
+            trial_residual = self._residual(trial := state + share * steps[-1], case)
+            following = self._by_broyden(self._step(operator, trial_residual - goal), steps)
+            ratio = self._length(following) / length
             if is_fresh and ratio > _QUICK and length <= _ROUNDING * size:
                 return trial
             if is_fresh or ratio < 1:
                 state, residual = trial, trial_residual
             else:
                 self.forms.move_to(state, case)
-            step = step if ratio <= _QUICK else None
+            steps = [*steps, following] if ratio <= _QUICK and share == 1 else []
+
+    def _by_broyden(self, step: Array, earlier: Sequence[Array]) -> Array:
+        """It corrects the step of an old factorisation by what the steps since then have shown."""
+        with np.errstate(all="ignore"):
+            for before, after in pairwise(earlier):
+                step = step + self._dot(step, before) / self._dot(before, before) * after
+            return step / (1 - np.minimum(self._dot(step, earlier[-1]) / self._dot(earlier[-1], earlier[-1]), 0.9))
 
     def _residual(self, state: Array, case: int) -> Array:
         with self.timings.phase("assembly"), np.errstate(all="ignore"):
@@ -171,7 +181,10 @@ class NewtonSystem:
 
     def _length(self, vector: Array) -> float:
         with np.errstate(all="ignore"):
-            return math.sqrt(self.forms.domain.comm.allreduce(float(vector @ vector)))
+            return math.sqrt(self._dot(vector, vector))
+
+    def _dot(self, first: Array, second: Array) -> float:
+        return summed(self.forms.domain.comm, np.array([first @ second]))[0]
 
 
 class NewtonPath:

@@ -97,9 +97,11 @@ def add_maps(
     result.texts["field.xdmf"] = "\n".join(lines) + "\n"
 
 
-def add_observations(result: Result, wells: Wells) -> None:
+def add_observations(result: Result, wells: Wells, is_layered: bool) -> None:
     sites = wells.sites()
     table = places_table(sites).drop(columns="name")
+    if is_layered:
+        table["layer"] = [each.layer + 1 for each in sites.channels]
     result.tables["observations"] = pd.concat([table, pd.DataFrame(sites.readings.T, columns=wells.surveys)], axis=1)
     surveys, gauges = np.nonzero(np.isfinite(wells.readings) & wells.is_flux)
     if len(gauges):

@@ -67,8 +67,8 @@ class FieldSimulator:
             run.progress.say(doubt)
         key_by_processor(run.layout.world)
         self._available = bytes_per_rank(run.layout.world, run.memory)
-        if (mesh := ("mesh", repr(pde.mesh))) not in run.shared:
-            made = on_root(run.layout.world, lambda: pde.made_mesh)  # unlike processors might make unlike meshes
+        made = on_root(run.layout.world, lambda: pde.made_mesh)  # unlike processors might make unlike meshes
+        if (mesh := ("mesh", made.vertices.tobytes() if made else repr(pde.mesh))) not in run.shared:
             run.shared[mesh] = Domain(partial(self._geometry, made), run.layout.within)
         self.domain: Domain = run.shared[mesh]
         self.wells = self._as_read = wells_on(self.domain, term.data, pde, run, stream.child("sensors"))
@@ -82,7 +82,7 @@ class FieldSimulator:
         self.ln_k = self.site.fields if self.site else []
         """The fields that are."""
         self._field_count = len({pde.unknown, *equation.unknowns} - {*self._scalars, *guesses.scalars})
-        if not self.can_linearise(self.wells):
+        if not self.can_linearise(self.site.arranged(self.wells, 1.0, True) if self.site else self.wells):
             guesses.by_default = False
             self.notes.append(Note("field.no_guesses", {}))
         has_scatter = stated(pde.forcing.std) or pde.forcing.nugget or stated(term.noise) or self.wells.surveys
@@ -144,7 +144,7 @@ class FieldSimulator:
 
     def simulate(self, result: Result) -> None:
         wells = self.made()
-        add_observations(result, wells)
+        add_observations(result, wells, is_layered=len(self.ln_k) > 1)
         result.note(
             "field.made",
             surveys=len(wells.surveys),
@@ -308,7 +308,9 @@ class FieldSimulator:
             self.run.shared["field", name], self.run.shared["guesses", name] = field, own.scalars
         guesses.scalars |= self.run.shared["guesses", name]
         if self.run.shared["field", name].domain is not self.domain:
-            raise InputError(f"the terms that share the field '{name}' must have the same mesh")
+            raise InputError(
+                f"the terms that share the field '{name}' must have the same mesh, and on an outline the same wells"
+            )
         return self.run.shared["field", name]
 
     def _usual_mean(self, is_ln_k: bool) -> float:

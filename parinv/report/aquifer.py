@@ -12,7 +12,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from parinv.report.field import PlanView, is_for_a_client, label_of, on_logarithmic_scale, ticks_in_plain
-from parinv.report.style import EARTH, FITTED, OBSERVED, TRUE, new_figure
+from parinv.report.style import BEFORE, EARTH, FITTED, OBSERVED, TRUE, new_figure
 from parinv.stored import Stored
 
 _STYLES = {
@@ -23,7 +23,7 @@ _STYLES = {
     "inflow": ("#ff9f1c", "s"),
     "pumping": ("#e02020", "v"),
 }
-_MOST_NAMED, _MOST_TERMS = 40, 25
+_MOST_NAMED, _MOST_TERMS, _MOST_DOTS = 40, 25, 5000
 _HALO = [withStroke(linewidth=2, foreground="white")]
 
 
@@ -39,7 +39,8 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
             )
     if "tables/predictions" in stored:
         table = stored.table("predictions").dropna(subset="observed")
-        yield "wells", _fit(stored, table[table["quantity"] != "flux"] if "quantity" in table else table)
+        table["quantity"] = table.get("quantity", "head")
+        yield "wells", _fit(stored, table[table["quantity"] != "flux"])
     if "tables/budget" in stored:
         yield "budget", _budget(stored)
 
@@ -119,44 +120,34 @@ def _name(axes: Any, name: str, point: Any, **style: Any) -> None:
 
 def _fit(stored: Stored, table: pd.DataFrame) -> Figure:
     has_map, unit = "aquifer/heads" in stored, _in_brackets(stored["aquifer/head_unit"].item())
-    quantities = list(table["quantity"].unique()) if "quantity" in table else ["head"]
     caption = "Each reading against the fitted model's value, under the recharge that its survey implies."
-    caption += " The map has each well's mean residual: red where the reading is the higher." if has_map else ""
-    figure, [panels] = new_figure(caption, 1, len(quantities) + has_map, (4.2, 3.8))
-    for axes, quantity in zip(panels, quantities, strict=False):
-        own = (table[table["quantity"] == quantity] if "quantity" in table else table).head(5000)
-        axes.axline((own["observed"].mean(),) * 2, slope=1, color="#999999", linewidth=0.8)
-        axes.plot(own["predicted"], own["observed"], ".", color=FITTED, markersize=5)
+    caption += (
+        " The map has each well's mean residual: red where the water stands higher than fitted." if has_map else ""
+    )
+    figure, [panels] = new_figure(caption, 1, table["quantity"].nunique() + has_map, (4.2, 3.8))
+    for axes, (quantity, own) in zip(panels, table.groupby("quantity", sort=False), strict=False):
+        axes.axline((own["observed"].mean(),) * 2, slope=1, color=BEFORE, linewidth=0.8)
+        axes.plot(own["predicted"].head(_MOST_DOTS), own["observed"].head(_MOST_DOTS), ".", color=FITTED, markersize=5)
         rmse = np.sqrt(np.mean((own["observed"] - own["predicted"]) ** 2))
-        axes.set(
-            xlabel=f"fitted {quantity}{unit}",
-            ylabel=f"observed {quantity}{unit}",
-            title=f"RMS residual{unit}: {rmse:.2g}",
-        )
+        axes.set(xlabel=f"fitted {quantity}{unit}", ylabel=f"observed {quantity}{unit}")
+        axes.set_title(f"RMS residual{unit}: {rmse:.2g}")
     if has_map:
-        points, axes = stored["mesh/points"], panels[-1]
-        PlanView(points, stored["mesh/cells"]).draw(axes, np.full(len(points), 0.1), cmap="Greys", vmin=0, vmax=1)
-        _draw_marks(axes, stored, named=False)
-        wells = (
-            table.assign(residual=table["observed"] - table["predicted"])
-            .groupby(["x", "y"], as_index=False)["residual"]
-            .mean()
-        )
-        size = np.clip(4000 / len(wells), 6, 50)
-        dots = axes.scatter(
-            wells["x"],
-            wells["y"],
-            size,
-            wells["residual"],
-            cmap="RdBu_r",
-            norm=CenteredNorm(),
-            edgecolors=OBSERVED,
-            linewidths=0.4,
-            zorder=4,
-        )
-        figure.colorbar(dots, ax=axes, shrink=0.8, label=f"observed − fitted{unit}")
-        axes.set_title("Residuals")
+        figure.colorbar(_draw_residuals(panels[-1], stored, table), shrink=0.8, label=f"observed − fitted level{unit}")
     return figure
+
+
+def _draw_residuals(axes: Any, stored: Stored, table: pd.DataFrame) -> Any:
+    """Of several layers at one place, the largest is on top."""
+    points = stored["mesh/points"]
+    PlanView(points, stored["mesh/cells"]).draw(axes, np.full(len(points), 0.1), cmap="Greys", vmin=0, vmax=1)
+    _draw_marks(axes, stored, named=False)
+    axes.set_title("Residuals")
+    rises = (table["observed"] - table["predicted"]) * np.where(table["quantity"] == "drawdown", -1, 1)
+    wells = (
+        table.assign(rise=rises).groupby(["x", "y", "name"], as_index=False)["rise"].mean().sort_values("rise", key=abs)
+    )
+    style = {"cmap": "RdBu_r", "norm": CenteredNorm(), "edgecolors": OBSERVED, "linewidths": 0.4, "zorder": 4}
+    return axes.scatter(wells["x"], wells["y"], np.clip(4000 / len(wells), 6, 50), wells["rise"], **style)
 
 
 def _budget(stored: Stored) -> Figure:

@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
+from parinv.report import aquifer_tables
 from parinv.report.figures import Picture, pictures
 from parinv.report.files import mark, write_marked
-from parinv.report.findings import beside
 from parinv.report.verification import shows_similarity
 from parinv.stored import Stored
 
-_MOST_ROWS, _MOST_CASES_SHOWN, _MOST_WELLS_SHOWN = 500, 16, 4
+_MOST_ROWS, _MOST_CASES_SHOWN = 500, 16
 _VERIFYING = ("ranks", "members")
 _VERDICTS = {"calibrated": "error bars hold", "inconclusive": "error bars in doubt", "too wide": "error bars too wide"}
 
@@ -56,8 +55,8 @@ def write_report(folder: Path) -> Path:
         badges=_badges(summary),
         asked={name: value for name, value in summary.get("parameters", {}).items() if name not in guessed},
         guesses=guesses,
-        forecasts=_forecasts(stored),
-        fluxes=_fluxes(stored),
+        forecasts=aquifer_tables.forecasts(stored),
+        fluxes=aquifer_tables.fluxes(stored),
         shows_similarity=shows_similarity(stored),
         answer=[picture for picture in drawn if picture.name not in ("convergence", *_VERIFYING)],
         convergence=[picture for picture in drawn if picture.name == "convergence"],
@@ -71,48 +70,16 @@ def write_report(folder: Path) -> Path:
 
 def _without_folders(stored: Stored) -> Callable[[Any], Any]:
     """A report is passed on, and paths tell of the user's machine. Files keep their names."""
-    paths = re.findall(r"""(?<=["'])/[^"]*?(?="|'[,)])""", json.dumps(stored.job, ensure_ascii=False))
-    folders = {str(Path(each).parent) for each in (*paths, stored.path.resolve())} - {"/"}
+    folders = {str(Path(each).parent) for each in (*_paths_in(stored.job), str(stored.path.resolve()))} - {"/"}
     pattern = re.compile("|".join(re.escape(f"{each}/") for each in sorted(folders, reverse=True)) or "(?!)")
     return lambda value: pattern.sub("", value) if type(value) is str else value
 
 
-def _forecasts(stored: Stored) -> dict[str, pd.DataFrame]:
-    """For each, its fluxes, then the wells that have thresholds or the deepest drawdowns."""
-    shown = {}
-    for name, table in (
-        stored.table("forecasts").groupby("forecast", sort=False) if "tables/forecasts" in stored else ()
-    ):
-        deepest = table["name"][table["50%"].abs()[table["quantity"] == "drawdown"].nlargest(_MOST_WELLS_SHOWN).index]
-        is_flux, is_certain = table["quantity"] == "flux", np.isclose(table["5%"], table["95%"], rtol=1e-9, atol=0)
-        kept = table[table["threshold"].notna() | ((is_flux | table["name"].isin(deepest)) & ~is_certain)]
-        shown[str(name)] = pd.DataFrame([_forecast_row(stored, row) for _, row in kept.head(_MOST_ROWS).iterrows()])
-    return shown
-
-
-def _forecast_row(stored: Stored, row: pd.Series) -> dict[str, str]:
-    unit, is_fall = (
-        stored[f"aquifer/{'flux' if row['quantity'] == 'flux' else 'head'}_unit"].item(),
-        row["quantity"] == "drawdown",
-    )
-    now, low, middle, high = (beside(row[key], row["std"]) for key in ("present", "5%", "50%", "95%"))
-    side = "above" if is_fall else "below"
-    return {
-        "where": row["name"],
-        "what": {"flux": "outflow"}.get(row["quantity"], row["quantity"]) + (f" ({unit})" if unit else ""),
-        "now": "" if is_fall else now,
-        "forecast": middle,
-        "90% interval": f"{low} to {high}",
-        "chance": f"{row[f'chance_{side}']:.0%} {side} {row['threshold']:g}" if pd.notna(row["threshold"]) else "",
-    }
-
-
-def _fluxes(stored: Stored) -> pd.DataFrame | None:
-    table = stored.table("predictions") if "aquifer/fields" in stored and "tables/predictions" in stored else {}
-    if "quantity" not in table:
-        return None
-    table = table[table["quantity"] == "flux"].dropna(subset="observed")
-    return table[["name", "survey", "observed", "predicted"]].rename(columns={"predicted": "fitted"}).head(_MOST_ROWS)
+def _paths_in(value: Any) -> list[str]:
+    """A fit from Python is stated as Python prints it, with its paths in quotes."""
+    if isinstance(value, dict | list):
+        return [path for each in (value.values() if isinstance(value, dict) else value) for path in _paths_in(each)]
+    return [value] if str(value).startswith("/") else re.findall(r"'(/[^']*)'", str(value))
 
 
 def _badges(summary: dict[str, Any]) -> list[Badge]:

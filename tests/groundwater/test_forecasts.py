@@ -101,6 +101,8 @@ def test_the_same_recharge_gives_the_gauged_flux_and_a_new_one_scatters(tmp_path
         ("set.pumping.P2 = { x = 5000, y = 0, rate = 1 }", r"forecasts.f: pumping.P2: \(5000, 0\) is outside the mesh"),
         ("set.pumping.P2 = { x = 5, y = 5 }", r"forecasts.f: pumping\[2\].rate is missing"),
         ("set.pumping.P1.rate.guess = 5", r"a value, not a guess"),
+        ("set.pumping.P1.rate = [100, 200]", r"forecasts.f: each well needs one rate"),
+        ("set.rivers.brook.stage = 'low'", r"forecasts.f: unknown name 'low'"),
         ("thresholds.lake = 1", r"forecasts.f.thresholds.lake: no well, river"),
         ("thresholds.brook.head = 1", r"forecasts.f.thresholds.brook.head: it has only a flux"),
     ],

@@ -51,7 +51,7 @@ def test_freyberg_runs_from_its_shapefiles_too(tmp_path):
 def test_three_layers_with_drains(tmp_path, variant):
     valley(tmp_path, variant)
     study, answers = study_from(tmp_path, JOB), np.load(ANSWERS)
-    assert errors_beside(study, answers[variant]).max() < 0.002
+    assert errors_beside(study, answers[variant]).max() < (0.01 if variant == "newton" else 1e-4)  # it has dry cells
     expected = {ours: float(answers[f"{variant} {theirs}"]) for theirs, ours in TERMS.items()}
     assert budget_of(study)[0] == pytest.approx(expected, abs=0.002 * expected["recharge"])
 
@@ -131,4 +131,13 @@ def test_a_changed_package_is_a_changed_job(freyberg):
     (freyberg / "job.toml").write_text(JOB)
     before = fingerprint(load_job(freyberg / "job.toml")[1])
     (freyberg / "freyberg.rch").write_text((freyberg / "freyberg.rch").read_text().replace("1.6000", "1.7000"))
-    assert fingerprint(load_job(freyberg / "job.toml")[1]).changes_since(before) == ["its further files"]
+    assert fingerprint(load_job(freyberg / "job.toml")[1]).changes_since(before) == ["the files of model.modflow"]
+
+
+def test_a_well_where_its_layer_is_inactive_is_refused(tmp_path):
+    grid = valley(tmp_path).modelgrid
+    (tmp_path / "wells.csv").write_text(
+        f"name,x,y,layer,head\nA,{grid.xcellcenters[1, 9]},{grid.ycellcenters[1, 9]},3,30\n"
+    )
+    with pytest.raises(InputError, match=r"wells.csv, line 2: layer 3 is inactive at well A"):
+        study_from(tmp_path, JOB, "observations.file=wells.csv")

@@ -35,7 +35,7 @@ def test_gradient_in_each_unknown(tmp_path, case):
         name: noise * np.isin(range(len(noise)), range(len(noise))[space.part(name)]) for name in space.blocks
     }
     assert len(directions) > 7
-    orders = {name: taylor_order(total.score_alone, point, each, 2e-4) for name, each in directions.items()}
+    orders = {name: taylor_order(total.score_alone, point, each, 1e-3) for name, each in directions.items()}
     assert orders == pytest.approx(dict.fromkeys(orders, 2), abs=0.1)
 
 

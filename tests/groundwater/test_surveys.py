@@ -137,11 +137,11 @@ def test_a_trial_point_that_dries_part_of_the_aquifer_is_solved(unconfined, seed
         ("pumping=[{ name = 'P', x = 1, y = -9, rate = 1 }]", r"pumping.P: \(1, -9\) is outside the mesh"),
         (
             "pumping=[{ name = 'brook', x = 1, y = 1, rate = 1 }]",
-            r"two wells, rivers, drains or boundaries are called 'brook'",
+            r"two wells, rivers, drains or terms of the budget are called 'brook'",
         ),
         ("pumping=[{ name = 'P', x = 1, y = 1, rate = 1, layer = 2 }]", r"pumping.P.layer: the model has only 1"),
         (
-            "drains=[{ name = 'd', line = [[-9, -9], [-9, 50]], stage = 1, conductance = 1 }]",
+            "drains=[{ name = 'd', line = [[-99, -9], [-99, 50]], stage = 1, conductance = 1 }]",
             r"drains.d.line: it lies outside",
         ),
         ("drains=[{ name = 'd', line = 'top', stage = 1, conductance = -1 }]", r"drains.d.conductance: it is negative"),
@@ -149,6 +149,8 @@ def test_a_trial_point_that_dries_part_of_the_aquifer_is_solved(unconfined, seed
             "drains=[{ name = 'd', line = 'ditch', stage = 1, conductance = 1 }]",
             r"drains.d.line: the mesh has no boundary 'ditch'",
         ),
+        ("model.crs=EPSG:99999", r"model.crs: there is no coordinate system"),
+        ("model.crs=EPSG:4326", r"model.crs: EPSG:4326 is no projected"),
         ("model.top=30", r"a top needs a bottom"),
         ("layers=[{}, {}]", r"each layer but the last needs a leakance"),
         ("model.mesh={ cells = [2, 2, 2] }", r"rivers.brook: this needs a mesh in plan view"),
@@ -159,3 +161,13 @@ def test_a_trial_point_that_dries_part_of_the_aquifer_is_solved(unconfined, seed
 def test_what_cannot_be_meant_is_refused(tmp_path, setting, message):
     with pytest.raises(InputError, match=message):
         study_from(tmp_path, EVERYTHING, setting)
+
+
+def test_what_is_stated_once_for_a_season_counts_once(tmp_path):
+    (tmp_path / "wells.csv").write_text("name,x,y,head spring,drawdown spring\nA,400,500,10,1\nB,600,500,11,0.5\n")
+    well = "pumping=[{ name = 'P', x = 300, y = 500, rate.spring.guess = 400 }]"
+    study = study_from(tmp_path, TWO_WELLS, well, "observations.fluxes.left={ value.spring = -80, noise = 5 }")
+    wells = data_of(study)
+    assert [name for name in study.formulation.guesses if "rate" in name] == ["pumping.P.rate.spring"]
+    assert np.isfinite(wells.readings[:, wells.is_flux]).sum(axis=1).tolist() == [1, 0]
+    assert simulator(study).site.schedule.latest == "head spring"

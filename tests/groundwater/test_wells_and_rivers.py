@@ -101,3 +101,17 @@ def test_an_aquifer_is_confined_where_the_head_is_above_its_top(tmp_path):
     settings = "model.head={ left = 30, right = 10 }", "model.bottom=0", "model.top=20", "truth.field='ln(5)'"
     flow = 5 * (20 * 10 + (20**2 - 10**2) / 2) / 1000
     assert budget_of(study_from(tmp_path, STRIP, *settings))[0]["left"] == pytest.approx(200 * flow, rel=1e-3)
+
+
+def test_a_river_on_a_curved_outline_keeps_its_length_and_a_well_beside_a_boundary_its_cone(tmp_path):
+    turns = np.linspace(0, 2 * np.pi, 500)
+    circle = (1000 * np.column_stack([np.cos(turns), np.sin(turns)])).tolist()
+    mesh = f"model.mesh={{ outline = {circle}, size = 200, boundaries.lake = {circle[:60]} }}"
+    river = f"rivers=[{{ name = 'w', line = {circle}, stage = 0, conductance = 1e-3 }}]"
+    study = study_from(tmp_path, DISC, mesh, river, "truth.field='ln(1e6)'")
+    assert heads_at(study, [[500, 0]]) == pytest.approx(-788 / (2 * np.pi), rel=0.005)
+
+    x, y = 980 * np.cos(0.4), 980 * np.sin(0.4)
+    well = f"pumping=[{{ name = 'P', x = {x}, y = {y}, rate = 788 }}]"
+    study = study_from(tmp_path, DISC, mesh, well, "model.head.lake=0", "truth.field='ln(500)'")
+    assert heads_at(study, [[x, y]]) == pytest.approx(-788 / (1000 * np.pi) * np.log(40 / 0.1), rel=0.05)

@@ -3,6 +3,7 @@
 from typing import get_args
 
 import pytest
+from modflow_models import valley
 from pydantic import BaseModel
 from support import ROOT
 
@@ -15,6 +16,11 @@ from parinv.job.load import load_job
 ELSEWHERE = ("resources", "sweep", "model.kind")
 """The command reads these before there is a study."""
 FILES = {
+    "layers.csv": "x,y,layer,head\n0.2,0.3,1,0.31\n0.7,0.6,2,0.62\n0.4,0.8,1,0.48\n",
+    "p.csv": "id,x,y,q\nQ,0.7,0.3,0.1\n",
+    "c.csv": "x,y,c\n0.1,0,1\n0.1,1,2\n",
+    "hole.csv": "x,y\n0.3,0.1\n0.5,0.1\n0.4,0.2\n",
+    "site.geojson": '{"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [0, 1], [0, 0]]]}',
     "k.csv": "x,y,k\n0.2,0.3,1.5\n0.7,0.6,0.8\n",
     "wells.csv": "name,x,y,head\nA,0.2,0.3,0.31\nB,0.7,0.6,0.62\nC,0.4,0.8,0.78\nD,0.8,0.2,0.24\n",
     "pmus.csv": "time,vm_1\n" + "".join(f"{t / 30},{8.9 + 0.01 * (t % 3)}\n" for t in range(30)),
@@ -26,6 +32,28 @@ scenarios = 8
 model = { kind = "darcy", mesh = { cells = [4, 4] }, head = { top = 1, bottom = 0 } }
 forcing = { std = 0.5, length = 0.8 }
 """
+REGIONAL = """
+scenarios = 8
+layers = [{ bottom = -9, top = 9, leakance = 1, prior.mean = -2 }, { head = {} }]
+pumping = [{ name = "P", x = 0.5, y = 0.5, rate = 0.1, radius = 0.05 }, { name = "id", points = "p.csv", rate = "q" }]
+rivers = [{ name = "r", line = [[0.1, 0], [0.1, 1]], stage = 0, bed = -1, conductance = { file = "c.csv" } }]
+drains = [{ name = "d", line = [[0.9, 0.9]], stage = 0.5, conductance = 1 }]
+prior = { mean = 0, zones.a = { outline = "site.geojson", mean = 0.2 } }
+forecasts.f = { samples = 20, scale.pumping.P.rate = 2, thresholds.P.head = 0 }
+[model]
+kind = "darcy"
+crs = "local"
+units = { length = "m", time = "d" }
+leakage = { resistance = 9, head = 1 }
+head.east = 1
+mesh = { outline = [[0, 0], [1, 0], [1, 1], [0, 1]], size = 0.4, holes = "hole.csv", boundaries.east = [[1, 0], [1, 1]] }
+"""
+IMPORTED = (
+    "truth.field=prior",
+    "observations.sensors=3",
+    "uncertainty={ enabled = false, guesses = false }",
+    "observations.noise=1",
+)
 DECAY = """
 parameters.k = { start = 0.5, bounds = [0.1, 2] }
 [model]
@@ -47,6 +75,10 @@ KINDS = {
         (AQUIFER, "truth.field=prior", "observations={ sensors = 6, noise = 0.01 }", "prior.measured=k.csv"),
         (AQUIFER, "observations={ file = 'wells.csv', noise = 0.01 }", "prior={ gamma = 0.1, delta = 0.5 }"),
         (AQUIFER, "truth.field=prior", "observations={ sensors = 6, surveys = 2, noise = { known = 0.01 } }"),
+        (REGIONAL, "observations={ file = 'layers.csv', fluxes.r = { value = 0.5, noise = 0.1 } }"),
+        (REGIONAL, "layers=[]", "model.bottom=-9", "model.top=9", "truth.field=prior", "observations.sensors=5"),
+        (REGIONAL, "model.mesh={ radius = 1.2, size = 0.6 }", "model.head={}", "observations.file=layers.csv"),
+        ("model = { kind = 'darcy', modflow = 'mfsim.nam', packages.brook = { factor = 2, shift = 0.1 } }", *IMPORTED),
     ],
     "equations": [
         (RANDOM, RECORDS, FEATURES, "forcing.f.length={ known = 1 }"),
@@ -117,6 +149,8 @@ def test_every_key_is_used_or_refused(kind, tmp_path, monkeypatch):
 
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
+    if kind == "darcy":
+        valley(tmp_path, "plain")
     for text, *settings in KINDS[kind]:
         path.write_text(text)
         job = load_job(path, settings)

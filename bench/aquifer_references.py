@@ -1,6 +1,6 @@
 """Aquifers beside exact solutions, and beside MODFLOW 6: ./run python bench/aquifer_references.py DATA
 
-DATA holds Freyberg's model in modflow/ and its shapefiles in gis/. The other models, with MODFLOW's answers, are the tests'.
+DATA holds Freyberg's model in modflow/ and its shapefiles in gis/. The other models are the tests'.
 """
 
 import sys

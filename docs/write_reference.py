@@ -17,7 +17,8 @@ HEAD = """# Job keys
 <!-- Written by docs/write_reference.py from the schemas. Change those, not this page. -->
 
 A job is a TOML file. Paths in it are relative to it. A key that is unknown, or would have no effect, is an error.
-`--set dotted.key=VALUE` changes any key. Defaults are in bold, and a type such as *BoxMesh* is a table.
+`--set dotted.key=VALUE` changes any key; in a list of tables, by name or number, as in `pumping.P1.rate=500`.
+Defaults are in bold, and a type such as *BoxMesh* is a table.
 """
 TITLES = {"darcy": "Aquifer", "pde": "Your own PDE", "equations": "Equations", "grid": "Grid"}
 FIRST = ("model", "parameters", "forcing", "inputs", "events", "correction")

@@ -77,7 +77,11 @@ def valley(folder, variant="layers"):
         for row in range(ROWS)
     ]
     flopy.mf6.ModflowGwfriv(model, stress_period_data=river, boundnames=True, pname="brook")
-    flopy.mf6.ModflowGwfwel(model, stress_period_data=[(cell(2, 12, 16), -700.0), (cell(0, 20, 24), -150.0)])
+    flopy.mf6.ModflowGwfwel(
+        model,
+        stress_period_data=[(cell(2, 12, 16), -700.0), (cell(0, 20, 24), -150.0)],
+        auto_flow_reduce=0.5 if is_newton else None,
+    )
     if not is_plain:
         flopy.mf6.ModflowGwfghb(model, stress_period_data=[(cell(2, row, 0), 36.0, 20.0) for row in range(3, ROWS)])
         flopy.mf6.ModflowGwfchd(

@@ -177,6 +177,7 @@ def read_wells(
         axes=[table.names[position] for position in coordinates],
         source=path,
         notes=notes,
+        groups={} if like or found else dict.fromkeys(blank, 0),
         channels=[Channel(layer=depths[row]) for row in rows],
     )
 

@@ -17,7 +17,7 @@ from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.darcy import Darcy
-from parinv.groundwater.media import Expression, Mark, saturated, space_of
+from parinv.groundwater.media import DRY, Expression, Mark, saturated, space_of
 from parinv.groundwater.modflow import Package
 from parinv.groundwater.settings import Adjusted
 from parinv.inference.guesses import stated
@@ -28,6 +28,8 @@ from parinv.pde.geometry import Indices, show
 _AT_CORNERS = fd.dx(scheme="KMV", degree=1)
 _LEVELS = {"RIV": "stage", "DRN": "elev", "GHB": "bhead", "CHD": "head"}
 _KINDS = {"RIV": "river", "DRN": "drain", "GHB": "head-dependent", "CHD": "fixed head", "WEL": "pumping"}
+_DRY_UPSTREAM = 1e-5
+"""With the upstream saturation, thin sheets of water can be solved for."""
 _THIN = 1e-6
 """A cell that water only passes through has this share of the typical resistance."""
 
@@ -78,7 +80,11 @@ class Cells:
 
     def marks(self) -> list[Mark]:
         centres = self._network.geometry.vertices[self._network.vertex_of]
-        return [Mark.at(_KINDS[each.kind], "", centres[np.unique(each.cells)]) for each in self._model.packages]
+        return [
+            Mark.at(_KINDS[each.kind], "", centres[each.cells[each.layers == layer]], layer)
+            for each in self._model.packages
+            for layer in np.unique(each.layers).tolist()
+        ]
 
     def floor(self, points: Array, layer: int) -> Array:
         cells = self._nearest[layer, self._network.vertices_at(points)]
@@ -97,7 +103,7 @@ class Cells:
         def ends(value: Expression) -> tuple[Expression, Expression]:
             return value, value + rise(value)
 
-        total = 0
+        total, dry = 0, _DRY_UPSTREAM if model.is_upstream else DRY
         for layer, (u, m, v) in enumerate(zip(heads, fields, tests, strict=True)):
             share, *reaches = self._at_corners(self._links(layer))
             tops, bottoms, flags = (
@@ -107,7 +113,9 @@ class Cells:
             wholes = wet = [top - bottom for top, bottom in zip(tops, bottoms, strict=True)]
             if (model.convertible & model.active)[layer].any():
                 parts = zip(ends(u), bottoms, tops, flags, wholes, strict=True)
-                wet = [flag * saturated(h, low, top, scale) + (1 - flag) * whole for h, low, top, flag, whole in parts]
+                wet = [
+                    flag * saturated(h, low, top, scale, dry) + (1 - flag) * whole for h, low, top, flag, whole in parts
+                ]
             if model.is_upstream and wet is not wholes:
                 lean = rise(u) / fd.sqrt(rise(u) ** 2 + fd.Constant((ROUNDING * scale / 10) ** 2))
                 share, wet = share * ((1 - lean) * wet[0] / wholes[0] + (1 + lean) * wet[1] / wholes[1]) / 2, wholes
@@ -208,6 +216,7 @@ class Cells:
                 law = {
                     "rate": -size * given["q"] * pumped,
                     "floor": np.where(may_dry, self._model.bottom[layers, cells], -np.inf),
+                    "depth": package.dwindling * (self._model.top - self._model.bottom)[layers, cells],
                 }
             else:
                 bed = given["rbot"] if package.kind == "RIV" else np.inf if package.kind == "DRN" else -np.inf

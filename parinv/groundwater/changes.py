@@ -40,6 +40,8 @@ def changed(darcy: Darcy, forcing: FieldForcing, scenario: Scenario, place: str,
         where = f"{place}.{'scale' if key in scenario.scale else 'shift'}.{key}"
         table, last = _table_of(document, key, where)
         move = scenario.scale.get(key, 1.0), scenario.shift.get(key, 0.0)
+        if last in ("conductance", "resistance", "factor", "std") and (move[0] < 0 or move[1]):
+            raise InputError(f"{where}: this cannot be negative, so it takes only a positive scale")
         table[last] = _moved(table[last], prefix + key, move, moves)
 
     model["packages"] = {name: each for name, each in model["packages"].items() if each}

@@ -37,7 +37,7 @@ class Elements:
         self._nodes = self._domain.nodes(self._one_layer)
         self.space = space_of(self._domain.mesh, darcy.degree, len(self._stack))
         self.scalars, self.fixed = list[str](), dict[str, Held]()
-        self.exchanges, self.means, self._tags = list[Exchange](), list[Array](), dict[str, int]()
+        self.exchanges, self.means, self._tags = list[Exchange](), list[Array](), dict[tuple[str, int], int]()
         self.is_conductivity = [layer.bottom is not None for layer in self._stack]
         self._levels: list[tuple[Array, Array]] = []
 
@@ -80,7 +80,7 @@ class Elements:
         return scale, np.maximum(heads.max() + scale / 10, floors + scale)
 
     def marks(self) -> list[Mark]:
-        heads = [Mark("fixed head", name, self._domain.curve(tag)) for name, tag in self._tags.items()]
+        heads = [Mark("fixed head", name, self._domain.curve(tag), layer) for (name, layer), tag in self._tags.items()]
         return heads + [Mark("inflow", name, self._domain.curve(tag)) for name, (tag, _) in self._inflows.items()]
 
     def floor(self, points: Array, layer: int) -> Array:
@@ -117,7 +117,7 @@ class Elements:
         return self._domain.curve(tag) if self._domain.dimension == 2 and isinstance(given, FieldFile) else None
 
     def _fix(self, name: str, key: str, given: Any, layer: int, tag: int) -> None:
-        nodes, self._tags[name] = self._domain.own_nodes(self._one_layer, tag), tag
+        nodes, self._tags[name, layer] = self._domain.own_nodes(self._one_layer, tag), tag
         heads, shift = self._amounts.at(key, given, self._nodes[nodes], self._curve(given, tag))
         self._levels.append((self._nodes[nodes], heads))
         entries, values = nodes * len(self._stack) + layer, 0 * heads if shift else heads

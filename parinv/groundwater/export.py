@@ -62,7 +62,11 @@ def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator"
         own["k"] = np.exp(result.divided[key]) if (key := f"field/{prefix}estimate") in result.divided else None
         maps |= {f"{key}{suffix}.tif": (layer, _whole(domain, each)) for key, each in own.items() if each is not None}
     points, cells = _whole(domain, domain.points), _whole(domain, domain.cells)
-    spacing = float(np.median(model.network.areas)) ** 0.5 if model else domain.typical_edge / 2
+    spacing = domain.typical_edge / 2
+    if model:  # the cells of a regular grid are the pixels
+        sides = np.sqrt(model.network.areas)
+        is_regular = np.ptp(sides) < 1e-6 * sides.min() and not model.outlines.turn
+        spacing = float(sides.min() if is_regular else np.quantile(sides, 0.05) / 6)
     if simulator.run.layout.world.rank > 0:
         return
     from matplotlib.tri import LinearTriInterpolator, Triangulation

@@ -36,7 +36,12 @@ class AquiferFlow:
             else Elements(darcy, amounts)
         )
         self._courses = [
-            Mark("river" if isinstance(each, River) else "drain", each.name, course_of(each, key, amounts))
+            Mark(
+                "river" if isinstance(each, River) else "drain",
+                each.name,
+                course_of(each, key, amounts),
+                each.layer - 1,
+            )
             for key, each in waters.items()
         ]
         streams = [
@@ -84,7 +89,7 @@ class AquiferFlow:
         )
 
     def marks(self) -> list[Mark]:
-        wells = [Mark.at("pumping", each.name, np.array([each.place])) for each in self.wells]
+        wells = [Mark.at("pumping", each.name, np.array([each.place]), each.layer - 1) for each in self.wells]
         return [*self.medium.marks(), *self._courses, *wells]
 
     def place_of(self, outlet: str) -> Array:

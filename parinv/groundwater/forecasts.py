@@ -1,5 +1,6 @@
 """Heads, drawdowns and fluxes under changed stresses: draws from the posterior, run through the whole model."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -23,7 +24,7 @@ from parinv.uncertainty.posterior import Posterior
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
-_TOLD_EVERY = 20
+_TOLD_EVERY, _MOST_NAMED = 20, 12
 
 Presents = dict[tuple[Future, bool], Steady]
 
@@ -65,8 +66,8 @@ class _OneForecast:
         with suppress(SolveError):
             self._centres = self._before.solved(values).heads, self._after.solved(self._moved(values)).heads
 
-    def outcome(self, values: Values, draw: Array, presents: Presents) -> Array:
-        """A row of present values and a row of changed ones. Forecasts share the `presents`."""
+    def outcome(self, values: Values, draw: Array, presents: Presents) -> tuple[Array, list[str]]:
+        """Rows of present and of changed values, and the wells that fall short. Forecasts share the `presents`."""
         centres, key = self._centres, (self._before, self.keeps_recharge)
         self._before.afresh()
         self._after.afresh()
@@ -78,7 +79,9 @@ class _OneForecast:
         )
         present, heads = self._sensors.read(np.array([before.heads, after.heads]))
         now = [*(before.fluxes.get(name, 0.0) for name in self._outlets), *present, *0 * present]
-        return np.array([now, [*(after.fluxes[name] for name in self._outlets), *heads, *present - heads]])
+        return np.array(
+            [now, [*(after.fluxes[name] for name in self._outlets), *heads, *present - heads]]
+        ), after.falling_short
 
     def _moved(self, values: Values) -> Values:
         return {**values, **{name: scale * values[name] + shift for name, (scale, shift) in self._moves.items()}}
@@ -114,7 +117,7 @@ class Forecasts:
         self, result: Result, values: Values, posterior: Posterior, seen_forcing: Callable[[], SeenForcing]
     ) -> None:
         """The groups divide the draws. One at which the aquifer has no steady state is left out, and counted."""
-        layout, drawn = self._run.layout, [list[Array]() for _ in self._each]
+        layout, drawn = self._run.layout, [list[tuple[Array, list[str]]]() for _ in self._each]
         seen = seen_forcing() if any(each.keeps_recharge for each in self._each) else None
         for each in self._each:
             each.centre_on(values)
@@ -132,7 +135,13 @@ class Forecasts:
                         own.append(each.outcome(sample, same() if same and each.keeps_recharge else fresh, presents))
         tables = []
         for each, own in zip(self._each, drawn, strict=True):
-            draws = np.array(layout.across.allreduce(own))
+            outcomes = layout.across.allreduce(own)
+            draws, short = np.array([rows for rows, _ in outcomes]), Counter(n for _, names in outcomes for n in names)
+            result.note(
+                "aquifer.short_wells",
+                name=each.name,
+                shares={n: short[n] / len(draws) for n in sorted(short)[:_MOST_NAMED]},
+            )
             if len(draws) < each.samples:
                 result.note(
                     "aquifer.failed_draws", name=each.name, failed=each.samples - len(draws), count=each.samples
@@ -150,7 +159,9 @@ def _summarised(rows: pd.DataFrame, draws: Array) -> pd.DataFrame:
     thresholds = rows["threshold"].to_numpy()
     below = np.where(np.isnan(thresholds), np.nan, np.mean(after < thresholds, axis=0))
     figures = {"present": np.median(present, axis=0), "mean": after.mean(axis=0), "std": after.std(axis=0, ddof=1)}
-    figures |= {"5%": low, "50%": middle, "95%": high, "threshold": thresholds}
+    figures |= {"5%": low, "50%": middle, "95%": high}
+    changes = np.quantile(after - present, [0.05, 0.5, 0.95], axis=0, method="weibull")
+    figures |= {"change_5%": changes[0], "change_50%": changes[1], "change_95%": changes[2], "threshold": thresholds}
     return rows.drop(columns="threshold").assign(**figures, chance_below=below, chance_above=1 - below)
 
 

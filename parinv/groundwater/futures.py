@@ -52,6 +52,7 @@ class _Transfer:
 class Steady(NamedTuple):
     heads: Array
     fluxes: dict[str | int, float]
+    falling_short: list[str]
 
 
 class _Solver:
@@ -93,7 +94,7 @@ class Future:
         amplitudes = forcing.amplitudes(parameters_of(forcing.statistics, values))
         forms.random.dat.data_wo[:] = forcing.fields(amplitudes * coefficients[None])[0]
         [heads] = self.solver.system.solve(None if near is None else near[None])
-        return Steady(heads, forms.outflows())
+        return Steady(heads, forms.outflows(), forms.exchanges.falling_short())
 
 
 class Futures:

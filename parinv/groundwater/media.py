@@ -13,7 +13,7 @@ from parinv.pde.exchanges import ROUNDING, Exchange
 from parinv.pde.geometry import Indices
 
 Expression = Any
-_DRY = 1e-2
+DRY = 1e-2
 """The share of the typical thickness that a dry aquifer keeps, so that its equation can still be solved."""
 
 
@@ -24,10 +24,11 @@ class Mark(NamedTuple):
     name: str
     segments: Array
     """(segments, ends, coordinates). A point is a segment of no length."""
+    layer: int = 0
 
     @classmethod
-    def at(cls, kind: Any, name: str, points: Array) -> "Mark":
-        return cls(kind, name, np.stack([points, points], axis=1))
+    def at(cls, kind: Any, name: str, points: Array, layer: int) -> "Mark":
+        return cls(kind, name, np.stack([points, points], axis=1), layer)
 
 
 class Medium(Protocol):
@@ -72,15 +73,15 @@ def by_layer(function: Expression) -> list[Expression]:
     return list(function) if function.ufl_shape else [function]
 
 
-def saturated(head: Expression, bottom: Expression, top: Expression | None, scale: float) -> Expression:
+def saturated(
+    head: Expression, bottom: Expression, top: Expression | None, scale: float, dry: float = DRY
+) -> Expression:
     """The thickness, with both of its corners rounded."""
-    dry = fd.Constant(_DRY * scale)
-    thickness = dry + _ramp(head - bottom - dry, dry)
-    return (
-        thickness
-        if top is None
-        else thickness - _ramp(head - ufl.max_value(top, bottom + 3 * dry), ROUNDING / _DRY * dry)
-    )
+    least, rounding = fd.Constant(dry * scale), fd.Constant(ROUNDING * scale)
+    thickness = least + _ramp(head - bottom - least, least)
+    if top is None:
+        return thickness
+    return thickness - _ramp(head - ufl.max_value(top, bottom + 2 * least + rounding), rounding)
 
 
 def _ramp(value: Expression, width: Expression) -> Expression:

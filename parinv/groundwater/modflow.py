@@ -30,6 +30,8 @@ class Package:
     columns: dict[str, Array]
     reaches: Array
     """The entries' BOUNDNAMES, or empty text."""
+    dwindling: float = np.nan
+    """AUTO_FLOW_REDUCE: over what share of a cell's thickness a well's rate does."""
 
 
 @dataclass(frozen=True)
@@ -197,4 +199,7 @@ def _package(path: Path, package: Any, name: str, kind: str, shape: tuple[int, .
     reaches = np.array([str(each or "").lower() for each in rows[named]] if named else [""] * len(rows))
     columns = {key: rows[title].astype(float) for key, title in titles.items()}
     columns[_MULTIPLIED[kind]] *= columns[multiplier.lower()] if multiplier else 1.0
-    return Package(name, kind, places[:, 0], np.ravel_multi_index(tuple(places[:, 1:].T), shape[1:]), columns, reaches)
+    cells, share = np.ravel_multi_index(tuple(places[:, 1:].T), shape[1:]), np.nan
+    if kind == "WEL" and (stated := package.auto_flow_reduce.get_data()) is not None:
+        share = min(stated, 1.0) if stated > 0 else 0.1
+    return Package(name, kind, places[:, 0], cells, columns, reaches, share)

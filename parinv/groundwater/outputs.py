@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import firedrake as fd
 import numpy as np
 
+from parinv.base.chain import Array
 from parinv.base.randomness import NINETY_PERCENT
 from parinv.groundwater.export import add_arrays, add_rasters
 from parinv.groundwater.media import space_of
@@ -18,9 +19,6 @@ if TYPE_CHECKING:
     from parinv.groundwater.site import AquiferSite
     from parinv.pde.simulator import FieldSimulator
 
-_SHORT = 0.01
-"""A well that falls short of its rate by this share is told of."""
-
 
 def add_properties(
     result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values, posterior: Posterior | None
@@ -30,10 +28,28 @@ def add_properties(
         if name in simulator.fields:
             spread = NINETY_PERCENT * domain.distance(posterior.local_std(name), 0.0) if posterior else math.nan
             figures = np.exp([*domain.extremes(values[name]), domain.average(values[name]), spread])
+            layer["zones"] = _zones(simulator, name, values, posterior)
             layer |= zip(("low", "high", "typical", "factor"), figures, strict=True)
     result.lead("aquifer.properties", layers=layers)
+    result.note("aquifer.zones", layers=layers)
+    if zones := {name: each["zones"] for name, each in zip(site.fields, layers, strict=True) if each.get("zones")}:
+        result.summary["zones"] = zones
     if site.darcy.simulation and simulator.fields:
         add_arrays(result, site, simulator, values, posterior)
+
+
+def _zones(simulator: "FieldSimulator", name: str, values: Values, posterior: Posterior | None) -> dict[str, Array]:
+    """The geometric mean over each, between the ends of its 90% interval."""
+    domain, found = simulator.domain, {}
+    for zone in simulator.fields[name].zones:
+        weights = zone.inside * domain.volumes
+        weights /= domain.comm.allreduce(weights.sum())
+        slope = posterior.space.pull_back(posterior.point, {name: weights[None]}) if posterior else None
+        reach = (
+            NINETY_PERCENT * posterior.covariance(slope).item() ** 0.5 if posterior and slope is not None else math.nan
+        )
+        found[zone.name] = np.exp(domain.comm.allreduce(weights @ values[name]) + np.array([-reach, 0, reach]))
+    return found
 
 
 def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values) -> None:
@@ -44,17 +60,25 @@ def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", v
     forms.random.dat.data_wo[:] = 0.0
     forms.move_to(solution, case)
     _add_labels(result, site, simulator)
+    if sum(each is not None for each in site.schedule.cases) > 1:
+        result.note("aquifer.present", survey=site.schedule.latest)
     budget = result.tables["budget"] = site.flow.budget(forms)
     result.summary["budget"] = dict(zip(budget["term"], budget["net"], strict=True))
     result.summary["budget_error"] = abs(budget["net"].sum()) / (budget["in"].sum() or 1.0)
-    if forms.exchanges:
-        missing, taken = map(forms.exchanges.totals, (forms.exchanges.shortfalls, forms.exchanges.outflows))
-        result.note("aquifer.dry_wells", names=[name for name in missing if missing[name] > _SHORT * abs(taken[name])])
+    result.note("aquifer.dry_wells", names=forms.exchanges.falling_short())
     if domain.axes != ("x", "y"):
         return
     heads = fd.Function(space_of(domain.mesh, 1, len(site.fields))).interpolate(forms.state).dat.data_ro
     result.divided["aquifer/heads"] = heads.reshape(len(domain.points), -1).copy()
+    grounds = [site.flow.medium.has_ground(domain.points, np.full(len(heads), n)) for n in range(len(site.fields))]
+    floors = np.column_stack([site.flow.medium.floor(domain.points, n) for n in range(len(site.fields))])
+    result.divided["aquifer/has_ground"] = has_ground = np.column_stack(grounds)
+    is_dry = has_ground & (result.divided["aquifer/heads"] < floors)
+    result.note("aquifer.dry_ground", shares=[domain.average(each.astype(float)) for each in is_dry.T])
     marks = site.flow.marks()
+    result.arrays["aquifer/marks/layer"] = np.repeat(
+        [each.layer for each in marks], [len(each.segments) for each in marks]
+    )
     counts = [len(each.segments) for each in marks]
     result.arrays["aquifer/marks/segments"] = np.vstack([np.empty((0, 2, 2)), *(each.segments for each in marks)])
     result.arrays |= {

@@ -32,7 +32,7 @@ class Schedule:
         lists = [len(each.rate) for each in pumping if isinstance(each.rate, list)]
         count = max([planned, *lists])
         usual = ["head"] if count == 1 else [f"head_{number + 1}" for number in range(count)]
-        self.surveys = wells.surveys or next(iter(tables), usual)
+        self.surveys = wells.surveys or list(wells.groups) or next(iter(tables), usual)
         self.cases: list[Rates | None] = [None] if any(map(self._is_drawdown, self.surveys)) else []
         self._groups: list[tuple[int, bool]] = []
         for survey in self.surveys:
@@ -40,15 +40,13 @@ class Schedule:
                 self.cases.append(rates)
             if (group := self._group(survey)) not in self._groups:
                 self._groups.append(group)
-        self.present = self._group(self.surveys[-1])[0]
-        """The case of the last survey."""
-        alike = [survey for survey in self.surveys if self._group(survey) == (self.present, False)]
-        self.latest = [self.surveys[-1], *alike][-1]
-        """The last survey of heads in that case, if there is one. Drawdowns hardly tell of the recharge."""
+        self.latest = [self.surveys[-1], *(each for each in self.surveys if not self._is_drawdown(each))][-1]
+        """The survey that stands for the present: the last of heads, since drawdowns hardly tell of the recharge."""
+        self.present = self._group(self.latest)[0]
 
     def rate_now(self, well: Pumping) -> Any:
-        """As it would be stated for the last survey alone."""
-        key, rate = self._rate(well, self.surveys[-1])
+        """As it would be stated for the latest survey alone."""
+        key, rate = self._rate(well, self.latest)
         return {key.removeprefix(f"pumping.{well.name}.rate."): rate} if isinstance(well.rate, list | dict) else rate
 
     def arranged(self, wells: Wells, fluxes: Mapping[str, Flux], places: Mapping[str, Array], noise: float) -> Wells:

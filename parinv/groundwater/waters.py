@@ -33,8 +33,8 @@ def screens(wells: Sequence[Pumping], cases: Sequence[Rates], amounts: Amounts, 
     ):
         if not kept[0]:
             raise InputError(
-                f"pumping.{well.name}: {show(well.place)} is outside the mesh, "
-                f"which spans {show(domain.lower)} to {show(domain.upper)}"
+                f"pumping.{well.name}: {show(well.place)} is outside the mesh, or in a hole of it. "
+                f"It spans {show(domain.lower)} to {show(domain.upper)}"
             )
         if not medium.has_ground(points[:1], np.array([well.layer - 1]))[0]:
             raise InputError(f"pumping.{well.name}: layer {well.layer} is inactive at {show(well.place)}")

@@ -106,12 +106,31 @@ def apply_setting(document: dict[str, Any], setting: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
         value = text.strip()
+    table: Any = document
     for name in tables:
-        if not isinstance(document.get(name), dict):
-            document[name] = {}
-        document = document[name]
-    document[key] = value
+        if isinstance(table, list):
+            table = _entry(table, name, setting)
+            continue
+        if not isinstance(table.get(name), dict) and not _is_list_of_tables(table.get(name)):
+            table[name] = {}
+        table = table[name]
+    if isinstance(table, list):
+        raise InputError(f"--set {setting}: {tables[-1]} is a list; set all of it, or a key of one of its tables")
+    table[key] = value
     return value
+
+
+def _is_list_of_tables(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
+
+
+def _entry(tables: list[Any], name: str, setting: str) -> dict[str, Any]:
+    """By its name, or by its number from 1."""
+    named = {str(number): each for number, each in enumerate(tables, 1)}
+    named |= {str(each["name"]): each for each in named.values() if "name" in each}
+    if name not in named:
+        raise InputError(f"--set {setting}: that list has no entry '{name}'")
+    return named[name]
 
 
 def _strings(value: Any) -> Iterator[str]:

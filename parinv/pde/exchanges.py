@@ -36,6 +36,8 @@ class Exchange:
     rate: ArrayLike = 0.0
     floor: ArrayLike = -np.inf
     """The rate dwindles to nothing as the state falls to this."""
+    depth: ArrayLike = np.nan
+    """Over which it does; by default a share of the state's scale."""
     factors: Sequence[str | None] = (None,)
     """A scalar that multiplies all of it: one, or one for each case."""
     shift: str | None = None
@@ -52,7 +54,7 @@ class _Law(NamedTuple):
     slope_by_shift: Array
 
 
-ROUNDING, DWINDLING = 1e-3, 5e-2
+ROUNDING, _DWINDLING = 1e-3, 5e-2
 """As shares of the state's scale: how far a corner is rounded, and over what depth a rate dwindles."""
 
 
@@ -80,6 +82,7 @@ class Exchanges:
         self._owners = np.repeat(np.arange(len(given)), [len(each.points) for each in given])
         self._conductance, self._level, self._bed = map(joined, ("conductance", "level", "bed"))
         self._rates, self._floors = joined("rate", cases), joined("floor", cases)
+        self._half_depths = np.nan_to_num(joined("depth"), nan=_DWINDLING * scale) / 2
         self.is_linear = bool(np.isneginf(self._bed).all() and np.isneginf(self._floors).all())
         self.holds_level = bool(self._conductance.any())
         self.scalars = [*dict.fromkeys(name for each in given for name in (*each.factors, each.shift) if name)]
@@ -111,7 +114,7 @@ class Exchanges:
     def move_to(self, state: Array, case: int) -> None:
         """All that follows is at this state."""
         heights, self._case = self.read(state[None])[0], case
-        level, rate, depth = self._level + self._shifts @ self.values, self._rates[case], DWINDLING * self._scale / 2
+        level, rate, depth = self._level + self._shifts @ self.values, self._rates[case], self._half_depths
         below, cut, bend = ramp(np.minimum(self._bed, level) - heights, ROUNDING * self._scale)
         t = ((heights - self._floors[case]) / depth - 1).clip(-1, 1)
         _, running, easing = ramp(t, 1.0)
@@ -134,14 +137,17 @@ class Exchanges:
     def slopes(self) -> Array:
         return self._factor * self._law.slope
 
-    @property
-    def shortfalls(self) -> Array:
-        """How much of each rate has dwindled away."""
-        return np.where(self._conductance == 0, self._factor * self._rates[self._case] - self.outflows, 0.0)
+    def falling_short(self) -> list[str]:
+        """The names whose rates have dwindled by more than a hundredth."""
+        if not self:
+            return []
+        wanted, taken = self.totals(self._factor * self._rates[self._case]), self.totals(self.outflows)
+        has_rate = self.totals(np.abs(self._factor * self._rates[self._case]))
+        return [name for name, size in has_rate.items() if size and wanted[name] - taken[name] > size / 100]
 
     def safe_share(self, step: Array) -> float:
         """Of a step, so that no rate leaps across its dwindling. Newton's method would leap to and fro."""
-        before, depth = self._above_steepest, DWINDLING * self._scale / 2
+        before, depth = self._above_steepest, self._half_depths
         after = before + self.read(step[None])[0]
         leaps = (np.sign(before) != np.sign(after)) & (np.abs(before) > depth / 2)
         return float(np.min(before[leaps] / (before[leaps] - after[leaps]), initial=1.0))

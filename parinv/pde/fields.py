@@ -72,7 +72,7 @@ class UnknownField:
         self._measured = self._measurements()
         self._informed = [domain.per_axis(point, "prior.informed") for point in given.informed]
         self._stated_mean = None if given.mean is None else self._values(given.mean, "prior.mean")
-        self._zones = zones_on(domain, given.zones, crs, self._values)
+        self.zones = zones_on(domain, given.zones, crs, self._values)
         self._is_drawn = is_drawn(truth)
         self._stated_truth = None if truth is None or self._is_drawn else self._values(truth, "truth.field")
         if self._informed and truth is None:
@@ -129,14 +129,14 @@ class UnknownField:
         mean = self._usual_mean if self._stated_mean is None else self._stated_mean
         if callable(mean):
             mean = np.full(len(self.domain.points), self._measured[1].mean() if self._measured else mean())
-        for zone in self._zones:
+        for zone in self.zones:
             mean = mean if zone.mean is None else np.where(zone.inside, zone.mean, mean)
         return mean
 
     def _built(self, size: float, stretch: float, anchors: list[tuple[Array, Array]]) -> FieldPrior:
         prior = FieldPrior(self.domain, self._mean, self._smoothing.scaled(size, stretch), anchors, self._method)
         rest = np.ones(len(self.domain.points))
-        for zone in self._zones:
+        for zone in self.zones:
             rest[zone.inside] = 0.0
             if std := _LOOSE_LEVEL * size * self._std if zone.mean is None else zone.std:
                 prior.loosen(std, zone.inside.astype(float))

@@ -15,7 +15,7 @@ from parinv.pde.geometry import ALONG_RIM, Geometry, Indices, ring, show
 from parinv.pde.settings import OutlineMesh
 
 MAX_TRIANGLES = 5_000_000
-_USUAL_COUNT = 600
+_USUAL_COUNT = 1000
 """Squares of the default size in the area."""
 _DETAIL, _NEAR = 0.02, 0.1
 """As shares of the size: the detail of a line that is kept, and how near to the outline it is taken to be on it."""

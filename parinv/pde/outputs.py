@@ -99,7 +99,9 @@ def add_maps(
 
 def add_observations(result: Result, wells: Wells, is_layered: bool) -> None:
     sites = wells.sites()
-    table = places_table(sites).drop(columns="name")
+    table = places_table(sites)
+    if sites.names == Wells.at(sites.points).names:
+        del table["name"]
     if is_layered:
         table["layer"] = [each.layer + 1 for each in sites.channels]
     result.tables["observations"] = pd.concat([table, pd.DataFrame(sites.readings.T, columns=wells.surveys)], axis=1)

@@ -29,7 +29,7 @@ def profile(source: float | str | FieldFile, axes: Sequence[str], where: str, cu
         return FormulaProfile(source, axes, where)
     if driver := raster_driver(source.file):
         return Lattice(*_raster(source, driver, axes), str(source.file))
-    return interpolant(*_table(source, axes), str(source.file), curve)
+    return interpolant(*_table(source, axes, wanted=where.rpartition(".")[2]), str(source.file), curve)
 
 
 def named_unknown(source: object) -> str | None:
@@ -87,7 +87,10 @@ def _raster(source: FieldFile, driver: str, axes: Sequence[str]) -> tuple[list[A
     return [x, y], _converted(source.scale * values + source.shift, bool(source.log), path, place)
 
 
-def _table(source: FieldFile, axes: Sequence[str], permeabilities: bool = False) -> tuple[Array, Array]:
+def _table(
+    source: FieldFile, axes: Sequence[str], permeabilities: bool = False, wanted: str = ""
+) -> tuple[Array, Array]:
+    """Of several columns, the one that is called what is `wanted` needs no naming."""
     path = source.file
     try:
         table = read_table(path, axes)
@@ -97,6 +100,8 @@ def _table(source: FieldFile, axes: Sequence[str], permeabilities: bool = False)
     taken = [table.find(name) for name in (*AXES, *LABELS)]
     others = [position for position, name in enumerate(table.names) if name and position not in taken]
     others = [position for position in others if not table.is_text(position)]
+    if not source.column and len(others) > 1 and wanted and table.find(wanted) in others:
+        others = [table.position(wanted)]
     if not source.column and not others:
         raise InputError(f"{path}: none of the columns {', '.join(table.names)} holds the values")
     if not source.column and len(others) > 1:

@@ -76,7 +76,7 @@ class OutlineMesh(Section):
     radius: Positive | None = None
     """Or a disc, centred on the pumping wells."""
     size: Positive | None = None
-    """Of the largest elements; by default there are about 1,500 of those."""
+    """Of the largest elements; by default about 2,500 of those would cover it."""
     holes: Shapes | None = None
     """Polygons to cut out."""
     boundaries: dict[str, Shapes] = {}

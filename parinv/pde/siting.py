@@ -57,6 +57,8 @@ def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like
         layers=layers,
     )
     wells = read(like)
+    if given.surveys > 1:  # a count of them outweighs the titles of blank columns
+        wells = replace(wells, groups={})
     if like and not wells.surveys and given is not data:
         wells = read(None)
     _check_units(wells, domain)

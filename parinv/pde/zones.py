@@ -13,6 +13,7 @@ from parinv.pde.settings import Zone
 
 
 class PlacedZone(NamedTuple):
+    name: str
     inside: Mask
     """Over this rank's vertices."""
     mean: Array | None
@@ -37,5 +38,5 @@ def zones_on(
         if not domain.average((inside := owners == name).astype(float)):
             raise InputError(f"prior.zones.{name}: no vertex of the mesh is in it, and outside the later zones")
         mean = None if zone.mean is None else values_of(stated(zone.mean), f"prior.zones.{name}.mean")
-        placed.append(PlacedZone(inside, mean, zone.mean.std if isinstance(zone.mean, Guess) else None))
+        placed.append(PlacedZone(name, inside, mean, zone.mean.std if isinstance(zone.mean, Guess) else None))
     return placed

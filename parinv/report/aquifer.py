@@ -40,7 +40,8 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
     if "tables/predictions" in stored:
         table = stored.table("predictions").dropna(subset="observed")
         table["quantity"] = table.get("quantity", "head")
-        yield "wells", _fit(stored, table[table["quantity"] != "flux"])
+        is_fitted = table["x"].isin(stored["wells/points"][:, 0]) & table["y"].isin(stored["wells/points"][:, 1])
+        yield "wells", _fit(stored, table[is_fitted & (table["quantity"] != "flux")])
     if "tables/budget" in stored:
         yield "budget", _budget(stored)
 
@@ -50,7 +51,8 @@ def _map(stored: Stored, layer: int, field: str) -> Figure:
     caption = f"The {stored['aquifer/quantity'][layer]}, with contours of the head under the mean recharge."
     width, height = 6.5 * np.ptp(points, axis=0) / np.ptp(points, axis=0).max()
     figure, [[axes]] = new_figure(caption, size=(max(width, 3) + 1.8, max(height, 1.6) + 0.9))
-    plan = PlanView(points, stored["mesh/cells"])
+    cells = stored["mesh/cells"]
+    plan = PlanView(points, cells[stored["aquifer/has_ground"][cells, layer].sum(axis=1) > 1])
     if field in stored:
         colours = plan.draw(axes, np.exp(stored[field]), cmap=EARTH, norm=on_logarithmic_scale([stored[field]]))
         ticks_in_plain(figure.colorbar(colours, ax=axes, shrink=0.7, label=label_of(stored, layer)))
@@ -61,7 +63,7 @@ def _map(stored: Stored, layer: int, field: str) -> Figure:
             plan.triangles, heads, _levels(plan, heads), colors="#16324f", linewidths=0.7, linestyles="solid"
         )
         axes.clabel(lines, fontsize=7, fmt=lambda level: f"{level:g} {stored['aquifer/head_unit'].item()}")
-    _draw_marks(axes, stored)
+    _draw_marks(axes, stored, layer)
     is_here = stored["wells/layers"] == layer
     wells, names = stored["wells/points"][is_here], stored["wells/names"][is_here]
     axes.scatter(
@@ -92,8 +94,10 @@ def _levels(plan: PlanView, heads: Any) -> Any:
     return MaxNLocator(12, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
 
 
-def _draw_marks(axes: Any, stored: Stored, named: bool = True) -> None:
-    segments, kinds, names = (stored[f"aquifer/marks/{key}"] for key in ("segments", "kind", "name"))
+def _draw_marks(axes: Any, stored: Stored, layer: int | None = None) -> None:
+    """Those of one layer, with their names; or all, without."""
+    own = slice(None) if layer is None else stored["aquifer/marks/layer"] == layer
+    segments, kinds, names = (stored[f"aquifer/marks/{key}"][own] for key in ("segments", "kind", "name"))
     is_point, limits = ~np.ptp(segments, axis=1).any(axis=1), axes.axis()
     for kind, (colour, marker) in _STYLES.items():
         lines, points = segments[(kinds == kind) & ~is_point], segments[(kinds == kind) & is_point, 0]
@@ -107,9 +111,9 @@ def _draw_marks(axes: Any, stored: Stored, named: bool = True) -> None:
                 *points.T, s=size, c=colour, marker=marker, linewidths=0, zorder=3, label=None if len(lines) else kind
             )
     axes.axis(limits)
-    for name in list(dict.fromkeys(filter(None, names)))[: _MOST_NAMED if named else 0]:
-        own = segments[names == name].mean(axis=1)
-        _name(axes, name, own[np.linalg.norm(own - own.mean(axis=0), axis=1).argmin()], fontweight="bold")
+    for name in list(dict.fromkeys(filter(None, names)))[: 0 if layer is None else _MOST_NAMED]:
+        middles = segments[names == name].mean(axis=1)
+        _name(axes, name, middles[np.linalg.norm(middles - middles.mean(axis=0), axis=1).argmin()], fontweight="bold")
 
 
 def _name(axes: Any, name: str, point: Any, **style: Any) -> None:
@@ -120,7 +124,7 @@ def _name(axes: Any, name: str, point: Any, **style: Any) -> None:
 
 def _fit(stored: Stored, table: pd.DataFrame) -> Figure:
     has_map, unit = "aquifer/heads" in stored, _in_brackets(stored["aquifer/head_unit"].item())
-    caption = "Each reading against the fitted model's value, under the recharge that its survey implies."
+    caption = "Each fitted reading against the model's value, under the recharge that its survey implies."
     caption += (
         " The map has each well's mean residual: red where the water stands higher than fitted." if has_map else ""
     )
@@ -140,7 +144,7 @@ def _draw_residuals(axes: Any, stored: Stored, table: pd.DataFrame) -> Any:
     """Of several layers at one place, the largest is on top."""
     points = stored["mesh/points"]
     PlanView(points, stored["mesh/cells"]).draw(axes, np.full(len(points), 0.1), cmap="Greys", vmin=0, vmax=1)
-    _draw_marks(axes, stored, named=False)
+    _draw_marks(axes, stored)
     axes.set_title("Residuals")
     rises = (table["observed"] - table["predicted"]) * np.where(table["quantity"] == "drawdown", -1, 1)
     wells = (

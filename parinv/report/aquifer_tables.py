@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from parinv.report.findings import beside
+from parinv.report.findings import beside, rounded
 from parinv.stored import Stored
 
 _MOST_ROWS, _MOST_WELLS = 100, 4
@@ -40,5 +40,8 @@ def _row(row: pd.Series, units: dict[str, str]) -> dict[str, str]:
         "now": "" if what == "drawdown" else now,
         "forecast": middle,
         "90% interval": f"{low} to {high}",
+        "change (90%)": ""
+        if what == "drawdown"
+        else " to ".join(rounded(row[f"change_{end}"]) for end in ("5%", "95%")),
         "chance": f"{row[f'chance_{side}']:.0%} {side} {row['threshold']:g}" if pd.notna(row["threshold"]) else "",
     }

@@ -31,9 +31,9 @@ def rounded(value: float) -> str:
 
 
 def beside(value: float, spread: float) -> str:
-    """To two digits of the spread, with at least three of its own and at most six."""
+    """To two digits of the spread, with at least three of its own and at most five."""
     digits = math.floor(math.log10(abs(value) or 1)) - math.floor(math.log10(spread or 1e-300)) + 2
-    return f"{float(f'{value:.{min(max(digits, 3), 6)}g}'):g}"
+    return f"{float(f'{value:.{min(max(digits, 3), 5)}g}'):g}"
 
 
 def some(items: Iterable[object], separator: str = ", ") -> str:

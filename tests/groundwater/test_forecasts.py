@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import rasterio
 from aquifers import run
-from regional import EVERYTHING, study_from
+from regional import EVERYTHING, UNCONFINED, study_from
 from support import parinv, summary
 
 import parinv as pv
@@ -86,6 +86,14 @@ def test_the_same_recharge_gives_the_gauged_flux_and_a_new_one_scatters(tmp_path
     gauged = result.tables["predictions"].query("name == 'brook'")["observed"].iloc[-1]
     same, new = (table_of(result).loc[name, "brook", "flux"] for name in ("same", "new"))
     assert same["5%"] < gauged < same["95%"] and same["std"] < 30 < new["std"] / 2
+
+
+def test_a_new_well_that_cannot_deliver_is_named(tmp_path):
+    (tmp_path / "job.toml").write_text(EVERYTHING)
+    well = "forecasts.f={ samples = 20, set.pumping.P2 = { x = 300, y = 300, rate = 1e5 } }"
+    result = run("invert", tmp_path, *UNCONFINED, "uncertainty.guesses=false", well)
+    assert "P2 cannot deliver its rate in 100% of the draws" in str(result) and "no steady state" not in str(result)
+    assert table_of(result).loc[("f", "P2", "flux"), "95%"] < 1e4
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,9 @@ def test_freyberg_runs_from_its_shapefiles_too(tmp_path):
 def test_three_layers_with_drains(tmp_path, variant):
     valley(tmp_path, variant)
     study, answers = study_from(tmp_path, JOB), np.load(ANSWERS)
-    assert errors_beside(study, answers[variant]).max() < (0.01 if variant == "newton" else 1e-4)  # it has dry cells
+    assert errors_beside(study, answers[variant]).max() < 1e-4
     expected = {ours: float(answers[f"{variant} {theirs}"]) for theirs, ours in TERMS.items()}
-    assert budget_of(study)[0] == pytest.approx(expected, abs=0.002 * expected["recharge"])
+    assert budget_of(study)[0] == pytest.approx(expected, abs=1e-4 * expected["recharge"])
 
 
 def test_three_layers_of_elements_agree_with_modflow_too(tmp_path):

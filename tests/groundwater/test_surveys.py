@@ -32,9 +32,10 @@ def made(folder, table, *settings):
 
 
 def test_a_drawdown_is_the_fall_from_the_unpumped_head_under_its_surveys_rates(tmp_path):
-    rows = "name,x,y,head spring,head autumn,drawdown spring,drawdown autumn\nA,400,500,1,1,1,1\nB,600,500,1,1,1,1\n"
-    tables = made(tmp_path, rows, "observations.fluxes.left={ value = { spring = 1 }, noise = 1e-9 }")
+    rows = "name,x,y,head spring,head autumn,drawdown spring,drawdown autumn\nA,400,500,,,,\nB,600,500,,,,\n"
+    tables = made(tmp_path, rows, "observations.fluxes.left.noise=1e-9")
     table = tables["observations"]
+    assert list(table) == rows.splitlines()[0].split(",")
     for season in ("spring", "autumn"):
         assert (table[f"head {season}"] + table[f"drawdown {season}"]).tolist() == pytest.approx([10.8, 11.2])
     assert table["drawdown spring"].tolist() == pytest.approx(2 * table["drawdown autumn"][::-1].to_numpy(), rel=1e-3)
@@ -54,6 +55,14 @@ def test_drawdowns_in_a_long_table_tell_the_level_that_heads_cannot(tmp_path):
     table = result.tables["predictions"]
     assert len(table) == 16 and set(table["quantity"]) == {"drawdown"}
     assert table["predicted"].tolist() == pytest.approx(table["observed"].tolist(), abs=0.01)
+
+
+def test_one_well_of_a_list_can_be_set_by_its_name(tmp_path):
+    settings = "pumping.P1.rate=7", "rivers.1.stage=3"
+    darcy = study_from(tmp_path, EVERYTHING, *settings).problem.terms[0].model.physics
+    assert (darcy.pumping[0].rate, darcy.rivers[0].stage) == (7, 3)
+    with pytest.raises(InputError, match="that list has no entry 'P9'"):
+        study_from(tmp_path, EVERYTHING, "pumping.P9.rate=7")
 
 
 def test_a_flux_keeps_its_units_and_its_noise(tmp_path):
@@ -94,7 +103,9 @@ def test_a_zones_level_is_found_without_moving_the_rest(tmp_path):
     zone = (
         "prior.zones.gravel={ outline = [[-1, -1], [450, -1], [450, 1001], [-1, 1001]], mean = { guess = 6, std = 2 } }"
     )
-    assert run("invert", tmp_path, *twin, zone).summary["rmse"] < 0.1
+    result = run("invert", tmp_path, *twin, zone)
+    low, _, high = result.summary["zones"]["m"]["gravel"]
+    assert result.summary["rmse"] < 0.1 and low < np.exp(7.6) < high and "In the zone gravel the" in str(result)
 
 
 def test_a_level_that_is_left_out_is_found_in_any_units(tmp_path):

@@ -10,7 +10,7 @@ AROUND = np.column_stack([RADII * np.cos(2.4 * np.arange(60)), RADII * np.sin(2.
 DISC = """
 [model]
 kind = "darcy"
-mesh = { radius = 3000, size = 150 }
+mesh = { radius = 3000 }
 
 [[pumping]]
 name = "P1"

@@ -2,7 +2,9 @@
 
 from typing import get_args
 
+import pyogrio
 import pytest
+import shapely
 from modflow_models import valley
 from pydantic import BaseModel
 from support import ROOT
@@ -20,7 +22,6 @@ FILES = {
     "p.csv": "id,x,y,q\nQ,0.7,0.3,0.1\n",
     "c.csv": "x,y,c\n0.1,0,1\n0.1,1,2\n",
     "hole.csv": "x,y\n0.3,0.1\n0.5,0.1\n0.4,0.2\n",
-    "site.geojson": '{"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [0, 1], [0, 0]]]}',
     "k.csv": "x,y,k\n0.2,0.3,1.5\n0.7,0.6,0.8\n",
     "wells.csv": "name,x,y,head\nA,0.2,0.3,0.31\nB,0.7,0.6,0.62\nC,0.4,0.8,0.78\nD,0.8,0.2,0.24\n",
     "pmus.csv": "time,vm_1\n" + "".join(f"{t / 30},{8.9 + 0.01 * (t % 3)}\n" for t in range(30)),
@@ -34,11 +35,12 @@ forcing = { std = 0.5, length = 0.8 }
 """
 REGIONAL = """
 scenarios = 8
+observations.noise = 0.05
 layers = [{ bottom = -9, top = 9, leakance = 1, prior.mean = -2 }, { head = {} }]
 pumping = [{ name = "P", x = 0.5, y = 0.5, rate = 0.1, radius = 0.05 }, { name = "id", points = "p.csv", rate = "q" }]
 rivers = [{ name = "r", line = [[0.1, 0], [0.1, 1]], stage = 0, bed = -1, conductance = { file = "c.csv" } }]
 drains = [{ name = "d", line = [[0.9, 0.9]], stage = 0.5, conductance = 1 }]
-prior = { mean = 0, zones.a = { outline = "site.geojson", mean = 0.2 } }
+prior = { mean = 0, zones.a = { outline = "site.gpkg", mean = 0.2 } }
 forecasts.f = { samples = 20, scale.pumping.P.rate = 2, thresholds.P.head = 0 }
 [model]
 kind = "darcy"
@@ -46,7 +48,11 @@ crs = "local"
 units = { length = "m", time = "d" }
 leakage = { resistance = 9, head = 1 }
 head.east = 1
-mesh = { outline = [[0, 0], [1, 0], [1, 1], [0, 1]], size = 0.4, holes = "hole.csv", boundaries.east = [[1, 0], [1, 1]] }
+[model.mesh]
+outline = [[0, 0], [1, 0], [1, 1], [0, 1]]
+size = 0.4
+holes = "hole.csv"
+boundaries.east = [[1, 0], [1, 1]]
 """
 IMPORTED = (
     "truth.field=prior",
@@ -144,13 +150,18 @@ def test_every_key_is_used_or_refused(kind, tmp_path, monkeypatch):
         return object.__getattribute__(section, name)
 
     def dumping(section, include=None, **options):
-        read.update((type(section), name) for name in include or ())
+        read.update(
+            (type(section), name)
+            for name in include or (type(section).model_fields if options.get("exclude_none") else ())
+        )
         return BaseModel.model_dump(section, include=include, **options)
 
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
     if kind == "darcy":
         valley(tmp_path, "plain")
+        zone = shapely.to_wkb([shapely.Polygon([[0, 0], [1, 0], [0, 1]])])
+        pyogrio.raw.write(tmp_path / "site.gpkg", zone, [], [], geometry_type="Polygon", crs="EPSG:25832")
     for text, *settings in KINDS[kind]:
         path.write_text(text)
         job = load_job(path, settings)

@@ -17,7 +17,7 @@ from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.darcy import Darcy
-from parinv.groundwater.media import DRY, Expression, Mark, saturated, space_of
+from parinv.groundwater.media import DRY, Expression, Mark, rounded_ramp, saturated, space_of
 from parinv.groundwater.modflow import Package
 from parinv.groundwater.settings import Adjusted
 from parinv.inference.guesses import stated
@@ -30,6 +30,11 @@ _LEVELS = {"RIV": "stage", "DRN": "elev", "GHB": "bhead", "CHD": "head"}
 _KINDS = {"RIV": "river", "DRN": "drain", "GHB": "head-dependent", "CHD": "fixed head", "WEL": "pumping"}
 _DRY_UPSTREAM = 1e-5
 """With the upstream saturation, thin sheets of water can be solved for."""
+_FOLD = 2**0.5 - 1
+"""Below this share of its neighbour's water, the harmonic mean would let a cell draw less the further it falls.
+
+MODFLOW would let it collapse and switch it off. Here its thickness counts as no less.
+"""
 _THIN = 1e-6
 """A cell that water only passes through has this share of the typical resistance."""
 
@@ -45,6 +50,7 @@ class Cells:
         self.is_conductivity, self.scalars = [True] * len(model.active), list[str]()
         self._own = self._network.vertices_at(self._domain.points)
         self._corners = self._network.vertices_at(self._domain.corners)
+        self._edges = self._at_corners(np.roll(self._domain.corners, -1, axis=1) - self._domain.corners)
         self._is_cell = self._own < len(self._network.cells)
         self._cell = self._network.cells[np.where(self._is_cell, self._own, 0)]
         self._carries = model.active | (model.passes & _between(model.active))
@@ -94,33 +100,7 @@ class Cells:
         return self._model.active[layers, self._network.cells_at(points)]
 
     def flow(self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
-        model, corners = self._model, self._domain.corners
-        edge = self._at_corners(np.roll(corners, -1, axis=1) - corners)
-
-        def rise(value: Expression) -> Expression:
-            return fd.dot(fd.grad(value), edge)
-
-        def ends(value: Expression) -> tuple[Expression, Expression]:
-            return value, value + rise(value)
-
-        total, dry = 0, _DRY_UPSTREAM if model.is_upstream else DRY
-        for layer, (u, m, v) in enumerate(zip(heads, fields, tests, strict=True)):
-            share, *reaches = self._at_corners(self._links(layer))
-            tops, bottoms, flags = (
-                ends(self._function(self._at_vertices(each)[layer]))
-                for each in (model.top, model.bottom, model.convertible)
-            )
-            wholes = wet = [top - bottom for top, bottom in zip(tops, bottoms, strict=True)]
-            if (model.convertible & model.active)[layer].any():
-                parts = zip(ends(u), bottoms, tops, flags, wholes, strict=True)
-                wet = [
-                    flag * saturated(h, low, top, scale, dry) + (1 - flag) * whole for h, low, top, flag, whole in parts
-                ]
-            if model.is_upstream and wet is not wholes:
-                lean = rise(u) / fd.sqrt(rise(u) ** 2 + fd.Constant((ROUNDING * scale / 10) ** 2))
-                share, wet = share * ((1 - lean) * wet[0] / wholes[0] + (1 + lean) * wet[1] / wholes[1]) / 2, wholes
-            resistance = sum(reach * fd.exp(-k) / b for reach, k, b in zip(reaches, ends(m), wet, strict=True))
-            total += share / resistance * rise(u) * rise(v)
+        total = sum(self._along_edges(n, *each, scale) for n, each in enumerate(zip(heads, fields, tests, strict=True)))
         halves = [self._half_resistance(layer, m) for layer, m in enumerate(fields)]
         for n in range(len(fields) - 1):
             areas = self._densities(self._carries[n] & self._carries[n + 1])
@@ -132,11 +112,39 @@ class Cells:
         model, mean = self._model, self._model.mean_recharge
         highest = model.active & (np.cumsum(model.active, axis=0) == 1) & ~self._is_fixed
         pattern = model.recharge / mean if mean else highest
-        return {
-            "recharge": xi
-            * sum(self._densities(each) * v for each, v in zip(pattern, tests, strict=True))
-            * _AT_CORNERS
-        }
+        shares = sum(self._densities(each) * v for each, v in zip(pattern, tests, strict=True))
+        return {"recharge": xi * shares * _AT_CORNERS}
+
+    def _along_edges(self, layer: int, u: Expression, m: Expression, v: Expression, scale: float) -> Expression:
+        model, (share, *reaches) = self._model, self._at_corners(self._links(layer))
+        tops, bottoms, flags = (
+            self._ends(self._function(self._at_vertices(each)[layer]))
+            for each in (model.top, model.bottom, model.convertible)
+        )
+        thicknesses = wholes = [top - bottom for top, bottom in zip(tops, bottoms, strict=True)]
+
+        def wet(end: int, head: Expression, dry: float = DRY) -> Expression:
+            return flags[end] * saturated(head, bottoms[end], tops[end], scale, dry) + (1 - flags[end]) * wholes[end]
+
+        heads, may_dry = self._ends(u), (model.convertible & model.active)[layer].any()
+        if may_dry and model.is_upstream:
+            lean = self._rise(u) / fd.sqrt(self._rise(u) ** 2 + fd.Constant((ROUNDING * scale / 10) ** 2))
+            here, ahead = (wet(end, heads[end], _DRY_UPSTREAM) / wholes[end] for end in (0, 1))
+            share *= ((1 - lean) * here + (1 + lean) * ahead) / 2
+        elif may_dry:
+            own, width = [wet(end, heads[end]) for end in (0, 1)], fd.Constant(DRY * scale / 2)
+            offered = [own[1 - end] - rounded_ramp(own[1 - end] - wet(end, heads[1 - end]), width) for end in (0, 1)]
+            thicknesses = [b + rounded_ramp(_FOLD * other - b, width) for b, other in zip(own, offered, strict=True)]
+        resistance = sum(
+            reach * fd.exp(-k) / b for reach, k, b in zip(reaches, self._ends(m), thicknesses, strict=True)
+        )
+        return share / resistance * self._rise(u) * self._rise(v)
+
+    def _rise(self, value: Expression) -> Expression:
+        return fd.dot(fd.grad(value), self._edges)
+
+    def _ends(self, value: Expression) -> tuple[Expression, Expression]:
+        return value, value + self._rise(value)
 
     def _at_vertices(self, values: Any) -> Array:
         """For each layer, at this rank's, from the nearest active cell."""

@@ -78,12 +78,13 @@ def saturated(
 ) -> Expression:
     """The thickness, with both of its corners rounded."""
     least, rounding = fd.Constant(dry * scale), fd.Constant(ROUNDING * scale)
-    thickness = least + _ramp(head - bottom - least, least)
+    thickness = least + rounded_ramp(head - bottom - least, least)
     if top is None:
         return thickness
-    return thickness - _ramp(head - ufl.max_value(top, bottom + 2 * least + rounding), rounding)
+    return thickness - rounded_ramp(head - ufl.max_value(top, bottom + 2 * least + rounding), rounding)
 
 
-def _ramp(value: Expression, width: Expression) -> Expression:
+def rounded_ramp(value: Expression, width: Expression) -> Expression:
+    """The `ramp` of the exchanges, in UFL."""
     t = ufl.max_value(value / width, -1)
     return ufl.conditional(ufl.lt(t, 1), width * (1 + t) ** 3 * (3 - t) / 16, value)

@@ -73,7 +73,7 @@ scale.forcing = {{ mean = {DROUGHT}, std = {DROUGHT} }}
 class Freyberg:
     """With each cell cut into `cuts` × `cuts`. Newton's formulation lets the drawn fields' cells fall dry."""
 
-    def __init__(self, data, folder, cuts):
+    def __init__(self, data, folder, cuts, tolerance):
         given = flopy.mf6.MFSimulation.load(sim_ws=data, verbosity_level=0).get_model()
 
         def finer(values):
@@ -90,8 +90,8 @@ class Freyberg:
         flopy.mf6.ModflowIms(
             simulation,
             complexity="moderate",
-            outer_dvclose=1e-4,
-            inner_dvclose=1e-5,
+            outer_dvclose=tolerance,
+            inner_dvclose=tolerance / 10,
             rcloserecord=1e-7,
             outer_maximum=200,
             inner_maximum=300,
@@ -214,11 +214,12 @@ if __name__ == "__main__":
     parser.add_argument("--twins", type=int, default=40)
     parser.add_argument("--first", type=int, default=1000, help="the first seed")
     parser.add_argument("--refine", type=int, default=1)
+    parser.add_argument("--tolerance", type=float, default=1e-4, help="MODFLOW's, in m; the model comes with 1e-8")
     parser.add_argument("--set", action="append", default=[], help="for parinv's job")
     parser.add_argument("--alone", action="store_true", help="without the smoother")
     parser.add_argument("--keep", type=Path, help="a folder to work in")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        model = Freyberg(options.data, options.keep or Path(scratch), options.refine)
+        model = Freyberg(options.data, options.keep or Path(scratch), options.refine, options.tolerance)
         table = pd.DataFrame([twin(model, options.first + number, options) for number in range(options.twins)])
     print(table.drop(columns="seed").mean().to_string())

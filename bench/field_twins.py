@@ -39,3 +39,6 @@ if "field_coverage_90" in runs:
     print(
         f"    over all runs, the RMS error is {squares['rmse']:.3f} and the stated deviation {squares['field_std']:.3f}"
     )
+if "verification" in runs:
+    held = runs["verification"].str["coverage_90"]
+    print(f"    fresh readings inside their 90% intervals: {held.mean():.1%} ± {held.sem():.1%}")

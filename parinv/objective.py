@@ -41,14 +41,10 @@ class Objective:
     timings: Timings = field(default_factory=Timings)
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
-        phase, layout, simulation = self.timings.phase, self.layout, self._at(parameters)
-        value = self._score(simulation, pull_back=True)
-        with phase("model"):
-            share = simulation.gradient()
-        with phase("reduction"):
-            gradient = self.weight * summed(layout.across, share)
-            layout.across.Bcast(gradient)
-            return _agreed(layout, self.weight * value, layout.within.allreduce(float(gradient.sum()))), gradient
+        simulation = self._at(parameters)
+        return _with_gradient(
+            self._score(simulation, pull_back=True), simulation, self.layout, self.timings, self.weight
+        )
 
     def value(self, parameters: Array) -> float:
         return _agreed(self.layout, self.weight * self._score(self._at(parameters), pull_back=False))
@@ -131,14 +127,10 @@ class MomentObjective:
     timings: Timings
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
-        layout, (simulation, value, slope) = self.layout, self._scored(parameters)
+        simulation, value, slope = self._scored(parameters)
         with self.timings.phase("model"):
             simulation.pull_back_moments(self.scenarios, slope)
-            share = simulation.gradient()
-        with self.timings.phase("reduction"):
-            gradient = summed(layout.across, share)
-            layout.across.Bcast(gradient)
-            return _agreed(layout, value, layout.within.allreduce(float(gradient.sum()))), gradient
+        return _with_gradient(value, simulation, self.layout, self.timings)
 
     def value(self, parameters: Array) -> float:
         return _agreed(self.layout, self._scored(parameters)[1])
@@ -150,6 +142,17 @@ class MomentObjective:
             moments = simulation.moments(self.scenarios)
         with self.timings.phase("score"), together(self.layout.world):
             return simulation, *self.rule(moments)
+
+
+def _with_gradient(
+    value: float, simulation: Simulation | MomentSimulation, layout: Layout, timings: Timings, weight: float = 1.0
+) -> tuple[float, Array]:
+    with timings.phase("model"):
+        share = simulation.gradient()
+    with timings.phase("reduction"):
+        gradient = weight * summed(layout.across, share)
+        layout.across.Bcast(gradient)
+        return _agreed(layout, weight * value, layout.within.allreduce(float(gradient.sum()))), gradient
 
 
 def _agreed(layout: Layout, value: float, gradient_sum: float = 0.0) -> float:

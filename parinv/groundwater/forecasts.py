@@ -69,8 +69,8 @@ class _OneForecast:
     def outcome(self, values: Values, draw: Array, presents: Presents) -> tuple[Array, list[str]]:
         """Rows of present and of changed values, and the wells that fall short. Forecasts share the `presents`."""
         centres, key = self._centres, (self._before, self.keeps_recharge)
-        self._before.afresh()
-        self._after.afresh()
+        self._before.solver.system.afresh()
+        self._after.solver.system.afresh()
         if key not in presents:
             presents[key] = self._before.solved(values, draw, centres[0] if centres else None)
         before = presents[key]

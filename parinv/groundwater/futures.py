@@ -31,9 +31,6 @@ from parinv.pde.settings import FieldForcing, OutlineMesh
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
 
-_TOLERANCE = 1e-6
-"""Of a solve. No gradient is taken, and the draws differ by far more."""
-
 
 class _Transfer:
     """Of fields, from one mesh to another of the same area."""
@@ -69,7 +66,7 @@ class _Solver:
         self.forms = Forms(domain, self.flow.equation([]), forcing, pde.unknown, simulator.scalars)
         if strays := {*self.forms.names, *forcing.statistics} - {*simulator.parameters}:
             raise InputError(f"unknown name '{min(strays)}': it is no coordinate, and nothing that is fitted")
-        self.system = NewtonSystem(self.forms, simulator.method, simulator.run.timings, _TOLERANCE)
+        self.system = NewtonSystem(self.forms, simulator.method, simulator.run.timings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +78,6 @@ class Future:
     def sensors_at(self, points: Array, layers: Indices) -> Sensors:
         return Sensors(self.solver.forms.domain, self.solver.forms.space, points, components=layers)
 
-    def afresh(self) -> None:
-        """What follows does not depend on earlier solves, and so not on which group has which draws."""
-        self.solver.system.operators[0].is_factored = False
-
     def solved(self, values: Values, draw: Array | None = None, near: Array | None = None) -> Steady:
         """Under these coefficients of the recharge's modes, or else under its mean."""
         forms, forcing = self.solver.forms, self.forcing
@@ -93,7 +86,7 @@ class Future:
         coefficients = np.zeros(forcing.modes) if draw is None else draw[: forcing.modes]
         amplitudes = forcing.amplitudes(parameters_of(forcing.statistics, values))
         forms.random.dat.data_wo[:] = forcing.fields(amplitudes * coefficients[None])[0]
-        [heads] = self.solver.system.solve(None if near is None else near[None])
+        [heads] = self.solver.system.solve(None if near is None else near[None], is_rough=True)
         return Steady(heads, forms.outflows(), forms.exchanges.falling_short())
 
 

@@ -20,6 +20,7 @@ from parinv.inference.unknowns import Space, Values
 from parinv.inference.weight import matching_weight
 from parinv.objective import MomentObjective, Objective
 from parinv.pde.linearisation import FieldLinearisation, Readings
+from parinv.pde.made import of_values
 from parinv.pde.noise import robust_spread
 from parinv.pde.outputs import add_fields, places_table
 from parinv.pde.predictions import Outlook
@@ -108,7 +109,7 @@ class FieldComparison(Linearisable):
             return Total(space, [summand], self._run.layout, self._run.timings).score_alone
 
         def compute() -> dict[str, float]:
-            made = self.simulator.readings(space.values(point), _WEIGHT_SURVEYS, "weighing")
+            made = of_values(self.simulator, space.values(point), _WEIGHT_SURVEYS, "weighing")
             made[:, np.isnan(self.wells.readings).all(axis=0)] = np.nan
             return {"weight": self._run.layout.world.bcast(matching_weight(objective_for, made, point, space.comm))}
 

@@ -78,9 +78,11 @@ class LinearSystem:
             states[:, is_forced] += self.responses(self.loads(self.forms.forcing, coefficients[is_forced]))
         return states
 
-    def states(self, parameters: Array, coefficients: Array) -> Array:
+    def states(self, parameters: Array, coefficients: Array, is_rough: bool = False) -> Array:
         """Likewise, of the whole equation."""
-        return (self.whole.states if self.whole else self.modelled)(parameters, coefficients)
+        if self.whole:
+            return self.whole.states(parameters, coefficients, is_rough)
+        return self.modelled(parameters, coefficients)
 
     @contextmanager
     def linearised(self, parameters: Array, coefficients: Array) -> Iterator[Callable[[Blocks], Slopes]]:

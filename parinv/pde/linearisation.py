@@ -166,7 +166,7 @@ class FieldLinearisation:
         for number, beside, forcing in zip(own, besides, forcings[1:], strict=True):
             point = (self.point + steps[number]).clip(self.space.box.low, self.space.box.high)
             with suppress(SolveError):
-                moved, other = self._outputs(self.space.values(point), np.array([forcings[0], forcing]))
+                moved, other = self._outputs(self.space.values(point), np.array([forcings[0], forcing]), is_rough=True)
                 rows.append([moved - seen - linear[number], (other - moved) - (beside - seen)])
         errors, interplay = np.moveaxis(np.reshape(layout.across.allreduce(rows), (-1, 2, len(seen))), 1, 0)
         pattern = self.gram + self.moments.covariance
@@ -260,10 +260,10 @@ class FieldLinearisation:
         told = np.vdot(covariance[seen], solved(noise + self.gram[np.ix_(seen, seen)], covariance[seen]))
         return max(1 - told / surveys**2 / np.trace(covariance), 0.0)
 
-    def _outputs(self, values: Values, forcings: Array) -> Array:
+    def _outputs(self, values: Values, forcings: Array, is_rough: bool = False) -> Array:
         """For each row of coefficients. The group works by itself."""
         parameters = parameters_of(self._simulator.forms.names, values)
-        return self._model.sensors.read(self._simulator.system.states(parameters, forcings))
+        return self._model.sensors.read(self._simulator.system.states(parameters, forcings, is_rough))
 
     def _slopes_of(self, weights: Array, point: Array, values: Values, factor: float) -> Array:
         """weights · (Jacobian, rises) at another point, with this factor on the forcing. The group works by itself."""

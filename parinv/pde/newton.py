@@ -27,7 +27,8 @@ _TOLERANCE, _ROUNDING = 1e-12, 1e-8
 """Of the last step, against the state: so small that its start leaves no trace; and the most that may be noise."""
 _QUICK = 0.4
 """A factorisation is kept while each step is at most this share of the one before."""
-_ON_THE_WAY = 1e-6
+_ROUGHLY = 1e-4
+"""Against the state's spread. It serves where no gradient is taken, and draws differ by far more."""
 _MOST_FACTORISATIONS, _MOST_STRIDES, _LEAST_STRIDE = 12, 100, 1e-6
 
 
@@ -56,10 +57,8 @@ def slopes_at(forms: Forms, operators: Sequence[Operator], solutions: Array, loa
 class NewtonSystem:
     """Solves for the parameters and the forcing that its forms hold. Solutions have a row for each case."""
 
-    def __init__(
-        self, forms: Forms, method: Method = "direct", timings: Timings | None = None, tolerance: float = _TOLERANCE
-    ) -> None:
-        self.forms, self.timings, self._tolerance = forms, timings or Timings(), tolerance
+    def __init__(self, forms: Forms, method: Method = "direct", timings: Timings | None = None) -> None:
+        self.forms, self.timings = forms, timings or Timings()
         self.operators = [Operator(forms, method, self.timings) for _ in range(forms.equation.cases)]
         guess = fd.Function(forms.space)
         if forms.equation.guess is not None:
@@ -68,9 +67,14 @@ class NewtonSystem:
         self.start: Array | None = None
         """Solutions to start from, where there are no nearer ones."""
 
-    def solve(self, start: Array | None = None) -> Array:
-        start = self.start if start is None else start
-        return np.array([self._solved(n, None if start is None else start[n]) for n in range(len(self.operators))])
+    def solve(self, start: Array | None = None, is_rough: bool = False) -> Array:
+        start, cases = self.start if start is None else start, range(len(self.operators))
+        return np.array([self._solved(n, None if start is None else start[n], is_rough) for n in cases])
+
+    def afresh(self) -> None:
+        """Rough solves that follow do not depend on earlier ones, and so not on which group has which draws."""
+        for operator in self.operators:
+            operator.is_factored = False
 
     def linearise(self, solutions: Array) -> None:
         for case, (operator, solution) in enumerate(zip(self.operators, solutions, strict=True)):
@@ -89,13 +93,15 @@ class NewtonSystem:
                 total += operator.in_parameters(self._gradients(), load, adjoint)[0]
         return np.asarray(total)
 
-    def states(self, parameters: Array, coefficients: Array) -> Array:
+    def states(self, parameters: Array, coefficients: Array, is_rough: bool = False) -> Array:
         """Solutions for each row of the coefficients of the forms' forcing, as (cases, rows, entries)."""
         self.forms.assign(parameters)
+        if is_rough:
+            self.afresh()
         states: list[Array] = []
         for field in self.forms.forcing.fields(coefficients):
             self.forms.random.dat.data_wo[:] = field
-            states.append(self.solve(states[0] if states else None))
+            states.append(self.solve(states[0] if states else None, is_rough))
         return np.stack(states, axis=1)
 
     modelled = states
@@ -110,14 +116,14 @@ class NewtonSystem:
     def _gradients(self) -> Callable[[], list[Array]]:
         return self.forms.gradients_of(ufl.action(self.forms.residual, self.forms.adjoint))
 
-    def _solved(self, case: int, near: Array | None) -> Array:
+    def _solved(self, case: int, near: Array | None, is_rough: bool) -> Array:
         if near is not None:
             with suppress(SolveError):
-                return self._continued(case, near[: self.forms.size])
+                return self._continued(case, near[: self.forms.size], is_rough)
         self.operators[case].is_factored = False
-        return self._continued(case, self._guess)
+        return self._continued(case, self._guess, is_rough)
 
-    def _continued(self, case: int, start: Array) -> Array:
+    def _continued(self, case: int, start: Array, is_rough: bool) -> Array:
         """Where Newton's method fails, the residual of the start is taken away in shorter strides."""
         forms, state = self.forms, start.copy()
         state[forms.boundaries.entries] = forms.boundaries.values()
@@ -125,7 +131,7 @@ class NewtonSystem:
         for _ in range(_MOST_STRIDES):
             goal = max(left - stride, 0.0)
             try:
-                state = self._newton(case, state, left * first, goal * first, _ON_THE_WAY if goal else self._tolerance)
+                state = self._newton(case, state, left * first, goal * first, is_rough or goal > 0)
             except SolveError:
                 self.operators[case].is_factored, stride = False, (left - goal) / 4
                 if stride < _LEAST_STRIDE:
@@ -138,7 +144,7 @@ class NewtonSystem:
             left, stride = goal, 2 * stride
         raise SolveError("Newton's method found no solution; give the equation a better `guess`, or a weaker forcing")
 
-    def _newton(self, case: int, state: Array, residual: Array, goal: Array, tolerance: float) -> Array:
+    def _newton(self, case: int, state: Array, residual: Array, goal: Array, is_rough: bool) -> Array:
         """From the forms' state. It goes on with the factorisation that it has, for as long as that is quick."""
         operator, fresh = self.operators[case], list[float]()
         steps = [self._step(operator, residual - goal)] if operator.is_factored else []
@@ -150,7 +156,7 @@ class NewtonSystem:
                 if len(fresh) > _MOST_FACTORISATIONS or not fresh[-1] <= 2 * fresh[0]:
                     raise SolveError("Newton's method diverges")
             length, size = self._length(steps[-1]), self._length(state)
-            if length <= tolerance * size < math.inf:
+            if length <= max(_TOLERANCE * size, _ROUGHLY * self._spread(state) if is_rough else 0.0) < math.inf:
                 return state + steps[-1]
             share = self.forms.exchanges.safe_share(steps[-1]) if self.forms.exchanges else 1.0
             trial_residual = self._residual(trial := state + share * steps[-1], case)
@@ -182,6 +188,9 @@ class NewtonSystem:
     def _length(self, vector: Array) -> float:
         with np.errstate(all="ignore"):
             return math.sqrt(self._dot(vector, vector))
+
+    def _spread(self, state: Array) -> float:
+        return self._length(state - self._dot(state, np.ones(len(state))) / self.forms.space.dim())
 
     def _dot(self, first: Array, second: Array) -> float:
         return summed(self.forms.domain.comm, np.array([first @ second]))[0]

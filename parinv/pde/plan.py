@@ -28,6 +28,8 @@ class Size:
     unknowns: float
     dense_bytes: float = 0.0
     """Of the arrays over the wells, which every rank holds whole."""
+    factors: int = 1
+    """The factorisations that are kept at once."""
 
     @classmethod
     def of(cls, mesh: BoxMesh | Geometry | str | PathLike[str], degree: int) -> "Size":
@@ -43,7 +45,7 @@ class Size:
         solver = 60 * count * math.log2(count + 1) if self.dimension == 2 else 170 * count ** (4 / 3)
         mesh_and_matrices = count * (2000 if self.dimension == 2 else 4000)
         blocks = min(8 * 600 * count / mesh_ranks, 2**31)
-        divided = mesh_and_matrices + (solver if direct else 1000 * count)
+        divided = mesh_and_matrices + self.factors * (solver if direct else 1000 * count)
         return _PROGRAM_BYTES + self.dense_bytes + blocks + divided / mesh_ranks
 
     def fits(self, mesh_ranks: int, direct: bool, available: float) -> bool:

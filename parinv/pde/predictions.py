@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from mpi4py import MPI
 from numpy.typing import NDArray
 
 from parinv.base.chain import Array, Moments
@@ -15,6 +16,7 @@ from parinv.pde.linearisation import FieldLinearisation
 from parinv.pde.outputs import predictions_table
 from parinv.pde.scrutiny import Scrutiny
 from parinv.pde.seen import SeenForcing
+from parinv.scores.base import moments_of
 from parinv.scores.marginals import solved
 from parinv.storage.results import Result
 from parinv.uncertainty.diagnostics import SharedError
@@ -109,6 +111,8 @@ class Outlook:
         count = simulator.fresh_scenarios
         model = simulator.path("fresh forcing", count, self._sensors)
         members = all_members(model, parameters, min(count, MEMBERS), layout)
+        if len(members) == count:  # each may have taken a Newton solve
+            return moments_of([members], members.shape[1], MPI.COMM_SELF), members
         return ensemble_moments(model, parameters, count, layout), members
 
     def _linearised(self, posterior: Posterior | None) -> tuple[FieldLinearisation, Adjustment]:

@@ -33,7 +33,8 @@ class SeenForcing:
     def given(self, values: Values, draw: Array, number: int) -> Array:
         """The standard coefficients of the modes, under these unknowns. The group works by itself."""
         simulator, amplitudes = self._simulator, self._amplitudes(values)
-        states = simulator.system.states(parameters_of(simulator.forms.names, values), amplitudes * draw[None])
+        parameters = parameters_of(simulator.forms.names, values)
+        states = simulator.system.states(parameters, amplitudes * draw[None], is_rough=True)
         noise = self._noise * simulator.stream.child("seen noise").generator(number).standard_normal(len(self._noise))
         move = (self._readings + noise - simulator.sensors.read(states)[0, self._seen]) @ self._gain
         return draw + np.divide(move, amplitudes, out=0 * move, where=amplitudes > 1e-100)

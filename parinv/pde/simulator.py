@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +18,8 @@ from parinv.base.parallel import divisors, on_root
 from parinv.base.randomness import Stream
 from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells
-from parinv.inference.ensembles import all_members
 from parinv.inference.guesses import Guesses, GuessName, stated
 from parinv.inference.run import Run
-from parinv.inference.total import parameters_of
 from parinv.inference.unknowns import Scalar, Values
 from parinv.pde import geometry
 from parinv.pde.algebra import Method
@@ -37,6 +34,7 @@ from parinv.pde.gmsh import read_gmsh
 from parinv.pde.instruments import Instruments
 from parinv.pde.kernel_cache import key_by_processor
 from parinv.pde.linear import LinearSystem
+from parinv.pde.made import of_truth
 from parinv.pde.model import SCENARIOS, Pde
 from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.noise import WellNoise
@@ -46,7 +44,6 @@ from parinv.pde.plan import Size, fit_bytes, has_room_to_linearise, simulation_b
 from parinv.pde.settings import BoxMesh, Field
 from parinv.pde.siting import wells_on
 from parinv.problem.definition import Problem, Term
-from parinv.scores.noise import SensorNoise
 from parinv.storage.results import Result
 
 _FRESH_SURVEYS, _FRESH_SCENARIOS, _FRESH_SOLVES = 20, 2000, 128
@@ -76,7 +73,8 @@ class FieldSimulator:
 
         self._scalars, guesses = problem.scalars, problem.guesses_of(term)
         self.site = pde.flow.placed(self.domain, pde, term, self.wells, guesses) if pde.flow else None
-        if isinstance(term.data, Surveys) and term.data.fluxes and not self.site:
+        asked = term.data if isinstance(term.data, Surveys) else Surveys()
+        if asked.fluxes and not self.site:
             raise InputError("observations.fluxes: only an aquifer has fluxes to gauge")
         equation = self.site.equation if self.site else checked(pde.physics(self.domain), self.domain)  # type: ignore[operator]
         self.ln_k = self.site.fields if self.site else []
@@ -90,19 +88,19 @@ class FieldSimulator:
         is_noiseless = not term.score.noise and term.score.kind == "dawid-sebastiani"
         self.noise = WellNoise(term.noise, self.wells, Guesses(False) if is_noiseless else guesses)
         self.wells = self._arranged(self.wells, is_fitted=True)
-        self._stated_forcing, forcing = self._forcings(equation, guesses)
+        self.stated_forcing, forcing = self._forcings(equation, guesses)
         self._require_scalars(*equation.fixed.values(), forcing.mean, self.noise.name)
         self.forms = Forms(self.domain, equation, forcing, pde.unknown, self._scalars)
         self._require_scalars(*self.forms.boundaries.scalars, *self.forms.exchanges.scalars)
         self.parameters = [*self.forms.names, *forcing.statistics]
         """The names of its paths' parameters."""
         self.sensors = self.sensors_at(self.wells)
-        self._size = Size(self.domain.dimension, self.forms.space.dim())
+        is_first_order = equation.first_order and self.forms.has_additive_forcing and not self.forms.is_linear
+        factors = 1 if self.forms.is_linear else equation.cases * (2 if is_first_order else 1)
+        self._size = Size(self.domain.dimension, self.forms.space.dim(), factors=factors)
         roomy = self._size.fits(run.layout.within.size, direct=True, available=self._available)
         self.method: Method = pde.solver.method if pde.solver.method != "auto" else "direct" if roomy else "multigrid"
-        self._surveys = len(self.wells.groups or self.wells.surveys) or (
-            term.data.surveys if isinstance(term.data, Surveys) else 1
-        )
+        self._surveys = len(self.wells.groups or self.wells.surveys) or asked.surveys
         self._well_count = len(self.wells.points)
         self._require_room(self._sized())
         self.fields = {name: self._field(name, guesses) for name in self.forms.unknowns if name not in self._scalars}
@@ -112,8 +110,9 @@ class FieldSimulator:
         self.names = [*self.parameters, *self.statistics]
         if self.statistics and not self.can_linearise(self.wells):
             raise InputError(f"{self.statistics[0]} cannot be estimated from so many wells on this mesh; make it known")
-        is_linearised = self.forms.is_linear or (equation.first_order and self.forms.has_additive_forcing)
-        system = LinearSystem if is_linearised and pde.solver.path != "newton" else NewtonSystem
+        system = (
+            LinearSystem if (self.forms.is_linear or is_first_order) and pde.solver.path != "newton" else NewtonSystem
+        )
         self.system: LinearSystem | NewtonSystem = system(self.forms, self.method, run.timings)
         self.model = self.path("forcing", self.scenarios)
         if self.site:
@@ -131,16 +130,7 @@ class FieldSimulator:
         return bool(data.surveys)
 
     def made(self, fresh: bool = False) -> Wells:
-        count, title = _FRESH_SURVEYS if fresh else self._surveys, "head" if self.pde.flow else "reading"
-        surveys = [title] if count == 1 else [f"{title}_{number + 1}" for number in range(count)]
-        surveys = [*islice(cycle(self.wells.groups), count)] or surveys
-        purpose, forcing, size = "held-out" if fresh else "true", self._stated_forcing, self.noise.made
-        model = self.path(f"{purpose} forcing", count, forcing=forcing, is_whole=True)
-        parameters = parameters_of([*self.forms.names, *forcing.statistics], self.truth)
-        readings = self._noisy(
-            model, parameters, self.truth[size][0] if isinstance(size, str) else size, count, purpose
-        )
-        return replace(self.wells, surveys=surveys, readings=readings)
+        return of_truth(self, _FRESH_SURVEYS, "held-out") if fresh else of_truth(self, self._surveys, "true")
 
     def simulate(self, result: Result) -> None:
         wells = self.made()
@@ -173,9 +163,8 @@ class FieldSimulator:
 
     @property
     def fresh_scenarios(self) -> int:
-        return self.pde.fresh_scenarios or (
-            _FRESH_SOLVES if isinstance(self.system, NewtonSystem) else _FRESH_SCENARIOS
-        )
+        usual = _FRESH_SOLVES if isinstance(self.system, NewtonSystem) else _FRESH_SCENARIOS
+        return self.pde.fresh_scenarios or usual
 
     @cached_property
     def truth(self) -> Values:
@@ -194,11 +183,6 @@ class FieldSimulator:
             | dict.fromkeys(self.fields, zeros)
             | {name: zeros + level for name in self.ln_k if name in self.fields}
         )
-
-    def readings(self, values: Values, count: int, purpose: str) -> Array:
-        """Of `count` surveys, each under its own forcing."""
-        model, parameters = self.path(f"{purpose} forcing", count), parameters_of(self.parameters, values)
-        return self._noisy(model, parameters, self.noise.size(values), count, purpose)
 
     def can_linearise(self, wells: Wells) -> bool:
         """Whether there is room for their Jacobian."""
@@ -237,12 +221,6 @@ class FieldSimulator:
 
     def _starts(self) -> dict[str, Array]:
         return {name: np.array([scalar.first]) for name, scalar in self._scalars.items()}
-
-    def _noisy(self, model: FieldModel, parameters: Array, noise: float, count: int, purpose: str) -> Array:
-        """The surveys are of the wells' groups in turn."""
-        sensors = SensorNoise(self.noise.at(noise, self.wells), self.stream.child(f"{purpose} noise"))
-        readings = sensors(range(count), all_members(model, parameters, count, self.run.layout))
-        return np.where(self.wells.read_by([*islice(cycle(self.wells.groups or [""]), count)]), readings, np.nan)
 
     def _forcings(self, equation: Equation, guesses: Guesses) -> tuple[RandomField, RandomField]:
         """As it is stated, for made readings; and with names in the places of its guesses, for the fit."""

@@ -17,7 +17,8 @@ def forecasts(stored: Stored) -> dict[str, pd.DataFrame]:
     for name, table in stored.table("forecasts").groupby("forecast", sort=False):
         deepest = table["name"][table["50%"].abs()[table["quantity"] == "drawdown"].nlargest(_MOST_WELLS).index]
         is_flux, is_certain = table["quantity"] == "flux", np.isclose(table["5%"], table["95%"], rtol=1e-9, atol=0)
-        kept = table[table["threshold"].notna() | (is_flux & ~is_certain) | (~is_flux & table["name"].isin(deepest))]
+        is_head = table["quantity"] == "head"
+        kept = table[table["threshold"].notna() | (is_flux & ~is_certain) | (is_head & table["name"].isin(deepest))]
         shown[str(name)] = pd.DataFrame([_row(row, units) for _, row in kept.head(_MOST_ROWS).iterrows()])
     return shown
 

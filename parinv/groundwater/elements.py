@@ -27,7 +27,7 @@ class _Surface(NamedTuple):
     function: fd.Function
 
 
-class Elements:
+class FiniteElements:
     """It is a `Medium`."""
 
     def __init__(self, darcy: Darcy, amounts: Amounts) -> None:

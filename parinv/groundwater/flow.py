@@ -14,7 +14,7 @@ from parinv.base.errors import InputError
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.cells import Cells
 from parinv.groundwater.darcy import Darcy, field_names
-from parinv.groundwater.elements import Elements
+from parinv.groundwater.elements import FiniteElements
 from parinv.groundwater.media import Mark, Medium, by_layer
 from parinv.groundwater.settings import River
 from parinv.groundwater.waters import Rates, course_of, screens, stream
@@ -33,7 +33,7 @@ class AquiferFlow:
         self.medium: Medium = (
             Cells(darcy, amounts, [each is not None for each in cases])
             if darcy.simulation
-            else Elements(darcy, amounts)
+            else FiniteElements(darcy, amounts)
         )
         self._courses = [
             Mark(

@@ -38,7 +38,7 @@ def test_a_fields_report_stands_alone_and_keeps_text_as_text(tmp_path):
     write_report(tmp_path / name)
     page = write_report(tmp_path / name)  # its own files it replaces
     figures = {path.stem for path in (tmp_path / name / "figures").iterdir()}
-    assert figures == {"field", "uncertainty", "samples", "wells", "convergence", "ranks", "members"}
+    assert figures == {"map", "wells", "budget", "field", "uncertainty", "samples", "convergence", "ranks"}
     seen = in_browser(page, tmp_path)
     assert len(seen["images"]) == 7 < min(seen["images"])
     assert seen["headings"][0] == "The guesses, beside what the data say"

@@ -56,9 +56,11 @@ class Darcy(Aquifer, Stresses):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if any(each.prior for each in self.layers):
+            raise ValueError("a layer's prior is its Field among the problem's unknowns: m, m_2 and so on")
         if self.modflow:
             self.refuse_idle("beside modflow", "head", "inflow", "bottom", "top", "leakage", "degree")
-            if any(each != Layer(prior=each.prior) for each in self.layers):
+            if any(each != Layer() for each in self.layers):
                 raise ValueError("beside modflow, layers may state only their prior")
             return self
         self.refuse_idle("without modflow", "packages")

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
@@ -12,11 +12,10 @@ from scipy.spatial import Delaunay, KDTree
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.parallel import on_root
-from parinv.data.wells import Wells
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.flow import AquiferFlow
-from parinv.groundwater.surveys import Schedule
+from parinv.groundwater.settings import Pumping
 from parinv.inference.guesses import Guesses
 from parinv.inference.total import parameters_of
 from parinv.inference.unknowns import Values
@@ -52,6 +51,17 @@ class Steady(NamedTuple):
     falling_short: list[str]
 
 
+def _one_rate(well: Pumping) -> tuple[str, Any]:
+    """With its key. A table has kept the entry of the present survey."""
+    key = f"pumping.{well.name}.rate"
+    rates = (
+        {f"{key}.{name}": each for name, each in well.rate.items()} if isinstance(well.rate, dict) else {key: well.rate}
+    )
+    if len(rates) != 1 or isinstance(well.rate, list):
+        raise InputError("each well needs one rate")
+    return rates.popitem()
+
+
 class _Solver:
     """Of one aquifer under one mean recharge."""
 
@@ -59,9 +69,7 @@ class _Solver:
         self, darcy: Darcy, forcing: RandomField, domain: Domain, simulator: "FieldSimulator", prefix: str
     ) -> None:
         pde = simulator.pde
-        cases = Schedule(darcy.wells(pde.crs), False, Wells.at(np.empty((0, 2))), 1).cases
-        if len(cases) > 1:
-            raise InputError("each well needs one rate")
+        cases = [{well.name: _one_rate(well) for well in darcy.wells(pde.crs)}]
         self.flow = AquiferFlow(darcy, Amounts(domain, Guesses(False, prefix), pde.crs), pde.unknown, cases)
         self.forms = Forms(domain, self.flow.equation([]), forcing, pde.unknown, simulator.scalars)
         if strays := {*self.forms.names, *forcing.statistics} - {*simulator.parameters}:

@@ -9,15 +9,19 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.randomness import NINETY_PERCENT
 from parinv.groundwater.export import add_arrays, add_rasters
+from parinv.groundwater.flow import AquiferFlow
 from parinv.groundwater.media import space_of
 from parinv.inference.total import parameters_of
 from parinv.inference.unknowns import Values
+from parinv.pde.forms import Forms
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
     from parinv.groundwater.site import AquiferSite
     from parinv.pde.simulator import FieldSimulator
+
+_MOST_TOLD = 6
 
 
 def add_properties(
@@ -44,62 +48,63 @@ def _zones(simulator: "FieldSimulator", name: str, values: Values, posterior: Po
     for zone in simulator.fields[name].zones:
         weights = zone.inside * domain.volumes
         weights /= domain.comm.allreduce(weights.sum())
-        slope = posterior.space.pull_back(posterior.point, {name: weights[None]}) if posterior else None
-        reach = (
-            NINETY_PERCENT * posterior.covariance(slope).item() ** 0.5 if posterior and slope is not None else math.nan
-        )
+        reach = math.nan
+        if posterior:
+            slope = posterior.space.pull_back(posterior.point, {name: weights[None]})
+            reach = NINETY_PERCENT * math.sqrt(posterior.covariance(slope).item())
         found[zone.name] = np.exp(domain.comm.allreduce(weights @ values[name]) + np.array([-reach, 0, reach]))
     return found
 
 
 def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values) -> None:
-    """Under the mean recharge, and the rates of the last survey."""
-    forms, domain, case = simulator.forms, simulator.domain, site.schedule.present
-    solution = simulator.system.states(parameters_of(forms.names, values), np.zeros((1, forms.forcing.modes)))[case, 0]
-    forms.assign(parameters_of(forms.names, values))
+    """Under the mean recharge, and the present rates."""
+    forms, parameters, case = simulator.forms, parameters_of(simulator.forms.names, values), site.schedule.present
+    solution = simulator.system.states(parameters, np.zeros((1, forms.forcing.modes)))[case, 0]
+    forms.assign(parameters)
     forms.random.dat.data_wo[:] = 0.0
     forms.move_to(solution, case)
     _add_labels(result, site, simulator)
-    if sum(each is not None for each in site.schedule.cases) > 1:
-        result.note("aquifer.present", survey=site.schedule.latest)
     budget = result.tables["budget"] = site.flow.budget(forms)
     result.summary["budget"] = dict(zip(budget["term"], budget["net"], strict=True))
     result.summary["budget_error"] = abs(budget["net"].sum()) / (budget["in"].sum() or 1.0)
     result.note("aquifer.dry_wells", names=forms.exchanges.falling_short())
-    if domain.axes != ("x", "y"):
-        return
-    heads = fd.Function(space_of(domain.mesh, 1, len(site.fields))).interpolate(forms.state).dat.data_ro
-    result.divided["aquifer/heads"] = heads.reshape(len(domain.points), -1).copy()
-    grounds = [site.flow.medium.has_ground(domain.points, np.full(len(heads), n)) for n in range(len(site.fields))]
-    floors = np.column_stack([site.flow.medium.floor(domain.points, n) for n in range(len(site.fields))])
-    result.divided["aquifer/has_ground"] = has_ground = np.column_stack(grounds)
-    is_dry = has_ground & (result.divided["aquifer/heads"] < floors)
+    if sum(each is not None for each in site.schedule.cases) > 1:
+        result.note("aquifer.present", survey=site.schedule.latest)
+    if forms.domain.axes == ("x", "y"):
+        _add_map(result, site.flow, forms)
+        add_rasters(result, site, simulator)
+
+
+def _add_map(result: Result, flow: AquiferFlow, forms: Forms) -> None:
+    domain, points, layers = forms.domain, forms.domain.points, range(len(flow.fields))
+    heads = fd.Function(space_of(domain.mesh, 1, len(layers))).interpolate(forms.state).dat.data_ro
+    heads = heads.reshape(len(points), len(layers)).copy()
+    has_ground = np.column_stack([flow.medium.has_ground(points, np.full(len(points), each)) for each in layers])
+    is_dry = has_ground & (heads < np.column_stack([flow.medium.floor(points, each) for each in layers]))
+    result.divided |= {"aquifer/heads": heads, "aquifer/has_ground": has_ground}
     result.note("aquifer.dry_ground", shares=[domain.average(each.astype(float)) for each in is_dry.T])
-    marks = site.flow.marks()
-    result.arrays["aquifer/marks/layer"] = np.repeat(
-        [each.layer for each in marks], [len(each.segments) for each in marks]
-    )
-    counts = [len(each.segments) for each in marks]
-    result.arrays["aquifer/marks/segments"] = np.vstack([np.empty((0, 2, 2)), *(each.segments for each in marks)])
-    result.arrays |= {
-        f"aquifer/marks/{key}": np.repeat([str(getattr(each, key)) for each in marks], counts)
-        for key in ("kind", "name")
-    }
-    add_rasters(result, site, simulator)
+    marks = flow.marks()
+    kinds, names, segments, owners = zip(*marks, strict=True) if marks else ((), (), (), ())
+    result.arrays["aquifer/marks/segments"] = np.vstack([np.empty((0, 2, 2)), *segments])
+    for key, each in {
+        "kind": np.array(kinds, str),
+        "name": np.array(names, str),
+        "layer": np.array(owners, int),
+    }.items():
+        result.arrays[f"aquifer/marks/{key}"] = np.repeat(each, np.array([*map(len, segments)], int))
 
 
 def lead_with_forecasts(result: Result, site: "AquiferSite") -> None:
     """Whatever has a threshold; or else the flux that changes most, and the deepest drawdown."""
-    labels = _labels(site)
-    for name, table in (
-        result.tables["forecasts"].groupby("forecast", sort=False) if "forecasts" in result.tables else ()
-    ):
-        told, changes = table[table["threshold"].notna()], (table["50%"] - table["present"]).abs()
+    if "forecasts" not in result.tables:
+        return
+    for name, table in result.tables["forecasts"].groupby("forecast", sort=False):
+        told, is_head = table[table["threshold"].notna()], table["quantity"] == "head"
         if told.empty:
-            is_pumped = table["name"].isin(table["name"][table["quantity"] == "head"]) & (table["quantity"] == "flux")
-            largest = changes[~is_pumped].groupby(table["quantity"], sort=False).idxmax()
-            told = table.loc[largest.drop("head", errors="ignore")]
-        result.lead("aquifer.forecast", name=name, rows=told.head(6).to_dict("records"), labels=labels)
+            is_pumped = table["name"].isin(table["name"][is_head]) & (table["quantity"] == "flux")
+            changes = table["change_50%"][~is_head & ~is_pumped].abs()
+            told = table.loc[changes.groupby(table["quantity"], sort=False).idxmax()]
+        result.lead("aquifer.forecast", name=name, rows=told.head(_MOST_TOLD).to_dict("records"), labels=_labels(site))
 
 
 def _add_labels(result: Result, site: "AquiferSite", simulator: "FieldSimulator") -> list[dict[str, Any]]:

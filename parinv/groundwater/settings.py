@@ -14,7 +14,7 @@ from parinv.pde.settings import FIELD_SUFFIXES, Field, Spatial
 MAX_LAYERS = 20
 
 Amount = Spatial | StatedNumber
-Label = Annotated[str, pydantic.Field(pattern=r"^[^.]+$", max_length=200)]
+Label = Annotated[str, pydantic.Field(min_length=1, max_length=200)]
 _Rate = Number | StatedNumber
 _Rates = Annotated[
     Annotated[_Rate | Annotated[list[_Rate], pydantic.Field(min_length=1)] | str, Tag("for all")]
@@ -102,7 +102,7 @@ class Layer(Section):
     head: dict[str, Amount] | None = None
     """Its fixed heads; by default the model's."""
     prior: Field | None = None
-    """In a job, that of its field; by default `[prior]`."""
+    """That of its field; by default `[prior]`. In Python, fields are among the problem's unknowns instead."""
 
 
 class Adjusted(Section):

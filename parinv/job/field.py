@@ -101,7 +101,10 @@ class DarcyJob(Stresses, FieldJob):
     @property
     def darcy(self) -> Darcy:
         stated = {key: getattr(self.model, key) for key in Aquifer.model_fields}
-        return Darcy.model_validate(stated | {key: getattr(self, key) for key in Stresses.model_fields})
+        stated |= {key: getattr(self, key) for key in Stresses.model_fields}
+        return Darcy.model_validate(
+            stated | {"layers": [each.model_copy(update={"prior": None}) for each in self.layers]}
+        )
 
     @model_validator(mode="after")
     def _is_one_aquifer(self) -> Self:
@@ -139,7 +142,7 @@ def field_problem(job: FieldJob, physics: Callable[..., Any] | None) -> Problem:
         noise_floor=wells.noise_floor,
         screen=wells.screen,
     )
-    names, layers = field_names("m", darcy.layer_count if darcy else 1), darcy.layers if darcy else []
+    names, layers = field_names("m", darcy.layer_count if darcy else 1), job.layers if isinstance(job, DarcyJob) else []
     truths = (
         job.truth.field
         if job.truth and isinstance(job.truth.field, list)

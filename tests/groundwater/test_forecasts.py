@@ -88,6 +88,16 @@ def test_the_same_recharge_gives_the_gauged_flux_and_a_new_one_scatters(tmp_path
     assert same["5%"] < gauged < same["95%"] and same["std"] < 30 < new["std"] / 2
 
 
+def test_rates_by_list_and_by_table_meet_in_a_forecast(tmp_path):
+    (tmp_path / "wells.csv").write_text("name,x,y,head spring,head autumn\nA,100,0,9,9.5\n")
+    wells = "[{ name = 'a.1', x = 0, y = 0, rate = [500, 50] }, "
+    wells += "{ name = 'b', x = 9, y = 0, rate = { spring = 0, autumn.guess = 70 } }]"
+    study = study_from(tmp_path, DISC, f"pumping={wells}", "forecasts.f={ samples = 20, scale.pumping.b.rate = 2 }")
+    table = table_of(result := study.invert())
+    assert table.loc[("f", "a.1", "flux"), "50%"] == pytest.approx(50) and "rates of 'head autumn'" in str(result)
+    assert table.loc[("f", "b", "flux"), "50%"] == pytest.approx(2 * table.loc[("f", "b", "flux"), "present"])
+
+
 def test_a_new_well_that_cannot_deliver_is_named(tmp_path):
     (tmp_path / "job.toml").write_text(EVERYTHING)
     well = "forecasts.f={ samples = 20, set.pumping.P2 = { x = 300, y = 300, rate = 1e5 } }"

@@ -59,7 +59,7 @@ def test_overwriting_replaces_results_and_spares_the_users_files(tmp_path):
     for _ in range(2):
         run("simulate", tmp_path, *TWIN, overwrite=True)
     assert (out / "observations.csv").read_text() == WELLS
-    assert sorted(path.name for path in out.glob("*.csv")) == ["observations-2.csv", "observations.csv"]
+    assert sorted(path.name for path in out.glob("*.csv")) == ["budget.csv", "observations-2.csv", "observations.csv"]
 
 
 def test_a_job_with_only_a_model_is_checked(tmp_path):

@@ -40,11 +40,17 @@ def test_a_fields_report_stands_alone_and_keeps_text_as_text(tmp_path):
     figures = {path.stem for path in (tmp_path / name / "figures").iterdir()}
     assert figures == {"map", "wells", "budget", "field", "uncertainty", "samples", "convergence", "ranks"}
     seen = in_browser(page, tmp_path)
-    assert len(seen["images"]) == 7 < min(seen["images"])
-    assert seen["headings"][0] == "The guesses, beside what the data say"
-    assert seen["headings"][1:] == ["Results", "Convergence", "Verification", "Timings", "The job, with its defaults"]
-    assert "standard deviation" in seen["lead"]
+    assert len(seen["images"]) == 8 < min(seen["images"])
+    assert seen["headings"][:2] == ["Results", "The guesses, beside what the data say"]
+    assert seen["headings"][2:] == ["Convergence", "Verification", "Timings", "The job, with its defaults"]
+    assert "transmissivity is typically" in seen["lead"]
     assert (seen["title"], seen["fetched"], seen["overflows"]) == (name, 0, False)
+
+
+@pytest.mark.parametrize("prior", ["{ mean = 0 }", "{ mean = 0, gamma = 0.1, delta = 0.5 }"])
+def test_only_the_papers_study_shows_its_measures_of_similarity(tmp_path, prior):
+    run("invert", tmp_path, *TWIN, f"prior={prior}", "uncertainty.guesses=false")
+    assert ("Luminance" in write_report(tmp_path / "out").read_text()) == ("gamma" in prior)
 
 
 def test_a_result_in_three_dimensions_is_drawn_in_sections(tmp_path):

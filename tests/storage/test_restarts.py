@@ -127,7 +127,7 @@ def test_a_run_leaves_nothing_of_the_result_that_it_replaced(tmp_path):
     (out / "figures" / "for-the-paper.png").write_bytes((out / "figures" / "field.png").read_bytes())
     run("check", tmp_path, *TWIN, overwrite=True)
     left = {path.name for path in out.rglob("*") if path.suffix in (".csv", ".html", ".png")}
-    assert left == {"observations.csv", "predictions.csv", "guesses.csv", "for-the-paper.png"}
+    assert left == {"observations.csv", "predictions.csv", "guesses.csv", "budget.csv", "for-the-paper.png"}
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):

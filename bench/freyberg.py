@@ -173,7 +173,7 @@ def by_parinv(model, observed, settings):
     (model.folder / "job.toml").write_text(JOB)
     settings = [f"--set={each}" for each in (f"observations.fluxes.riv.value={observed[-1]}", *settings)]
     command = [sys.executable, "-m", "parinv", "invert", "job.toml", "--out", "out", "--overwrite", *settings]
-    (model.folder / "log").write_bytes(subprocess.run(command, cwd=model.folder, stdout=subprocess.PIPE).stdout)
+    subprocess.run(command, cwd=model.folder, stdout=subprocess.DEVNULL, check=True)
     stored = Stored(model.folder / "out")
     gain = stored.summary["forecasts"]["drought"]["riv"]["flux"]
     return np.log(stored["modflow/k"][0][model.active]), (gain["5%"], gain["95%"])

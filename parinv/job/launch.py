@@ -8,7 +8,7 @@ from contextlib import contextmanager
 _OF_A_LAUNCH = re.compile(r"SLURMD?_|PMI_|PMIX_(?!MCA_)|PRTE_LAUNCHED|OMPI_(COMM_)?WORLD_|OMPI_MCA_num_procs")
 _OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _JOB_NUMBERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
-_MESSAGES = "OMPI_MCA_pml"
+_NO_NETWORK = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self"}
 
 
 def launched_as() -> tuple[int, int]:
@@ -36,11 +36,11 @@ def skip_network_on_one_machine() -> None:
 @contextmanager
 def sparing_a_lone_process() -> Iterator[None]:
     """Open MPI starts by looking for a fast network, which takes a second. What is run later must not inherit this."""
-    is_spared = launched_as()[0] == 1 and not any(name in os.environ for name in (_MESSAGES, *_JOB_NUMBERS))
-    if is_spared:
-        os.environ[_MESSAGES] = "ob1"
+    is_lone = launched_as()[0] == 1 and not any(name in os.environ for name in _JOB_NUMBERS)
+    added = {name: value for name, value in _NO_NETWORK.items() if is_lone and name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        if is_spared:
-            del os.environ[_MESSAGES]
+        for name in added:
+            del os.environ[name]

@@ -5,6 +5,7 @@
 
 import sys
 from functools import partial
+from itertools import cycle
 
 import firedrake as fd
 import numpy as np
@@ -25,6 +26,10 @@ def reused_solver(conditions, u, m, xi):
     return fd.LinearVariationalSolver(problem, solver_parameters=CHOLMOD)
 
 
+def at_next(objective, points):
+    return objective(next(points))
+
+
 def main(counts):
     studies, objectives = {}, {}
     for count in dict.fromkeys([64, *counts]):
@@ -37,14 +42,15 @@ def main(counts):
         print(f"after {count} scenarios by {simulator.model.name}, the peak memory is {peak_bytes() / 1e6:.0f} MB")
     conditions = conditions_of(studies[64])
     peer = partial(taped(studies[64], partial(reused_solver, conditions)), point)
-    ours = [partial(objective, point) for objective in objectives.values()]
+    # At the same point again, parinv would keep its factorisation.
+    ours = [partial(at_next, objective, cycle([-point, point])) for objective in objectives.values()]
     peer_seconds, *seconds = median_seconds(peer, *ours, repeats=REPEATS)
     print(f"pyadjoint, 64 scenarios: {peer_seconds:.2f} s; for other counts its time is scaled")
     for (count, objective), own in zip(objectives.items(), seconds, strict=True):
         phases = (f"{name} {1e3 * total / (REPEATS + 1):.0f}" for name, total in objective.timings.seconds.items())
         print(f"{count} scenarios: {own:.3f} s, {peer_seconds * count / 64 / own:.1f} times faster")
         print("    ms:", ", ".join(phases))
-    (value, gradient), (peer_value, peer_gradient) = ours[0](), peer()
+    (value, gradient), (peer_value, peer_gradient) = objectives[64](point), peer()
     difference = np.linalg.norm(gradient - peer_gradient) / np.linalg.norm(gradient)
     print(f"the peer's value differs by {abs(peer_value / value - 1):.0e}, and its gradient by {difference:.0e}")
 

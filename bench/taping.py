@@ -4,6 +4,8 @@ import firedrake as fd
 import firedrake.adjoint as adjoint
 import numpy as np
 
+from parinv.inference.total import parameters_of
+
 
 def conditions_of(study):
     """Its fixed boundaries, as Firedrake takes them."""
@@ -17,7 +19,8 @@ def taped(study, solver_for):
     """`solver_for(u, m, xi)` gives the one solver that every scenario reuses."""
     [simulator], [comparison] = study.formulation.simulators, study.formulation.comparisons
     forms, prior, forcing, objective = simulator.forms, study.prior, simulator.forms.forcing, comparison.objective
-    draws = forcing.fields(simulator.model.stream.normal(range(objective.scenarios), forcing.modes))
+    amplitudes = forcing.amplitudes(parameters_of(forcing.statistics, simulator.start()))
+    draws = forcing.fields(amplitudes * simulator.model.stream.normal(range(objective.scenarios), forcing.modes))
     forcings = [fd.Function(simulator.domain.space, val=row) for row in draws]
     wells = fd.VertexOnlyMesh(simulator.domain.mesh, simulator.wells.points)
     readings = fd.FunctionSpace(wells, "DG", 0)

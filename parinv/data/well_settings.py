@@ -1,8 +1,9 @@
 """What a user states of wells, and the limits on their number."""
 
-from typing import Annotated, Self
+from datetime import date, time
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from parinv.base.settings import Count, File, Number, Positive, Section
 
@@ -11,6 +12,11 @@ LABELS = ("name", "id", "well", "well id", "well name", "site", "station", "no")
 MAX_WELLS = 20_000
 MAX_SURVEYS = 100_000
 MAX_READINGS = 200_000_000
+MAX_LOGGED = 5_000_000
+"""Readings in time."""
+
+_IN_TIME = ("wells", "tests", "quantity", "origin", "day_first", "duration", "interval", "missing")
+_AsText = BeforeValidator(lambda value: value.isoformat() if isinstance(value, date | time) else value)
 
 
 class WellColumns(Section):
@@ -28,6 +34,8 @@ class WellColumns(Section):
     """In a table with a row for each reading, the column that says which survey it is of; by default its date."""
     layer: str = "layer"
     """For a layered aquifer, the column of each well's layer, counted from 1 at the top."""
+    time: str | None = None
+    """For records in time, the column of times or dates; by default that called `time` or `date`."""
 
 
 class Flux(Section):
@@ -52,9 +60,33 @@ class Surveys(Section):
     """How many surveys to make from `[truth]`, each under its own forcing."""
     fluxes: dict[str, Flux] = {}
     """For an aquifer, by the name of a river, a drain or a boundary with a fixed head."""
+    wells: File | None = None
+    """For records in time that lack coordinates, a table of name, x, y[, z][, layer]. Other columns are ignored."""
+    tests: dict[str, File] = {}
+    """In place of `file`, the records of each pumping test, by the test's name."""
+    quantity: Literal["head", "drawdown"] | None = None
+    """What records hold whose titles do not say, as with a column for each well: drawdown under `tests`, else head."""
+    origin: Annotated[Number | str, _AsText] | None = None
+    """The date or time in the records that is time 0. By default each test's first date, or 0 for plain numbers."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February. By default the rows must settle it."""
+    duration: Positive | None = None
+    """Without a file, how long the records to be made from `[truth]` last."""
+    interval: Positive | None = None
+    """Without a file, the time between their readings."""
+    missing: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    """Without a file, the share of their readings that is left out at random."""
+
+    @property
+    def keys_in_time(self) -> list[str]:
+        """Those that were given, of the keys that only records in time have."""
+        given = [key for key in _IN_TIME if getattr(self, key) != Surveys.model_fields[key].default]
+        return [*given, "columns.time"] if self.columns.time else given
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if self.file and self.sensors:
             raise ValueError("give either file or sensors")
+        if self.tests and (self.file or self.sensors):
+            raise ValueError(f"give either tests or {'file' if self.file else 'sensors'}")
         return self

@@ -148,6 +148,11 @@ def _is_head(title: str) -> bool:
     return title.lower().startswith("head") or is_drawdown(title)
 
 
+def planned_columns(table: Table, blank: Sequence[int]) -> list[int]:
+    """Of the empty columns of a table with a row for each reading, those that await readings and not remarks."""
+    return [position for position in blank if _is_head(table.names[position])] or list(blank[:1])
+
+
 def check_alike(table: Table, titles: list[str], readings: Array) -> None:
     """Refuse to take a column of depths or ground levels for one more survey."""
     if len({re.sub(r"[\W\d_]", "", title) for title in titles}) < 2 or all(map(_is_head, titles)):

@@ -13,6 +13,7 @@ from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.base.notes import Note
 from parinv.data import surveys
+from parinv.data.forms import Form
 from parinv.data.tables import Table, read_table
 from parinv.data.tables.units import converted
 from parinv.data.well_settings import LABELS, MAX_SURVEYS, WellColumns
@@ -52,6 +53,8 @@ class Wells:
     channels: Sequence[Channel] = ()
     groups: Mapping[str, int] = field(default_factory=dict)
     """Of the surveys that are read or to be made. Any other belongs with the last."""
+    long: tuple[Form, Array] | None = None
+    """If its table has a row for each reading: that, and the cell in it of each (survey, well), or NaN."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", self.channels or [Channel()] * len(self.points))
@@ -84,6 +87,14 @@ class Wells:
         names, places = list(compress(self.names, own)), list(compress(self.places, own))
         channels = [Channel(layer=each.layer) for each in compress(self.channels, own)]
         return Wells(names, places, self.points[own], self.surveys, readings, channels=channels)
+
+    def as_given(self) -> pd.DataFrame | None:
+        """With a row for each reading, if that is how these surveys were asked for."""
+        if self.long is None or len(self.long[1]) != len(self.surveys):
+            return None
+        form, cells = self.long
+        is_asked = np.isfinite(cells)
+        return form.filled(cells[is_asked].astype(int), self.sites().readings[is_asked])
 
     @classmethod
     def at(cls, points: Array) -> "Wells":
@@ -140,6 +151,7 @@ def read_wells(
     readings = _readings(table, found, columns)
     filled = ~np.isnan(readings).all(axis=1)
     blank = [table.names[position] for position in compress(found, ~filled)]
+    planned = [] if like or filled.any() else surveys.planned_columns(table, found)
     found, readings = list(compress(found, filled)), readings[filled]
     readings, unit, converted_titles = surveys.in_one_unit(table, found, readings, like.unit if like else None, near)
     if not like and columns.head is None:
@@ -147,12 +159,15 @@ def read_wells(
     if are_heads or columns.head is None:
         surveys.refuse_depths(table, found)
 
-    depths = _layers(table, columns, layers)
+    depths = layers_of(table, columns, layers)
     wells = list(zip(names, *points.T.tolist(), depths, strict=True))
     repeats = (
         len({well[0] or well for well in wells}) < len(wells) or len({well[1:] for well in wells}) <= len(wells) / 2
     )
-    is_long = occasions and found and (repeats or columns.survey or (like and found[0] not in titles))
+    is_long = occasions and (found or planned) and (repeats or columns.survey or (like and found[0] not in titles))
+    has_readings = bool(found)
+    if is_long and planned:
+        found, blank, readings = planned, [], np.full((len(planned), len(table)), np.nan)
     dates = surveys.occasions(table, occasions, [well[1:] for well in wells]) if is_long else None
     _check_repeats(table, wells, dates, readings, [*coordinates, *labels[:1], *found, *occasions])
     own_titles = [titles.get(position, table.names[position]) for position in found]
@@ -161,7 +176,16 @@ def read_wells(
     filled = ~np.isnan(readings).all(axis=1)
     blank += compress(all_surveys, ~filled)
     kept = filled & np.isin(all_surveys, like.surveys) if like else filled
-    replicates = len(rows) - len(set(wells)) if found else 0
+    replicates = len(rows) - len(set(wells)) if has_readings else 0
+    long = None
+    if dates and not like:
+        texts = [each for each in (*labels[:1], *occasions, replicate) if each is not None]
+        numbers = [*coordinates, *([table.position(columns.layer)] if layers > 1 else [])]
+        known = {each: table.text(each) for each in texts} | {each: table.numbers(each) for each in numbers}
+        form = Form.of(table, known, found, surveys.in_one_unit(table, found, np.ones((len(found), 1)), unit, None)[0])
+        numbered = np.arange(form.size, dtype=float).reshape(len(found), -1)
+        cells = surveys.by_survey(path, own_titles, numbered, wells, dates)[2]
+        long = form, cells[kept] if has_readings else cells
     notes = [
         Note("field.converted", {"source": path.name, "titles": converted_titles, "unit": unit}),
         Note("field.blank_surveys", {"source": path.name, "surveys": [] if like else blank}),
@@ -177,32 +201,43 @@ def read_wells(
         axes=[table.names[position] for position in coordinates],
         source=path,
         notes=notes,
-        groups={} if like or found else dict.fromkeys(blank, 0),
+        groups={} if like or has_readings else dict.fromkeys(blank, 0),
         channels=[Channel(layer=depths[row]) for row in rows],
+        long=long,
     )
 
 
 def _with_coordinates(
     source: Path | pd.DataFrame, columns: WellColumns, dimension: int, is_section: bool
 ) -> tuple[Table, list[int]]:
-    axes = [[columns.x], [columns.z, columns.y]] if is_section else [[columns.x], [columns.y], [columns.z]][:dimension]
+    axes = axis_titles(columns, dimension, is_section)
     hint = (
         'Other names go in the job, as in observations.columns = { x = "easting" }. '
         "Longitudes and latitudes must first be projected to the mesh's coordinates"
     )
     table = read_table(source, axes, hint)
-    path = table.path
     if len(table.names) > MAX_SURVEYS:
-        raise InputError(f"{path}: this is past the limit of {MAX_SURVEYS:,} surveys")
-    coordinates = [next(table.position(name) for name in names if table.find(name) is not None) for names in axes]
+        raise InputError(f"{table.path}: this is past the limit of {MAX_SURVEYS:,} surveys")
+    return table, coordinate_columns(table, axes)
+
+
+def axis_titles(columns: WellColumns, dimension: int, is_section: bool) -> list[list[str]]:
+    """Those that each coordinate may go by."""
+    return [[columns.x], [columns.z, columns.y]] if is_section else [[columns.x], [columns.y], [columns.z]][:dimension]
+
+
+def coordinate_columns(table: Table, axes: Sequence[Sequence[str]]) -> list[int]:
+    path = table.path
+    titles = [next((name for name in names if table.find(name) is not None), names[0]) for names in axes]
+    coordinates = [table.position(title) for title in titles]
     stated = list(dict.fromkeys(unit for unit in map(table.unit, coordinates) if unit))
     for unit in stated[1:]:
         if converted(1.0, unit, stated[0]) not in (None, 1):
             raise InputError(f"{path}: the coordinates are in {stated[0]} and in {unit}; give all in the mesh's unit")
-    return table, coordinates
+    return coordinates
 
 
-def _layers(table: Table, columns: WellColumns, count: int) -> list[int]:
+def layers_of(table: Table, columns: WellColumns, count: int) -> list[int]:
     """Counted from 0."""
     if count == 1:
         return [0] * len(table)

@@ -104,7 +104,8 @@ def add_observations(result: Result, wells: Wells, is_layered: bool) -> None:
         del table["name"]
     if is_layered:
         table["layer"] = [each.layer + 1 for each in sites.channels]
-    result.tables["observations"] = pd.concat([table, pd.DataFrame(sites.readings.T, columns=wells.surveys)], axis=1)
+    wide, long = pd.concat([table, pd.DataFrame(sites.readings.T, columns=wells.surveys)], axis=1), wells.as_given()
+    result.tables["observations"] = wide if long is None else long
     surveys, gauges = np.nonzero(np.isfinite(wells.readings) & wells.is_flux)
     if len(gauges):
         columns = {"survey": np.take(wells.surveys, surveys), "name": np.take(wells.names, gauges)}

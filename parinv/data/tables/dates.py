@@ -52,7 +52,8 @@ def read_dates(
     spelt = cells
     if re.match(_COMPACT, cells[0]):
         spelt = cells.str.replace(_COMPACT, lambda m: "{} {}:{}:{}.{}".format(*m.groups("00")), regex=True)
-    parts = spelt.str.extract(_PARTS).fillna("")
+    codes, distinct = pd.factorize(spelt)  # wells in one table share their times
+    parts = pd.Series(distinct).str.extract(_PARTS).fillna("").take(codes).reset_index(drop=True)
     days = _each_distinct((parts[0] + parts[3]).str.strip(" ,"), lambda texts: _days(texts, place, day_first))
     dates = days.where(days.dt.year.between(1678, 2261)).dt.as_unit("ns") + _each_distinct(parts[1], _clocks)
     if dates.isna().any():

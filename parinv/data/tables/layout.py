@@ -29,10 +29,12 @@ class NoHeader(InputError):
     """No line names the columns that are required."""
 
 
-def read_table(source: Source, required: Sequence[str | Sequence[str]], hint: str = "") -> Table:
+def read_table(
+    source: Source, required: Sequence[str | Sequence[str]], hint: str = "", most: int | None = None
+) -> Table:
     """Read a text table, a workbook or a data frame. The header is the first line that names every `required` column.
 
-    A column that may go by several names is required as a list of them.
+    A column that may go by several names is required as a list of them. With `most`, later rows are not read.
     """
     choices = [[column] if isinstance(column, str) else column for column in required]
     path, likeliest = Path(name_of(source)), list[str]()
@@ -42,7 +44,9 @@ def read_table(source: Source, required: Sequence[str | Sequence[str]], hint: st
             if names:
                 names[0] = names[0].lstrip("# ")
             if all(any(matches(name, names) for name in choice) for choice in choices):
-                return _table(path, names, islice(read_rows(), number + 1, None), number + 2, separator)
+                return _table(
+                    path, names, islice(read_rows(), number + 1, most and number + 1 + most), number + 2, separator
+                )
             # Split at blanks, any title would look like a header.
             if any(names) and (not likeliest or (separator != " " and _words(names) > _words(likeliest))):
                 likeliest = list(filter(None, names))
@@ -98,9 +102,9 @@ def _readings(path: Source) -> Iterator[tuple[str | None, Callable[[], Iterator[
 
 def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: int, separator: str | None) -> Table:
     width = len(names)
-    kept: dict[int, list[str]] = {}
+    kept: dict[int, tuple[str, ...]] = {}  # the garbage collector would go through a million lists again and again
     for line, row in enumerate(rows, first_line):
-        cells = [cell.strip() for cell in row]
+        cells = list(map(str.strip, row))
         if not any(cells) or cells == names or _is_comment(cells):
             continue
         # Where blanks separate the cells, a short row does not say which cell is missing.
@@ -109,8 +113,8 @@ def _table(path: Path, names: list[str], rows: Iterable[list[str]], first_line: 
                 f"{path}, line {line}: {len(cells)} cells under {width} column names; "
                 "look for a missing cell or an unquoted decimal comma"
             )
-        kept[line] = cells[:width] + [""] * (width - len(cells))
-    remarks = [kept.pop(line) for line in list(takewhile(lambda line: _is_remark(kept[line]), islice(kept, 2)))]
+        kept[line] = tuple(cells[:width] + [""] * (width - len(cells)))
+    remarks = [kept.pop(line) for line in list(takewhile(lambda line: _is_remark([*kept[line]]), islice(kept, 2)))]
     if remarks and not _is_formats(remarks[0]):
         units = [unit.strip("()[]-") for unit in remarks[0]]
         names = [f"{name} ({unit})" if name and unit else name for name, unit in zip(names, units, strict=True)]
@@ -137,7 +141,7 @@ def _is_remark(cells: list[str]) -> bool:
     return are_words(cells) or (len(cells) > 1 and set(cells) <= {"", "-"}) or _is_formats(cells)
 
 
-def _is_formats(cells: list[str]) -> bool:
+def _is_formats(cells: Sequence[str]) -> bool:
     """The USGS's RDB files give each column's width and type."""
     return len(cells) > 1 and all(re.fullmatch(r"\d+[sdn]", cell, re.IGNORECASE) for cell in cells)
 

@@ -18,6 +18,11 @@ def bare(title: str) -> str:
     return _BRACKETED.sub("", title)
 
 
+def without_unit(title: str) -> str:
+    """Nor one after a blank or an underscore."""
+    return _TRAILING.sub("", bare(title))
+
+
 def stated_unit(title: str) -> str | None:
     """As in `Head (m)`, `Head [m asl]`, `head_m` or `Level, meters (logger 7)`. It may be no unit at all."""
     if (found := _BRACKETED.search(title)) and not re.search(r"\d{3}|^\d*$", _DATUM.sub("", found[1])):

@@ -12,7 +12,7 @@ from parinv.base.errors import InputError
 from parinv.base.notes import Note
 from parinv.data.loggers.loggers import Loggers
 from parinv.data.loggers.sheets import Sheet, read_sheet
-from parinv.data.loggers.sites import Site, Siting, refuse_moves
+from parinv.data.loggers.sites import Spot, Siting, refuse_moves
 from parinv.data.records.clock import Clock, seconds_in
 from parinv.data.records.timing import Origin
 from parinv.data.well_settings import MAX_LOGGED, Surveys
@@ -47,7 +47,7 @@ def read_loggers(
 
     seconds = seconds_in(time_unit) or (like.clock.seconds if like else None)
     starts: dict[str, tuple[Clock, Origin]] = {}
-    sites: list[Site] = []
+    sites: list[Spot] = []
     parts, first_cell = [], 0
     for name, sheet in sheets.items():
         is_read = is_plan | ~np.isnan(sheet.values)
@@ -138,7 +138,7 @@ def _origin(sheet: Sheet, test: str, given: Surveys, like: Loggers | None) -> Or
     return like.starts[test][1] if test in like.starts else given.origin
 
 
-def _wells(sites: Sequence[Site], unit: str | None, siting: Siting, source: Path) -> Wells:
+def _wells(sites: Sequence[Spot], unit: str | None, siting: Siting, source: Path) -> Wells:
     return Wells(
         names=[site.name or str(number + 1) for number, site in enumerate(sites)],
         places=[site.place for site in sites],

@@ -12,7 +12,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data import surveys
 from parinv.data.forms import Form, Indices
-from parinv.data.loggers.sites import Site, Siting
+from parinv.data.loggers.sites import Spot, Siting
 from parinv.data.records.timing import Timing, read_timed
 from parinv.data.tables import Table, check_size, name_of
 from parinv.data.tables.dates import is_date
@@ -31,7 +31,7 @@ class Sheet:
     timing: Timing
     tests: int | None
     """The column that names them."""
-    sites: list[Site]
+    sites: list[Spot]
     site: Indices
     values: Array
     """With `site`, (columns, rows)."""
@@ -131,11 +131,11 @@ def _column_of_readings(table: Table, others: list[int], given: Surveys) -> int:
     raise InputError(f"{table.path}: {cause}; name the one to fit as observations.columns.head")
 
 
-def _well_of(title: str, siting: Siting) -> Site | None:
+def _well_of(title: str, siting: Siting) -> Spot | None:
     return siting.find(title) or siting.find(bare(title)) or siting.find(without_unit(title)) if title else None
 
 
-def _columns_of_wells(table: Table, others: list[int], given: Surveys, siting: Siting) -> tuple[list[int], list[Site]]:
+def _columns_of_wells(table: Table, others: list[int], given: Surveys, siting: Siting) -> tuple[list[int], list[Spot]]:
     if head := given.columns.head:
         others = [table.position(title) for title in ([head] if isinstance(head, str) else head)]
     found = {each: site for each in others if (site := _well_of(table.names[each], siting))}

@@ -18,7 +18,7 @@ _LABELS = (*(label for label in LABELS if label not in ("id", "no")), "id", "no"
 """Among readings, the last two may well number the rows."""
 
 
-class Site(NamedTuple):
+class Spot(NamedTuple):
     name: str
     point: tuple[float, ...]
     layer: int
@@ -32,7 +32,7 @@ class Siting:
         self._columns, self._axes, self._layers, self.listing = columns, axes, layers, listing
         self.titles: list[str] = []
         """Of the first coordinates that were read."""
-        self.listed: dict[str, Site] = {}
+        self.listed: dict[str, Spot] = {}
         if listing:
             table = read_table(listing, axes, "Other names go in observations.columns")
             if self.name_column(table) is None and len(table) > 1:
@@ -50,10 +50,10 @@ class Siting:
     def has_coordinates(self, table: Table) -> bool:
         return table.find(self._columns.x) is not None
 
-    def find(self, name: str) -> Site | None:
+    def find(self, name: str) -> Spot | None:
         return self.listed.get(name) or self.listed.get(_folded(name))
 
-    def own(self, table: Table) -> tuple[list[Site], Indices, dict[int, ArrayLike]]:
+    def own(self, table: Table) -> tuple[list[Spot], Indices, dict[int, ArrayLike]]:
         """Of a table with coordinates: its sites, that of each row, and the columns that say so."""
         coordinates, label = coordinate_columns(table, self._axes), self.name_column(table)
         self.titles = self.titles or [table.names[each] for each in coordinates]
@@ -69,10 +69,10 @@ class Siting:
         firsts = np.unique(site, return_index=True)[1]
         if len(firsts) > MAX_WELLS:
             raise InputError(f"{table.path}: this is past the limit of {MAX_WELLS:,} wells")
-        sites = [Site(names[row], tuple(points[row].tolist()), int(layers[row]), table.place(row)) for row in firsts]
+        sites = [Spot(names[row], tuple(points[row].tolist()), int(layers[row]), table.place(row)) for row in firsts]
         return sites, site, used
 
-    def named(self, table: Table, label: int) -> tuple[list[Site], Indices, dict[int, ArrayLike]]:
+    def named(self, table: Table, label: int) -> tuple[list[Spot], Indices, dict[int, ArrayLike]]:
         """The same, of a table with names alone."""
         cells, sites = table.text(label), []
         site, names = pd.factorize(pd.Series(cells))
@@ -89,8 +89,8 @@ class Siting:
         return f"there is no well '{name}' in {self.listing}, which has {', '.join(names[:12])}"
 
 
-def refuse_moves(sites: Sequence[Site]) -> None:
-    seen: dict[str, Site] = {}
+def refuse_moves(sites: Sequence[Spot]) -> None:
+    seen: dict[str, Spot] = {}
     for site in (each for each in sites if each.name):
         first = seen.setdefault(site.name, site)
         if (first.point, first.layer) != (site.point, site.layer):

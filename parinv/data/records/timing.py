@@ -82,10 +82,11 @@ class Timing:
             origin = f"{origin:.15g}"  # 20240531 is a date, and 0 is none
         times = stamps.times(Reading((), time_unit="seconds", origin=origin, day_first=self._day_first), str(path))
         zero = times.origin if times.origin is not None else times.epoch if times.from_first_row else 0.0
-        elapsed = np.round(times.elapsed + (times.epoch - zero), 6) / seconds
+        digits = 3 if stamps.seconds == SECONDS["days"] else 6  # a spreadsheet's days blur the microseconds
+        elapsed = np.round(times.elapsed + (times.epoch - zero), digits) / seconds
         if stamps.zero is None:
             return elapsed, Clock(seconds), zero
-        start = stamps.zero + pd.Timedelta(microseconds=round(zero * 1e6))
+        start = stamps.zero + pd.Timedelta(microseconds=round(round(zero, digits) * 1e6))
         return elapsed, Clock(seconds, start), start.isoformat()
 
     def _plain(self, stamps: Stamps, origin: Origin, seconds: float | None) -> Array:

@@ -12,7 +12,7 @@ from parinv.base.errors import InputError
 from parinv.base.notes import Note
 from parinv.data.loggers.loggers import Loggers
 from parinv.data.loggers.sheets import Sheet, read_sheet
-from parinv.data.loggers.sites import Spot, Siting, refuse_moves
+from parinv.data.loggers.sites import Siting, Spot, refuse_moves
 from parinv.data.records.clock import Clock, seconds_in
 from parinv.data.records.timing import Origin
 from parinv.data.well_settings import MAX_LOGGED, Surveys

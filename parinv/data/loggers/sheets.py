@@ -12,7 +12,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data import surveys
 from parinv.data.forms import Form, Indices
-from parinv.data.loggers.sites import Spot, Siting
+from parinv.data.loggers.sites import Siting, Spot
 from parinv.data.records.timing import Timing, read_timed
 from parinv.data.tables import Table, check_size, name_of
 from parinv.data.tables.dates import is_date

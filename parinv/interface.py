@@ -7,7 +7,7 @@ from parinv.grid.builder import Grid
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.settings import Drain, Layer, Leakage, Pumping, River, Scenario
 from parinv.inference.guesses import Guess, Known
-from parinv.inference.settings import Optimiser, Uncertainty
+from parinv.inference.settings import Optimiser, RecordErrors, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.pde.model import Pde
 from parinv.pde.settings import BoxMesh, Field, FieldForcing, OutlineMesh, Solver, Zone
@@ -47,6 +47,7 @@ __all__ = [
     "Posterior",
     "Problem",
     "Pumping",
+    "RecordErrors",
     "Recording",
     "Records",
     "River",

@@ -47,7 +47,7 @@ class Objective:
         )
 
     def value(self, parameters: Array) -> float:
-        return _agreed(self.layout, self.weight * self._score(self._at(parameters), pull_back=False))
+        return agreed(self.layout, self.weight * self._score(self._at(parameters), pull_back=False))
 
     def of_each(self, parameters: Array, observed: Array) -> Array:
         """The unweighted score of each of these rows, which need not be the score's own."""
@@ -133,7 +133,7 @@ class MomentObjective:
         return _with_gradient(value, simulation, self.layout, self.timings)
 
     def value(self, parameters: Array) -> float:
-        return _agreed(self.layout, self._scored(parameters)[1])
+        return agreed(self.layout, self._scored(parameters)[1])
 
     def _scored(self, parameters: Array) -> tuple[MomentSimulation, float, Moments]:
         with self.timings.phase("model"):
@@ -152,10 +152,10 @@ def _with_gradient(
     with timings.phase("reduction"):
         gradient = weight * summed(layout.across, share)
         layout.across.Bcast(gradient)
-        return _agreed(layout, weight * value, layout.within.allreduce(float(gradient.sum()))), gradient
+        return agreed(layout, weight * value, layout.within.allreduce(float(gradient.sum()))), gradient
 
 
-def _agreed(layout: Layout, value: float, gradient_sum: float = 0.0) -> float:
+def agreed(layout: Layout, value: float, gradient_sum: float = 0.0) -> float:
     value = layout.world.bcast(value)
     if not np.isfinite(value + gradient_sum):
         raise SolveError("the score or its gradient is not finite")

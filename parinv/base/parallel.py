@@ -47,6 +47,10 @@ class Layout:
     def serial(cls) -> Self:
         return cls(MPI.COMM_SELF, MPI.COMM_SELF, MPI.COMM_SELF)
 
+    def alone(self) -> "Layout":
+        """That of this group, working by itself."""
+        return Layout(self.within, MPI.COMM_SELF, self.within)
+
     @property
     def groups(self) -> int:
         return self.across.size

@@ -1,5 +1,6 @@
 """An aquifer's numbers, formulas, maps and guesses, on its mesh."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,8 @@ class Amounts:
     domain: Domain
     guesses: Guesses
     crs: str | None
+    fields: Collection[str] = ()
+    """The problem's, by name."""
     starts: dict[str, float] = field(default_factory=dict)
     """Of the guesses that it has met."""
 

@@ -24,6 +24,7 @@ from parinv.inference.guesses import stated
 from parinv.pde.boundaries import Held
 from parinv.pde.exchanges import ROUNDING, Exchange
 from parinv.pde.geometry import Indices, show
+from parinv.pde.transient.drives import Drive
 
 _AT_CORNERS = fd.dx(scheme="KMV", degree=1)
 _LEVELS = {"RIV": "stage", "DRN": "elev", "GHB": "bhead", "CHD": "head"}
@@ -73,6 +74,7 @@ class Cells:
             if each.kind != "CHD"
             for exchange in self._exchanges(each, adjusted.get(each.name, Adjusted()), np.array(pumped)[:, None])
         ]
+        self.drives = list[Drive]()
         self._require_outlets(darcy)
 
     def scale_and_guess(self, levels: Sequence[tuple[Array, Array]]) -> tuple[float, Array]:
@@ -106,6 +108,9 @@ class Cells:
             areas = self._densities(self._carries[n] & self._carries[n + 1])
             total += areas / (halves[n] + halves[n + 1]) * (heads[n] - heads[n + 1]) * (tests[n] - tests[n + 1])
         return total * _AT_CORNERS
+
+    def stored(self, heads: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
+        raise InputError("model.storage has no effect beside model.modflow")
 
     def gains(self, heads: Any, xi: Any, tests: Any, scalars: Mapping[str, Expression]) -> dict[str, ufl.Form]:
         """The forcing multiplies the pattern of RCH."""

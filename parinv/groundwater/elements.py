@@ -20,6 +20,7 @@ from parinv.pde.geometry import Indices, Source, show
 from parinv.pde.profiles import profile
 from parinv.pde.projection import project
 from parinv.pde.settings import FieldFile
+from parinv.pde.transient.drives import Drive
 
 
 class _Surface(NamedTuple):
@@ -56,7 +57,15 @@ class FiniteElements:
         self._bottoms = [self._surface(f"{key}.bottom", layer.bottom) for key, layer in pairs]
         self._tops = [self._surface(f"{key}.top", layer.top) for key, layer in pairs]
         self._leakances = [self._map(f"{key}.leakance", layer.leakance, True)[0] for key, layer in pairs[:-1]]
-        self._leakage = None
+        self._storages = [
+            self._map(
+                f"{key if darcy.layers and darcy.layers[number].storage is not None else 'model'}.storage",
+                layer.storage,
+                True,
+            )[0]
+            for number, (key, layer) in enumerate(pairs if darcy.is_transient else ())
+        ]
+        self._leakage, self.drives = None, list[Drive]()
         if leakage := darcy.leakage:
             head, levels = self._map("model.leakage.head", leakage.head)
             resistance, values = self._map("model.leakage.resistance", leakage.resistance, is_size=True)
@@ -97,6 +106,13 @@ class FiniteElements:
         for n, leakance in enumerate(self._leakances):
             total += _value(leakance, scalars) * (heads[n] - heads[n + 1]) * (tests[n] - tests[n + 1])
         return total * fd.dx
+
+    def stored(self, heads: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
+        sizes = (
+            fd.exp(scalars[e]) if isinstance(e, str) and e in self._amounts.fields else _value(e, scalars)
+            for e in self._storages
+        )
+        return sum(size * u * v for size, u, v in zip(sizes, heads, tests, strict=True)) * fd.dx
 
     def gains(self, heads: Any, xi: Any, tests: Any, scalars: Mapping[str, Expression]) -> dict[str, ufl.Form]:
         gains = {"recharge": xi * tests[0] * fd.dx}

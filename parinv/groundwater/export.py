@@ -17,14 +17,19 @@ from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
     from parinv.groundwater.site import AquiferSite
-    from parinv.pde.simulator import FieldSimulator
+    from parinv.groundwater.site_in_time import TransientSite
+    from parinv.pde.placement import MeshSimulator
 
 _MOST_PIXELS = 4000
 """Along a side."""
 
 
 def add_arrays(
-    result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values, posterior: Posterior | None
+    result: Result,
+    site: "AquiferSite | TransientSite",
+    simulator: "MeshSimulator",
+    values: Values,
+    posterior: Posterior | None,
 ) -> None:
     """K of each layer as OPEN/CLOSE reads it, and the guesses that go with each array."""
     model, domain = site.darcy.simulation, simulator.domain
@@ -50,7 +55,7 @@ def add_arrays(
         )
 
 
-def add_rasters(result: Result, site: "AquiferSite", simulator: "FieldSimulator") -> None:
+def add_rasters(result: Result, site: "AquiferSite | TransientSite", simulator: "MeshSimulator") -> None:
     """From the result's maps. A box gets none unless it is said to lie in a coordinate system."""
     pde, domain, model = simulator.pde, simulator.domain, site.darcy.simulation
     if isinstance(pde.mesh, BoxMesh) and not (pde.crs or model):

@@ -27,7 +27,7 @@ class AquiferFlow:
 
     def __init__(self, darcy: Darcy, amounts: Amounts, unknown: str, cases: Sequence[Rates | None]) -> None:
         self.fields, self.wells = field_names(unknown, darcy.layer_count), darcy.wells(amounts.crs)
-        self._amounts, self._cases = amounts, cases
+        self._amounts, self._cases, self._is_transient = amounts, cases, darcy.is_transient
         waters = {f"rivers.{each.name}": each for each in darcy.rivers} | {f"drains.{e.name}": e for e in darcy.drains}
         self._require_room(darcy, waters | {f"pumping.{each.name}": each for each in self.wells})
         self.medium: Medium = (
@@ -76,10 +76,11 @@ class AquiferFlow:
         return Equation(
             self.medium.space,
             self._residual,
-            dict(self.medium.fixed.items()),
+            self.medium.fixed,  # type: ignore[arg-type]
             lambda u: by_layer(u)[0],
             guess,
             [*self.fields[1:], *self._scalars],
+            storage=self._stored if self._is_transient else None,
             first_order=True,
             exchanges=self.exchanges,
             scale=self._scale,
@@ -120,6 +121,10 @@ class AquiferFlow:
         scalars = dict(zip(self._scalars, others[count:], strict=True))
         flow = self.medium.flow(heads, [m, *others[:count]], tests, scalars, self._scale)
         return flow - sum(self.medium.gains(heads, xi, tests, scalars).values())
+
+    def _stored(self, u: Any, m: Any, v: Any, *others: Any) -> ufl.Form:
+        scalars = dict(zip(self._scalars, others[len(self.fields) - 1 :], strict=True))
+        return self.medium.stored(by_layer(u), by_layer(v), scalars, self._scale)
 
     def _require_room(self, darcy: Darcy, stresses: dict[str, Any]) -> None:
         regional = [

@@ -29,7 +29,7 @@ _TOLD_EVERY, _MOST_NAMED = 20, 12
 Presents = dict[tuple[Future, bool], Steady]
 
 
-class _OneForecast:
+class OneForecast:
     """The aquifer as it is beside the aquifer as it would be, under the same field and the same random recharge."""
 
     def __init__(self, name: str, scenario: Scenario, futures: Futures, wells: Wells) -> None:
@@ -77,11 +77,23 @@ class _OneForecast:
         after = self._after.solved(
             self._moved(values), draw, before.heads + (centres[1] - centres[0] if centres else 0)
         )
+        return self._rows(before, after), after.falling_short
+
+    def in_time(self, values: Values, lags: Array, substeps: int) -> Array:
+        """Those rows at so long after the changes, under the mean recharge."""
+        self._before.solver.system.afresh()
+        before = self._before.solved(values)
+        return np.array(
+            [
+                self._rows(before, each)
+                for each in self._after.stepped(self._moved(values), before.heads, lags, substeps)
+            ]
+        )
+
+    def _rows(self, before: Steady, after: Steady) -> Array:
         present, heads = self._sensors.read(np.array([before.heads, after.heads]))
         now = [*(before.fluxes.get(name, 0.0) for name in self._outlets), *present, *0 * present]
-        return np.array(
-            [now, [*(after.fluxes[name] for name in self._outlets), *heads, *present - heads]]
-        ), after.falling_short
+        return np.array([now, [*(after.fluxes[name] for name in self._outlets), *heads, *present - heads]])
 
     def _moved(self, values: Values) -> Values:
         return {**values, **{name: scale * values[name] + shift for name, (scale, shift) in self._moves.items()}}
@@ -111,7 +123,7 @@ class Forecasts:
         if simulator.term.held_out is not None:
             wells = wells.joined(simulator.accepted(simulator.term.held_out).sites())
         self._stream = simulator.stream.child("future forcing")
-        self._each = [_OneForecast(name, each, futures, wells) for name, each in darcy.forecasts.items()]
+        self._each = [OneForecast(name, each, futures, wells) for name, each in darcy.forecasts.items()]
 
     def add_to(
         self, result: Result, values: Values, posterior: Posterior, seen_forcing: Callable[[], SeenForcing]
@@ -146,13 +158,13 @@ class Forecasts:
                 result.note(
                     "aquifer.failed_draws", name=each.name, failed=each.samples - len(draws), count=each.samples
                 )
-            tables += [_summarised(each.rows, draws)] if len(draws) > 1 else []
+            tables += [summarised(each.rows, draws)] if len(draws) > 1 else []
         if tables:
             table = result.tables["forecasts"] = pd.concat(tables, ignore_index=True)
-            result.summary["forecasts"] = _nested(table)
+            result.summary["forecasts"] = nested(table)
 
 
-def _summarised(rows: pd.DataFrame, draws: Array) -> pd.DataFrame:
+def summarised(rows: pd.DataFrame, draws: Array) -> pd.DataFrame:
     present, after = draws[:, 0], draws[:, 1]
     # By this rule a further draw falls between two quantiles as often as they say, however few there are.
     low, middle, high = np.quantile(after, [0.05, 0.5, 0.95], axis=0, method="weibull")
@@ -165,9 +177,9 @@ def _summarised(rows: pd.DataFrame, draws: Array) -> pd.DataFrame:
     return rows.drop(columns="threshold").assign(**figures, chance_below=below, chance_above=1 - below)
 
 
-def _nested(table: pd.DataFrame) -> dict[str, dict[str, dict[str, dict[str, float]]]]:
-    """The fluxes, and whatever has a threshold."""
-    nested: dict[str, dict[str, dict[str, dict[str, float]]]] = {name: {} for name in table["forecast"]}
+def nested(table: pd.DataFrame) -> dict[str, dict[str, dict[str, dict[str, float]]]]:
+    """The fluxes, and whatever has a threshold; at the last time, if there are several."""
+    found: dict[str, dict[str, dict[str, dict[str, float]]]] = {name: {} for name in table["forecast"]}
     for _, row in table[(table["quantity"] == "flux") | table["threshold"].notna()].iterrows():
-        nested[row["forecast"]].setdefault(row["name"], {})[row["quantity"]] = row["present":].dropna().to_dict()
-    return nested
+        found[row["forecast"]].setdefault(row["name"], {})[row["quantity"]] = row["present":].dropna().to_dict()
+    return found

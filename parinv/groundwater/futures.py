@@ -1,8 +1,8 @@
 """Variants of a fitted aquifer, ready to be solved. One with a new well gets a mesh that is graded towards it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -25,10 +25,12 @@ from parinv.pde.forms import Forms
 from parinv.pde.geometry import Indices
 from parinv.pde.newton import NewtonSystem
 from parinv.pde.sensors import Sensors
-from parinv.pde.settings import FieldForcing, OutlineMesh
+from parinv.pde.settings import FieldFile, FieldForcing, OutlineMesh
+from parinv.pde.transient.drives import Drives
+from parinv.pde.transient.stepper import Step, Stepper
 
 if TYPE_CHECKING:
-    from parinv.pde.simulator import FieldSimulator
+    from parinv.pde.placement import MeshSimulator
 
 
 class _Transfer:
@@ -57,7 +59,7 @@ def _one_rate(well: Pumping) -> tuple[str, Any]:
     rates = (
         {f"{key}.{name}": each for name, each in well.rate.items()} if isinstance(well.rate, dict) else {key: well.rate}
     )
-    if len(rates) != 1 or isinstance(well.rate, list):
+    if len(rates) != 1 or isinstance(well.rate, list | FieldFile):
         raise InputError("each well needs one rate")
     return rates.popitem()
 
@@ -66,15 +68,21 @@ class _Solver:
     """Of one aquifer under one mean recharge."""
 
     def __init__(
-        self, darcy: Darcy, forcing: RandomField, domain: Domain, simulator: "FieldSimulator", prefix: str
+        self, darcy: Darcy, forcing: RandomField, domain: Domain, simulator: "MeshSimulator", prefix: str
     ) -> None:
         pde = simulator.pde
         cases = [{well.name: _one_rate(well) for well in darcy.wells(pde.crs)}]
-        self.flow = AquiferFlow(darcy, Amounts(domain, Guesses(False, prefix), pde.crs), pde.unknown, cases)
-        self.forms = Forms(domain, self.flow.equation([]), forcing, pde.unknown, simulator.scalars)
+        self.flow = AquiferFlow(
+            darcy, Amounts(domain, Guesses(False, prefix), pde.crs, simulator.field_names), pde.unknown, cases
+        )
+        self.forms = Forms(domain, self.flow.equation([]), forcing, pde.unknown, simulator.uniform)
         if strays := {*self.forms.names, *forcing.statistics} - {*simulator.parameters}:
             raise InputError(f"unknown name '{min(strays)}': it is no coordinate, and nothing that is fitted")
         self.system = NewtonSystem(self.forms, simulator.method, simulator.run.timings)
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.system, Drives([], [""]), is_rough=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,19 +97,30 @@ class Future:
     def solved(self, values: Values, draw: Array | None = None, near: Array | None = None) -> Steady:
         """Under these coefficients of the recharge's modes, or else under its mean."""
         forms, forcing = self.solver.forms, self.forcing
-        carried = {name: transfer(values[name]) for name, transfer in self.transfers.items()}
-        forms.assign(parameters_of(forms.names, {**values, **carried}))
+        forms.assign(parameters_of(forms.names, self._carried(values)))
         coefficients = np.zeros(forcing.modes) if draw is None else draw[: forcing.modes]
         amplitudes = forcing.amplitudes(parameters_of(forcing.statistics, values))
         forms.random.dat.data_wo[:] = forcing.fields(amplitudes * coefficients[None])[0]
         [heads] = self.solver.system.solve(None if near is None else near[None], is_rough=True)
         return Steady(heads, forms.outflows(), forms.exchanges.falling_short())
 
+    def stepped(self, values: Values, start: Array, lags: Array, substeps: int) -> Iterator[Steady]:
+        """At so long after these heads."""
+        forms, none, lengths = self.solver.forms, np.empty(0), np.diff(lags, prepend=0.0)
+        parts = np.where(lags == lags[0], 4 * substeps, (substeps + 1) // 2)
+        steps = [Step(length, none) for length in np.repeat(lengths / parts, parts).tolist()]
+        for number, (_, heads) in enumerate(self.solver.stepper.stages(self._carried(values), start, steps, none), 1):
+            if number in np.cumsum(parts):
+                yield Steady(heads, forms.outflows(), [])
+
+    def _carried(self, values: Values) -> Values:
+        return {**values, **{name: transfer(values[name]) for name, transfer in self.transfers.items()}}
+
 
 class Futures:
     """It builds each mesh, each solver and each variant once."""
 
-    def __init__(self, darcy: Darcy, simulator: "FieldSimulator", prefix: str) -> None:
+    def __init__(self, darcy: Darcy, simulator: "MeshSimulator", prefix: str) -> None:
         self.darcy, self.forcing, self.prefix = darcy, simulator.forms.forcing.given, prefix
         self._simulator = simulator
         self._domains = {self._features(darcy): simulator.domain}

@@ -9,10 +9,11 @@ import ufl
 
 from parinv.base.chain import Array, Mask
 from parinv.pde.boundaries import Held
+from parinv.pde.equation import Expression
 from parinv.pde.exchanges import ROUNDING, Exchange
 from parinv.pde.geometry import Indices
+from parinv.pde.transient.drives import Drive
 
-Expression = Any
 DRY = 1e-2
 """The share of the typical thickness that a dry aquifer keeps, so that its equation can still be solved."""
 
@@ -36,9 +37,11 @@ class Medium(Protocol):
 
     space: fd.FunctionSpace
     scalars: list[str]
-    """Those that its forms need."""
+    """Those that its forms need, and any field of ln S."""
     fixed: dict[str, Held]
     exchanges: list[Exchange]
+    drives: list[Drive]
+    """Of any stresses of its own that vary in time."""
     means: list[Array]
     """Of its fields, if it knows them."""
     is_conductivity: list[bool]
@@ -58,6 +61,9 @@ class Medium(Protocol):
     def flow(
         self, heads: Any, fields: Any, tests: Any, scalars: Mapping[str, Expression], scale: float
     ) -> ufl.Form: ...
+
+    def stored(self, heads: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
+        """The water that it holds, if it has a storage."""
 
     def gains(self, heads: Any, xi: Any, tests: Any, scalars: Mapping[str, Expression]) -> dict[str, ufl.Form]:
         """By their names in the budget."""

@@ -11,30 +11,57 @@ from parinv.base.randomness import NINETY_PERCENT
 from parinv.groundwater.export import add_arrays, add_rasters
 from parinv.groundwater.flow import AquiferFlow
 from parinv.groundwater.media import space_of
+from parinv.inference.guesses import stated
 from parinv.inference.total import parameters_of
 from parinv.inference.unknowns import Values
 from parinv.pde.forms import Forms
+from parinv.pde.linear import LinearSystem
+from parinv.pde.newton import NewtonSystem
+from parinv.pde.settings import OutlineMesh
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
     from parinv.groundwater.site import AquiferSite
-    from parinv.pde.simulator import FieldSimulator
+    from parinv.groundwater.site_in_time import TransientSite
+    from parinv.pde.placement import MeshSimulator
+    from parinv.pde.transient.simulator import RecordSimulator
 
 _MOST_TOLD = 6
+_REACH = 3.0
+"""In lengths √(Tt/S): a rim so far away changes the drawdown near a well by a thousandth."""
 
 
 def add_properties(
-    result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values, posterior: Posterior | None
+    result: Result,
+    site: "AquiferSite | TransientSite",
+    simulator: "MeshSimulator",
+    values: Values,
+    posterior: Posterior | None,
 ) -> None:
-    domain, layers = simulator.domain, _add_labels(result, site, simulator)
+    layers = add_labels(result, site, simulator)
     for name, layer in zip(site.fields, layers, strict=True):
         if name in simulator.fields:
-            spread = NINETY_PERCENT * domain.distance(posterior.local_std(name), 0.0) if posterior else math.nan
-            figures = np.exp([*domain.extremes(values[name]), domain.average(values[name]), spread])
-            layer["zones"] = _zones(simulator, name, values, posterior)
-            layer |= zip(("low", "high", "typical", "factor"), figures, strict=True)
+            layer |= _figures(simulator, name, values, posterior) | {
+                "zones": _zones(simulator, name, values, posterior)
+            }
     result.lead("aquifer.properties", layers=layers)
+    for name in [name for name in simulator.fields if name not in site.fields]:
+        result.lead(
+            "aquifer.properties",
+            layers=[{"quantity": "storage", "unit": ""} | _figures(simulator, name, values, posterior)],
+        )
+    for key, (title, unit) in {
+        "model.storage": ("storage", ""),
+        "model.leakage.resistance": ("leakage resistance", _labels(site)["time"]),
+    }.items():
+        if key in values and simulator.forms.equation.storage:
+            factor = (
+                math.exp(min(NINETY_PERCENT * posterior.local_std(key)[0] / values[key][0], 100))
+                if posterior
+                else math.nan
+            )
+            result.lead("aquifer.value", quantity=title, unit=unit, value=values[key][0], factor=factor)
     result.note("aquifer.zones", layers=layers)
     if zones := {name: each["zones"] for name, each in zip(site.fields, layers, strict=True) if each.get("zones")}:
         result.summary["zones"] = zones
@@ -42,7 +69,35 @@ def add_properties(
         add_arrays(result, site, simulator, values, posterior)
 
 
-def _zones(simulator: "FieldSimulator", name: str, values: Values, posterior: Posterior | None) -> dict[str, Array]:
+def _figures(simulator: "MeshSimulator", name: str, values: Values, posterior: Posterior | None) -> dict[str, Any]:
+    domain = simulator.domain
+    spread = NINETY_PERCENT * domain.distance(posterior.local_std(name), 0.0) if posterior else math.nan
+    figures = np.exp([*domain.extremes(values[name]), domain.average(values[name]), spread])
+    return dict(
+        zip(("low", "high", "typical", "factor"), figures, strict=True), is_uniform=simulator.fields[name].is_uniform
+    )
+
+
+def note_reach(result: Result, site: "TransientSite", simulator: "RecordSimulator", values: Values) -> None:
+    """A disc stands for an aquifer with no end, for as long as the cone of depression stays well inside it."""
+    mesh, domain, darcy = simulator.pde.mesh, simulator.domain, site.darcy
+    if not (isinstance(mesh, OutlineMesh) and mesh.radius) or site.flow.medium.is_conductivity[0]:
+        return
+
+    def typical(key: str, given: Any) -> float:
+        name = given if isinstance(given, str) else key
+        if name in simulator.fields:
+            return math.exp(domain.average(values[name]))
+        return values[name][0] if name in values else stated(given) if isinstance(stated(given), float) else math.nan
+
+    lasting = simulator.loggers.times.max() / typical("model.storage", darcy.storage)
+    resistance = typical("model.leakage.resistance", darcy.leakage.resistance) if darcy.leakage else math.inf
+    reach = _REACH * math.sqrt(typical("", site.fields[0]) * min(lasting, resistance))
+    if reach > mesh.radius:
+        result.lead("aquifer.reach", reach=reach, radius=mesh.radius)
+
+
+def _zones(simulator: "MeshSimulator", name: str, values: Values, posterior: Posterior | None) -> dict[str, Array]:
     """The geometric mean over each, between the ends of its 90% interval."""
     domain, found = simulator.domain, {}
     for zone in simulator.fields[name].zones:
@@ -56,20 +111,25 @@ def _zones(simulator: "FieldSimulator", name: str, values: Values, posterior: Po
     return found
 
 
-def add_flow(result: Result, site: "AquiferSite", simulator: "FieldSimulator", values: Values) -> None:
-    """Under the mean recharge, and the present rates."""
-    forms, parameters, case = simulator.forms, parameters_of(simulator.forms.names, values), site.schedule.present
-    solution = simulator.system.states(parameters, np.zeros((1, forms.forcing.modes)))[case, 0]
+def add_flow(
+    result: Result,
+    site: "AquiferSite | TransientSite",
+    simulator: "MeshSimulator",
+    system: LinearSystem | NewtonSystem,
+    values: Values,
+    case: int = 0,
+) -> None:
+    """Under the mean recharge, and the rates of that case."""
+    forms, parameters = simulator.forms, parameters_of(simulator.forms.names, values)
+    solution = system.states(parameters, np.zeros((1, forms.forcing.modes)))[case, 0]
     forms.assign(parameters)
     forms.random.dat.data_wo[:] = 0.0
     forms.move_to(solution, case)
-    _add_labels(result, site, simulator)
+    add_labels(result, site, simulator)
     budget = result.tables["budget"] = site.flow.budget(forms)
     result.summary["budget"] = dict(zip(budget["term"], budget["net"], strict=True))
     result.summary["budget_error"] = abs(budget["net"].sum()) / (budget["in"].sum() or 1.0)
     result.note("aquifer.dry_wells", names=forms.exchanges.falling_short())
-    if sum(each is not None for each in site.schedule.cases) > 1:
-        result.note("aquifer.present", survey=site.schedule.latest)
     if forms.domain.axes == ("x", "y"):
         _add_map(result, site.flow, forms)
         add_rasters(result, site, simulator)
@@ -94,11 +154,12 @@ def _add_map(result: Result, flow: AquiferFlow, forms: Forms) -> None:
         result.arrays[f"aquifer/marks/{key}"] = np.repeat(each, np.array([*map(len, segments)], int))
 
 
-def lead_with_forecasts(result: Result, site: "AquiferSite") -> None:
+def lead_with_forecasts(result: Result, site: "AquiferSite | TransientSite") -> None:
     """Whatever has a threshold; or else the flux that changes most, and the deepest drawdown."""
     if "forecasts" not in result.tables:
         return
     for name, table in result.tables["forecasts"].groupby("forecast", sort=False):
+        table = table[table["time"] == table["time"].max()] if "time" in table else table
         told, is_head = table[table["threshold"].notna()], table["quantity"] == "head"
         if told.empty:
             is_pumped = table["name"].isin(table["name"][is_head]) & (table["quantity"] == "flux")
@@ -107,7 +168,7 @@ def lead_with_forecasts(result: Result, site: "AquiferSite") -> None:
         result.lead("aquifer.forecast", name=name, rows=told.head(_MOST_TOLD).to_dict("records"), labels=_labels(site))
 
 
-def _add_labels(result: Result, site: "AquiferSite", simulator: "FieldSimulator") -> list[dict[str, Any]]:
+def add_labels(result: Result, site: "AquiferSite | TransientSite", simulator: "MeshSimulator") -> list[dict[str, Any]]:
     """It returns each layer's."""
     labels, is_plan = _labels(site), simulator.domain.axes == ("x", "y")
     quantities = [
@@ -123,8 +184,8 @@ def _add_labels(result: Result, site: "AquiferSite", simulator: "FieldSimulator"
     return [{"quantity": each, "unit": labels[each]} for each in quantities]
 
 
-def _labels(site: "AquiferSite") -> dict[str, str]:
+def _labels(site: "AquiferSite | TransientSite") -> dict[str, str]:
     length, time = (site.units.length, site.units.time) if site.units else ("", "")
-    labels = {"head": length, "drawdown": length, "flux": f"{length}³/{time}"}
+    labels = {"head": length, "drawdown": length, "time": time, "flux": f"{length}³/{time}"}
     labels |= {"conductivity": f"{length}/{time}", "transmissivity": f"{length}²/{time}"}
     return labels if site.units else dict.fromkeys(labels, "")

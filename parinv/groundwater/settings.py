@@ -9,17 +9,20 @@ from pydantic import AfterValidator, Discriminator, Tag, ValidationInfo, field_v
 from parinv.base.settings import Count, Number, Positive, Section, locate
 from parinv.data.shape_settings import Corners, RecognisedFile, ShapeFile, is_shape_file
 from parinv.inference.guesses import StatedNumber, one_or_by_name
-from parinv.pde.settings import FIELD_SUFFIXES, Field, Spatial
+from parinv.pde.settings import FIELD_SUFFIXES, Field, Series, Spatial
 
 MAX_LAYERS = 20
 
 Amount = Spatial | StatedNumber
+Level = Amount | Series
+"""With a storage it may also vary in time, as a list or as a file of times and values."""
 Label = Annotated[str, pydantic.Field(min_length=1, max_length=200)]
 _Rate = Number | StatedNumber
+_Schedule = Spatial | StatedNumber | Series
 _Rates = Annotated[
-    Annotated[_Rate | Annotated[list[_Rate], pydantic.Field(min_length=1)] | str, Tag("for all")]
-    | Annotated[dict[str, _Rate], Tag("by name")],
-    Discriminator(one_or_by_name),
+    Annotated[_Schedule | Annotated[list[_Rate], pydantic.Field(min_length=1)], Tag("for all")]
+    | Annotated[dict[str, _Schedule], Tag("by name")],
+    Discriminator(lambda given: "for all" if isinstance(given, dict) and "file" in given else one_or_by_name(given)),
 ]
 
 
@@ -37,7 +40,8 @@ class Pumping(Section):
     radius: Positive = 0.1
     """Of the screen."""
     rate: _Rates
-    """What is taken out; or a list or a table with one for each survey. With `points`, the attribute with it."""
+    """What is taken out; or a list or a table with one for each survey. With `points`, the attribute with it.
+    With a storage it starts at time 0, and may be [[time, rate], ...], a file of those, or a table by test."""
     scale: Number = 1.0
     """A factor on the rates in that attribute: −1 if they are negative, as MODFLOW's are."""
     layer: Count = 1
@@ -52,7 +56,10 @@ class Pumping(Section):
     def _has_one_place(self) -> Self:
         if [self.x is None, self.y is None] != [bool(self.points)] * 2:
             raise ValueError("give either x and y, or points")
-        if isinstance(self.rate, str) and not self.points:
+        if any(
+            isinstance(each, str)
+            for each in (self.rate.values() if isinstance(self.rate, dict) else [] if self.points else [self.rate])
+        ):
             raise ValueError("the rate must be a number; only with `points` can it name an attribute")
         if not isinstance(self.rate, str):
             self.refuse_idle("unless the rate names an attribute", "scale")
@@ -66,8 +73,8 @@ class Drain(Section):
     """By which its flux is gauged and forecast."""
     line: Annotated[ShapeFile | Corners | str, RecognisedFile]
     """A file, [[x, y], ...], or a curve of the mesh. Single points are springs."""
-    stage: Amount
-    """Its water level: a number, a formula, or a table of x, y and the stage at gauges."""
+    stage: Level
+    """Its water level: a number, a formula, or a table of x, y and the stage at gauges. Or a series in time."""
     conductance: Amount
     """For each unit of length, or for each spring."""
     layer: Count = 1
@@ -86,7 +93,7 @@ class Leakage(Section):
 
     resistance: Amount
     """The cover's thickness over its vertical conductivity: a time."""
-    head: Amount = 0.0
+    head: Level = 0.0
     """Above the cover."""
 
 
@@ -99,8 +106,10 @@ class Layer(Section):
     """Where it becomes confined."""
     leakance: Amount | None = None
     """To the layer below: the vertical conductivity between them, over the distance."""
-    head: dict[str, Amount] | None = None
+    head: dict[str, Level] | None = None
     """Its fixed heads; by default the model's."""
+    storage: Amount | None = None
+    """Its storativity or specific yield; by default the model's."""
     prior: Field | None = None
     """That of its field; by default `[prior]`. In Python, fields are among the problem's unknowns instead."""
 
@@ -157,6 +166,8 @@ class Scenario(Section):
     """New values, or new wells, rivers and drains, as in `{ pumping.P2 = { x = 900, y = 400, rate = 500 } }`."""
     recharge: Literal["new", "same"] = "new"
     """Whether the recharge's random part is drawn anew, as for another year, or is the one that the last survey saw."""
+    duration: Positive | None = None
+    """With a storage, how far past the records' end it looks, with the changes made there; by default as long again."""
     thresholds: dict[str, Number | Threshold] = {}
     """By name: a head at a well, or the flux of anything else."""
     samples: Annotated[Count, pydantic.Field(ge=20, le=100_000)] = 100

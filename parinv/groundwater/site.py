@@ -13,6 +13,7 @@ from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.flow import AquiferFlow
 from parinv.groundwater.forecasts import Forecasts
+from parinv.groundwater.histories import varies
 from parinv.groundwater.surveys import Schedule
 from parinv.inference.guesses import Guesses
 from parinv.inference.unknowns import Values
@@ -33,16 +34,17 @@ class AquiferSite:
 
     def __init__(self, darcy: Darcy, domain: Domain, pde: Pde, term: Term, wells: Wells, guesses: Guesses) -> None:
         self.darcy, self._prefix = darcy, guesses.prefix
+        if key := next((key for key, each in darcy.stresses() if varies(each)), None):
+            raise InputError(f"{key}: a series in time needs model.storage")
         given, simulation = term.data if isinstance(term.data, Surveys) else Surveys(), darcy.simulation
         is_pumped = bool(darcy.pumping or (simulation and any(each.kind == "WEL" for each in simulation.packages)))
         self.schedule = Schedule(darcy.wells(pde.crs), is_pumped, wells, given.surveys)
         self.flow = AquiferFlow(darcy, Amounts(domain, guesses, pde.crs), pde.unknown, self.schedule.cases)
         self._fluxes = {self._outlet(name): each for name, each in given.fluxes.items()}
         self.equation: Equation = self.flow.equation(list(self._fluxes))
-        self.fields, self.forcing = self.flow.fields, pde.forcing
-        if simulation and "mean" not in pde.forcing.model_fields_set:
-            self.forcing = pde.forcing.model_copy(update={"mean": simulation.mean_recharge})
-        self.units = darcy.units or (simulation.units if simulation else None)
+        self.fields, self.forcing, self.units = self.flow.fields, darcy.forcing_of(pde.forcing), darcy.own_units
+        if timed := [name for name, each in darcy.forecasts.items() if each.duration]:
+            raise InputError(f"forecasts.{timed[0]}.duration has no effect without model.storage; remove it")
 
     def arranged(self, wells: Wells, noise: float, is_fitted: bool) -> Wells:
         layers = np.array([each.layer for each in wells.channels])
@@ -64,7 +66,9 @@ class AquiferSite:
         outputs.add_properties(result, self, self._simulator, values, posterior)
 
     def predict(self, result: Result, values: Values) -> None:
-        outputs.add_flow(result, self, self._simulator, values)
+        outputs.add_flow(result, self, self._simulator, self._simulator.system, values, self.schedule.present)
+        if sum(each is not None for each in self.schedule.cases) > 1:
+            result.note("aquifer.present", survey=self.schedule.latest)
 
     def forecast(self, result: Result, values: Values, posterior: Posterior | None, outlook: Outlook) -> None:
         if self._forecasts and not posterior:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from parinv.base.settings import Count, Positive, Section
+from parinv.base.settings import Count, NonNegative, Positive, Section
+from parinv.inference.guesses import Guess, StatedLength, StatedSize
 
 
 class Optimiser(Section):
@@ -17,6 +18,19 @@ class Optimiser(Section):
     """The fit stops, unconverged, after this many iterations."""
     petsc: Mapping[str, bool | int | float | str] = {}
     """PETSc options, such as `{ tao_monitor = true }`."""
+
+
+class RecordErrors(Section):
+    """What a well's record in time may hold beside the model's heads and the noise."""
+
+    drift: NonNegative | StatedSize | None = None
+    """The standard deviation of an error that changes slowly, in each well by itself. By default it is estimated."""
+    persistence: Positive | StatedLength = Guess(0.3, factor=3)
+    """The share of a record over which that error is correlated; in a pumping test, in the logarithm of time."""
+    offset: Positive | StatedSize | None = None
+    """The standard deviation of the error in a record's level. By default levels of heads are not fitted at all."""
+    seasonal: bool = True
+    """Leave out of the fit whatever repeats every year or half year, in heads that span two years or more."""
 
 
 class Statistics(Section):

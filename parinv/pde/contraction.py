@@ -45,14 +45,14 @@ void accumulate(long cells, long pairs, long stride, const int *restrict dofs,
 
 
 class Contraction:
-    """`form` is Σᵢ a(m; uᵢ, pᵢ) over the pairs in the sums last published, for the bilinear form `forms.jacobian`."""
+    """`form` is Σᵢ a(m; uᵢ, pᵢ) over the pairs in the sums last published, for the bilinear form a."""
 
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: Forms, bilinear: ufl.Form) -> None:
         space, components = forms.space, forms.space.block_size
         nodes = space.cell_node_map().values
         dofs = (nodes[:, :, None] * components + np.arange(components)).reshape(len(nodes), -1)
         self._dofs, size = np.ascontiguousarray(dofs, dtype=np.intc), dofs.shape[1]
-        self._with_halo = _halo_matrix(space) if space.comm.size > 1 else None
+        self._with_halo = halo_matrix(space) if space.comm.size > 1 else None
         self._kernel = load_library(f"#define N {size}\n#define PADDED {-(-size // 4) * 4}\n{_SOURCE}").accumulate
         self._kernel.argtypes = [ctypes.c_long] * 3 + [ctypes.c_void_p] * 4
 
@@ -62,9 +62,9 @@ class Contraction:
         basis, self._products = fd.Function(broken), fd.Function(broken)
         self._nodes = broken.cell_node_map().values
         basis.dat.data_wo[self._nodes] = np.eye(size).reshape(-1, *element.reference_value_shape)
-        test, trial = forms.jacobian.arguments()
+        test, trial = bilinear.arguments()
         self.form: ufl.Form = sum(
-            ufl.replace(forms.jacobian, {trial: basis[..., a], test: self._products[..., a]}) for a in range(size)
+            ufl.replace(bilinear, {trial: basis[..., a], test: self._products[..., a]}) for a in range(size)
         )
 
     def no_sums(self) -> Array:
@@ -81,7 +81,7 @@ class Contraction:
         products[self._nodes] = sums.reshape(*self._nodes.shape, *products.shape[1:])
 
 
-def _halo_matrix(space: fd.FunctionSpace) -> PETSc.Mat:
+def halo_matrix(space: fd.FunctionSpace) -> PETSc.Mat:
     """Takes owned values to owned and neighbouring ones."""
     columns = space.dof_dset.lgmap.indices
     sizes = (len(columns), None), (space.dof_dset.size * space.block_size, None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import firedrake as fd
 import ufl
@@ -38,6 +38,12 @@ class Equation:
     """Where Newton's method first starts; by default zero."""
     unknowns: Sequence[str] = ()
     _: KW_ONLY
+    storage: Callable[..., ufl.Form] | None = None
+    """With it the equation is d/dt storage(u, m, v) + residual(u, m, ξ, v) = 0, as for `lambda u, m, v: u * v * dx`."""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """Known series, as [[time, value], ...] or files, for names among `unknowns` or in `fixed`. They start from 0."""
+    initial: Literal["steady", "uncertain"] = "steady"
+    """The state before any input changes."""
     first_order: bool = False
     """Whether a fit may take the effect of the forcing's random part to first order, about the mean state."""
     exchanges: Sequence[Exchange] = ()
@@ -62,7 +68,7 @@ def derivative(form: ufl.Form, function: fd.Function) -> ufl.Form:
     return ufl.algorithms.expand_derivatives(fd.derivative(form, function))
 
 
-def check_residual(residual: Any, domain: Domain) -> None:
+def check_residual(residual: Any, domain: Domain, title: str = "residual") -> None:
     try:
         linear = isinstance(residual, ufl.Form) and len(residual.arguments()) == 1
         if linear:
@@ -70,12 +76,12 @@ def check_residual(residual: Any, domain: Domain) -> None:
     except ArityMismatch:
         linear = False
     if not linear:
-        raise InputError("the equation's residual must return a form that is linear in v, such as (...) * v * dx")
+        raise InputError(f"the equation's {title} must return a form that is linear in v, such as (...) * v * dx")
     for integral in residual.integrals():
         if isinstance(tag := integral.subdomain_id(), int):
             if integral.integral_type() == "cell":
                 raise InputError(f"the equation has dx({tag}), but only boundaries have tags; use ufl.conditional")
-            domain.boundary(tag, "the equation's residual")
+            domain.boundary(tag, f"the equation's {title}")
 
 
 def checked(equation: Any, domain: Domain) -> Equation:
@@ -89,6 +95,8 @@ def checked(equation: Any, domain: Domain) -> Equation:
         raise InputError('the equation needs a FunctionSpace or VectorFunctionSpace of the family "CG"')
     if equation.space.value_shape and any(isinstance(value, str) for value in equation.fixed.values()):
         raise InputError("only a scalar state can be `fixed` at an unknown")
+    if not equation.storage and (equation.inputs or equation.initial != "steady"):
+        raise InputError("the equation's `inputs` and `initial` have no effect without a `storage`")
     probe = fd.Function(equation.space)
     reading = ufl.as_ufl(equation.observed(probe))
     if reading.ufl_shape:

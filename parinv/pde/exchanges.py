@@ -171,6 +171,11 @@ class Exchanges:
         in_state = self.spread((weights * self._factor * self._law.curvature)[None])[0]
         return in_state, self._in_scalars(weights, self._law.slope, self._law.slope_by_shift)
 
+    def slopes_in_scalars(self) -> Array:
+        """The derivative of the `slopes` in each scalar, as (points, scalars)."""
+        by_shift = (self._factor * self._law.slope_by_shift)[:, None] * self._shifts
+        return self._law.slope[:, None] * self._factors[self._case] + by_shift
+
     def _in_scalars(self, weights: Array, by_factor: Array, by_shift: Array) -> Array:
         return (weights * by_factor) @ self._factors[self._case] + (weights * self._factor * by_shift) @ self._shifts
 

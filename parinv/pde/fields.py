@@ -15,11 +15,11 @@ from parinv.base.parallel import together
 from parinv.base.randomness import Stream
 from parinv.data.wells import Wells
 from parinv.inference.guesses import Guesses, stated
-from parinv.inference.unknowns import Scalar, Values
+from parinv.inference.unknowns import FieldBlock, Scalar, Values
 from parinv.pde.algebra import Method
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
-from parinv.pde.prior import FieldPrior, Smoothing
+from parinv.pde.prior import FieldPrior, Smoothing, UniformPrior
 from parinv.pde.profiles import profile, read_samples
 from parinv.pde.sensors import Sensors
 from parinv.pde.settings import Field, Spatial
@@ -55,7 +55,8 @@ class UnknownField:
         std, ranges = (
             scalars[each].first if isinstance(each, str) else stated(each) for each in (given.std, given.range)
         )
-        self._smoothing = self._smoothed(std, ranges)
+        self.is_uniform, guesses.by_default = given.uniform, guesses.by_default and not given.uniform
+        self._smoothing = self._smoothed(std or (_LOOSE_LEVEL if given.uniform else None), ranges)
         self._std, typical_range = self._smoothing.std_and_range
         ranges = ranges or (typical_range if given.gamma else domain.size[:2].max().item() / 2)
         self.size = (
@@ -79,8 +80,10 @@ class UnknownField:
             raise InputError("prior.informed looks at [truth]; for real measurements, give prior.measured")
 
     @cached_property
-    def prior(self) -> FieldPrior:
+    def prior(self) -> FieldPrior | UniformPrior:
         """At the size and range that were stated."""
+        if self.is_uniform:
+            return UniformPrior(self.domain, self._mean, self._std)
         return self._conditioned(self._built(1.0, 1.0, self._anchors))
 
     @cached_property
@@ -94,14 +97,11 @@ class UnknownField:
     def has_stated_truth(self) -> bool:
         return self._stated_truth is not None
 
-    def at(self, statistics: Values) -> FieldPrior:
-        return self._conditioned(self.unmeasured(statistics)) if self._starts else self.prior
+    def at(self, statistics: Values) -> FieldBlock:
+        return self._conditioned(self._scaled(statistics)) if self._starts else self.prior
 
-    def unmeasured(self, statistics: Values) -> FieldPrior:
-        if not (self._starts or self._measured):
-            return self.prior
-        size, stretch = (statistics[name][0] / self._starts[name] if name else 1.0 for name in (self.size, self.range))
-        return self._built(size, stretch, self._anchors)
+    def unmeasured(self, statistics: Values) -> FieldBlock:
+        return self._scaled(statistics) if self._starts or self._measured else self.prior
 
     def smoother(self) -> Self:
         if not (self.size and self.range) or self._informed:
@@ -132,6 +132,10 @@ class UnknownField:
         for zone in self.zones:
             mean = mean if zone.mean is None else np.where(zone.inside, zone.mean, mean)
         return mean
+
+    def _scaled(self, statistics: Values) -> FieldPrior:
+        size, stretch = (statistics[name][0] / self._starts[name] if name else 1.0 for name in (self.size, self.range))
+        return self._built(size, stretch, self._anchors)
 
     def _built(self, size: float, stretch: float, anchors: list[tuple[Array, Array]]) -> FieldPrior:
         prior = FieldPrior(self.domain, self._mean, self._smoothing.scaled(size, stretch), anchors, self._method)

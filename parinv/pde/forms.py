@@ -1,7 +1,7 @@
 """An equation on its mesh, with functions in the places of its state, its unknowns and its forcing."""
 
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import firedrake as fd
@@ -13,6 +13,7 @@ from ufl.algorithms import extract_coefficients, extract_type
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.parallel import summed
+from parinv.pde.algebra import multiply
 from parinv.pde.boundaries import Boundaries
 from parinv.pde.domain import Domain
 from parinv.pde.equation import Equation, check_residual, derivative
@@ -34,7 +35,7 @@ class Forms:
         self.state, self.adjoint = fd.Function(self.space), fd.Function(self.space)
         self.size = self.space.dof_dset.size * self.space.block_size
         """This rank's unknowns."""
-        self._degree, self._scalars = self.space.ufl_element().degree(), scalars
+        self._degree, self._scalars, self._vertices = self.space.ufl_element().degree(), scalars, len(domain.points)
         shifts = [forcing.mean] if isinstance(forcing.mean, str) else []
         self.unknowns = {name: fd.Function(domain.space) for name in (field, *equation.unknowns, *shifts)}
         self.random = xi = fd.Function(domain.space)
@@ -48,6 +49,12 @@ class Forms:
         test = fd.TestFunction(self.space)
         self.residual = equation.residual(self.state, self.unknowns[field], self.xi, test, *further)
         check_residual(self.residual, domain)
+        self.shift, self.carried = fd.Constant(0.0), np.zeros(self.size)
+        """An implicit step adds shift × storage to the residual, and takes away what is carried from earlier ones."""
+        if equation.storage:
+            self.storage = equation.storage(self.state, self.unknowns[field], test, *further)
+            check_residual(self.storage, domain, "storage")
+            self.residual += self.shift * self.storage
         random_boundary = equation.has_random_boundary
         needed = {"the state u": self.state, **{f"the field {name}": each for name, each in self.unknowns.items()}}
         for name, function in (needed if random_boundary else needed | {"the forcing ξ": self.random}).items():
@@ -83,7 +90,7 @@ class Forms:
         return self.has_additive_forcing and self.state not in self._moves_operator and self.exchanges.is_linear
 
     def assign(self, parameters: Array) -> None:
-        sizes = [1 if name in self._scalars else len(self.domain.points) for name in self.unknowns]
+        sizes = [1 if name in self._scalars else self._vertices for name in self.unknowns]
         ends = np.cumsum([*sizes, len(self.boundaries.scalars)])
         *fields, self.boundaries.shifts, self.exchanges.values = np.split(parameters.copy(), ends)
         for function, values in zip(self.unknowns.values(), fields, strict=True):
@@ -97,7 +104,7 @@ class Forms:
 
     def imbalance(self) -> Array:
         """The residual. At a fixed entry of a solution, it is what flows in."""
-        residual = self._assemble_residual().dat.data_ro.flatten()
+        residual = self._assemble_residual().dat.data_ro.ravel() - self.carried
         return residual + self.exchanges.spread(self.exchanges.outflows[None])[0] if self.exchanges else residual
 
     def solution(self) -> Array:
@@ -114,8 +121,30 @@ class Forms:
 
     def gradients_of(self, lagrangian: ufl.Form) -> Callable[[], list[Array]]:
         """A function that gives minus its gradient in each unknown's function, as a row."""
-        assemblers = [self.assembler(-derivative(lagrangian, function)) for function in self.unknowns.values()]
-        return lambda: [assemble().dat.data_ro[None] for assemble in assemblers]
+        forms, zeros = (derivative(-lagrangian, each) for each in self.unknowns.values()), np.zeros((1, self._vertices))
+        assemblers = [None if form.empty() else self.assembler(form) for form in forms]
+        return lambda: [assemble().dat.data_ro[None] if assemble else zeros for assemble in assemblers]
+
+    def slopes_of(self, form: ufl.Form) -> Callable[[Array], list[Array]]:
+        """Likewise for a form that is linear in v, with each row of a block in the place of v."""
+
+        @cache
+        def of_one() -> Callable[[], list[Array]]:
+            return self.gradients_of(ufl.action(form, self.adjoint))
+
+        @cache
+        def matrices() -> list[Callable[[], fd.MatrixBase] | None]:
+            forms = (derivative(-form, each) for each in self.unknowns.values())
+            return [None if each.empty() else self.assembler(each, mat_type="aij") for each in forms]
+
+        def slopes(block: Array) -> list[Array]:
+            if len(block) == 1:
+                self.adjoint.dat.data_wo.reshape(-1)[:] = block[0]
+                return [each.copy() for each in of_one()()]
+            zeros = np.zeros((len(block), self._vertices))
+            return [multiply(each().petscmat, block, transpose=True) if each else zeros for each in matrices()]
+
+        return slopes
 
     def in_unknowns(self, slopes: list[Array]) -> list[Array]:
         """From rows of gradients in each unknown's function. Every rank of the mesh gets the whole of a scalar's."""
@@ -125,9 +154,13 @@ class Forms:
         ]
 
     @cached_property
-    def unknowns_matrices(self) -> list[Callable[[], fd.MatrixBase]]:
-        """Assemblers of the residual's derivative in each."""
-        return [self.assembler(derivative(self.residual, each), mat_type="aij") for each in self.unknowns.values()]
+    def residual_slopes(self) -> Callable[[Array], list[Array]]:
+        return self.slopes_of(self.residual)
+
+    @cached_property
+    def mass(self) -> ufl.Form:
+        """The storage's derivative in the state."""
+        return derivative(self.storage, self.state)
 
     def effects_of_mean(self, adjoints: Array) -> Array:
         """For each adjoint, how much of its reading the forcing's mean makes, to first order."""

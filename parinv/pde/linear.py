@@ -43,7 +43,9 @@ class LinearSystem:
         """For solves under a random forcing that go beyond the first order."""
         self.operators = self._newton.operators if self._newton else [Operator(forms, method, self.timings)]
         self._load_matrix = forms.assembler(forms.load, mat_type="aij")().petscmat
-        self._contraction = Contraction(forms) if forms.forcing.modes else None
+        self._contraction = (
+            Contraction(forms, forms.jacobian) if forms.forcing.modes or forms.equation.storage else None
+        )
         lagrangian, self._bending = ufl.action(forms.residual, forms.adjoint), None
         if self._contraction:
             lagrangian += self._contraction.form

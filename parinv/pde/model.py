@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from mpi4py import MPI
 
 from parinv.base import stack
+from parinv.base.chain import Mask
 from parinv.base.errors import require_type
 from parinv.base.randomness import Stream
+from parinv.data.loggers import Loggers
 from parinv.data.wells import Wells
 from parinv.inference.guesses import Guesses
 from parinv.inference.run import Run
@@ -19,6 +21,7 @@ from parinv.pde.geometry import Geometry
 from parinv.pde.plan import Size, default_groups
 from parinv.pde.settings import BoxMesh, FieldForcing, OutlineMesh, Solver
 from parinv.problem.definition import Problem, Term
+from parinv.problem.roles import Simulator
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
     from parinv.pde.equation import Equation
     from parinv.pde.predictions import Outlook
     from parinv.pde.simulator import FieldSimulator
+    from parinv.pde.transient.drives import Drive
+    from parinv.pde.transient.sequel import Sequel
+    from parinv.pde.transient.simulator import RecordSimulator
 
 SCENARIOS = 64
 
@@ -48,10 +54,20 @@ class Flow(Protocol):
     @property
     def own_crs(self) -> str | None: ...
 
+    @property
+    def is_transient(self) -> bool: ...
+
+    @property
+    def labels(self) -> tuple[str | None, str | None]:
+        """Its units of length and of time, where known."""
+
     def geometry(self, mesh: Any, crs: str | None) -> Geometry | None:
         """If it has a say in the mesh."""
 
     def placed(self, domain: "Domain", pde: "Pde", term: Term, wells: Wells, guesses: Guesses) -> "Site": ...
+
+    def placed_in_time(self, simulator: "RecordSimulator", guesses: Guesses) -> "SiteInTime":
+        """The simulator has its domain and its loggers, and nothing more yet."""
 
 
 class Site(Protocol):
@@ -75,13 +91,34 @@ class Site(Protocol):
     def forecast(self, result: Result, values: Values, posterior: Posterior | None, outlook: "Outlook") -> None: ...
 
 
+class SiteInTime(Protocol):
+    """Likewise, with storage."""
+
+    equation: "Equation"
+    forcing: FieldForcing
+    fields: list[str]
+    drives: list["Drive"]
+
+    def accepted(self, loggers: Loggers) -> Mask:
+        """Which readings the model can be expected to follow."""
+
+    def prepare(self) -> None: ...
+
+    def report(self, result: Result, values: Values, posterior: Posterior | None) -> None: ...
+
+    def predict(self, result: Result, values: Values) -> None: ...
+
+    def forecast(self, result: Result, values: Values, posterior: Posterior | None, sequel: "Sequel") -> None: ...
+
+
 @dataclass(frozen=True)
 class Pde:
-    """A steady PDE with an unknown field m and a random field ξ, whose solution is read at wells.
+    """A PDE with an unknown field m and a random field ξ, whose solution is read at wells.
 
         Pde(Darcy(head={"left": 1, "right": 0}), "basin.msh", FieldForcing(mean=1e-3, std=5e-4, length=200))
 
     Its term's data are a table of wells: a data frame or a file with the columns x, y[, z] and one for each survey.
+    With a storage they are records in time, with a row for each reading.
     """
 
     physics: Flow | Callable[[Any], Any]
@@ -138,7 +175,16 @@ class Pde:
         scenarios, method = term.scenarios or SCENARIOS, self.solver.method
         return default_groups(self.size, scenarios, method, world, memory)
 
-    def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> "FieldSimulator":
+    def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> Simulator:
         with stack.explained():  # Firedrake takes seconds to load, and is needed only from here on
+            from parinv.pde.equation import checked
+            from parinv.pde.placement import domain_of
             from parinv.pde.simulator import FieldSimulator
-        return FieldSimulator(self, term, problem, run, stream)
+
+        domain = domain_of(self, run)
+        own = None if self.flow else checked(self.physics(domain), domain)  # type: ignore[operator]
+        if (own and own.storage) or (self.flow and self.flow.is_transient):
+            from parinv.pde.transient.simulator import RecordSimulator
+
+            return RecordSimulator(self, term, problem, run, stream, domain, own)
+        return FieldSimulator(self, term, problem, run, stream, domain, own)

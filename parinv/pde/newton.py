@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import firedrake as fd
 import numpy as np
-import ufl
 
 from parinv.base.cache import Cache
 from parinv.base.chain import Array
@@ -89,8 +87,7 @@ class NewtonSystem:
             operator.update()
             adjoint = operator.adjoints(load)
             with self.timings.phase("contraction"):
-                forms.adjoint.dat.data_wo.reshape(-1)[:] = adjoint[0, : forms.size]
-                total += operator.in_parameters(self._gradients(), load, adjoint)[0]
+                total += operator.sensitivities(load, adjoint)[0]
         return np.asarray(total)
 
     def states(self, parameters: Array, coefficients: Array, is_rough: bool = False) -> Array:
@@ -111,10 +108,6 @@ class NewtonSystem:
         """At the state under that forcing. It gives a function from the loads of readings to their slopes."""
         self.linearise(solutions := self.states(parameters, coefficients[None])[:, 0])
         yield lambda loads: slopes_at(self.forms, self.operators, solutions, loads)
-
-    @cached_property
-    def _gradients(self) -> Callable[[], list[Array]]:
-        return self.forms.gradients_of(ufl.action(self.forms.residual, self.forms.adjoint))
 
     def _solved(self, case: int, near: Array | None, is_rough: bool) -> Array:
         if near is not None:

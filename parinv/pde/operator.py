@@ -25,13 +25,13 @@ class Operator:
         self._fixed, self._size = forms.boundaries.entries, forms.size
         self._solver: BlockSolver | None = None
         self.is_factored = False
-        self._may_be_definite = forms.is_linear and self._is_always_definite()
+        self.may_be_definite = forms.is_linear and self._is_always_definite()
 
     def update(self) -> None:
         """Assemble and factor it at the forms' present state."""
         forms, self.is_factored = self._forms, False
         with self._timings.phase("assembly"):
-            matrix = self._assemble().petscmat
+            matrix = self.matrix = self._assemble().petscmat
             self._direct = 0 * forms.gauged_nodes
             if forms.exchanges:
                 forms.exchanges.add_slopes(matrix)
@@ -44,7 +44,7 @@ class Operator:
         with self._timings.phase("factorisation"):
             # It waits for a real field: beside the e¹ of the trial one, a flow in m/s is lost in rounding.
             self._solver = self._solver or BlockSolver(
-                matrix, "pde_", self._method, self._may_be_definite and _looks_definite(matrix)
+                matrix, "pde_", self._method, self.may_be_definite and looks_definite(matrix)
             )
             self._solver.factor()
         self.is_factored = True
@@ -95,9 +95,7 @@ class Operator:
 
     def sensitivities(self, loads: Array, adjoints: Array) -> Array:
         """For each load and its adjoint, the gradient of load · solution. The forms must be at its state."""
-        matrices = (assemble().petscmat for assemble in self._forms.unknowns_matrices)
-        slopes = [-multiply(matrix, adjoints[:, : self._size], transpose=True) for matrix in matrices]
-        return self.in_parameters(slopes, loads, adjoints)
+        return self.in_parameters(self._forms.residual_slopes(adjoints[:, : self._size]), loads, adjoints)
 
     def _hold_fixed(self, matrix: PETSc.Mat) -> None:
         if self._forms.boundaries.names:
@@ -108,10 +106,10 @@ class Operator:
         for number, function in enumerate(self._forms.unknowns.values()):
             function.dat.data_wo[:] = 1 + 0.1 * Stream(number).normal_at(self._forms.domain.keys)
         self._hold_fixed(matrix := self._assemble().petscmat)
-        return _looks_definite(matrix)
+        return looks_definite(matrix)
 
 
-def _looks_definite(matrix: PETSc.Mat) -> bool:
+def looks_definite(matrix: PETSc.Mat) -> bool:
     """Symmetric with a positive diagonal."""
     scale = matrix.getDiagonal()
     if not scale.min()[1] > 0:

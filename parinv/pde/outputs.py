@@ -18,11 +18,11 @@ from parinv.uncertainty.forecast import Forecast
 from parinv.uncertainty.posterior import Posterior
 
 if TYPE_CHECKING:
-    from parinv.pde.simulator import FieldSimulator
+    from parinv.pde.placement import MeshSimulator
 
 
 def add_fields(
-    result: Result, simulator: "FieldSimulator", wells: Wells, values: Values, best: Values, posterior: Posterior | None
+    result: Result, simulator: "MeshSimulator", wells: Wells, values: Values, best: Values, posterior: Posterior | None
 ) -> None:
     """The estimate of each field, how far off it may be, and how far off it is if the truth is known."""
     domain, count, maps = simulator.domain, simulator.problem.uncertainty.samples, {}
@@ -51,7 +51,7 @@ def add_fields(
                     (np.abs(estimate - truth) <= NINETY_PERCENT * std).astype(float)
                 )
         result.summary |= figures if name == simulator.pde.unknown else {name: figures}
-        if name in simulator.ln_k:
+        if simulator.ln_k:
             result.note("field.errors", figures=figures, title=_title(simulator, name))
         else:
             result.lead("field.estimate", title=name, extremes=domain.extremes(estimate), figures=figures)
@@ -60,7 +60,7 @@ def add_fields(
 
 
 def add_maps(
-    result: Result, simulator: "FieldSimulator", wells: Wells, fields: Mapping[str, Mapping[str, Array | None]]
+    result: Result, simulator: "MeshSimulator", wells: Wells, fields: Mapping[str, Mapping[str, Array | None]]
 ) -> None:
     """Store the mesh, the wells and those maps that exist, and describe them in XDMF. Those of m have no prefix."""
     domain, pde = simulator.domain, simulator.pde
@@ -68,6 +68,7 @@ def add_maps(
     maps = {prefixes[name] + key: each for name in fields for key, each in fields[name].items() if each is not None}
     titles, wells = [_title(simulator, name) for name in prefixes], wells.sites()
     result.arrays |= {"field/prefixes": list(prefixes.values()), "field/titles": titles}
+    result.arrays["field/is_uniform"] = [simulator.fields[name].is_uniform for name in prefixes]
     result.divided |= {"mesh/points": domain.points, "mesh/cells": domain.cells}
     result.divided |= {f"field/{name}": values for name, values in maps.items()}
     result.arrays |= {"wells/points": wells.points, "wells/names": wells.names, "wells/readings": wells.readings}
@@ -140,6 +141,6 @@ def predictions_table(wells: Wells, forecast: Forecast, fitted: int) -> pd.DataF
     return pd.concat(tables, ignore_index=True)
 
 
-def _title(simulator: "FieldSimulator", name: str) -> str:
+def _title(simulator: "MeshSimulator", name: str) -> str:
     layer = f" of layer {simulator.ln_k.index(name) + 1}" if name in simulator.ln_k and len(simulator.ln_k) > 1 else ""
-    return f"ln k{layer}" if name in simulator.ln_k else name
+    return f"ln k{layer}" if name in simulator.ln_k else "ln S" if simulator.ln_k else name

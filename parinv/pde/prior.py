@@ -149,6 +149,28 @@ class FieldPrior:
         return block
 
 
+class UniformPrior:
+    """One number for the whole mesh. It has a variable at each vertex as any field has, but only their sum counts."""
+
+    def __init__(self, domain: Domain, mean: Array, std: float) -> None:
+        self.mean, self.keys, self._comm, self._count = mean, domain.keys, domain.comm, domain.space.dim()
+        self._size = std * math.sqrt(self._count)
+
+    def colour(self, block: Array) -> Array:
+        return self._size * self._levelled(block)
+
+    def whiten(self, block: Array) -> Array:
+        return self._levelled(block) / self._size
+
+    whiten_gradients, colour_gradients = colour, whiten
+
+    def draw(self, stream: Stream, number: int = 0) -> Array:
+        return self.mean + self.colour(stream.normal_at(self.keys, number)[None])[0]
+
+    def _levelled(self, block: Array) -> Array:
+        return summed(self._comm, block.sum(axis=1, keepdims=True)) / self._count + np.zeros(block.shape)
+
+
 def _operator(domain: Domain, smoothing: Smoothing, delta: Array | float) -> fd.PETSc.Mat:
     inside, boundary = _matrices(domain, tuple(map(tuple, smoothing.theta)))
     matrix = inside.copy()

@@ -39,6 +39,26 @@ Spatial = Annotated[Number | str | FieldFile, BeforeValidator(_recognise_file)]
 """A number, a formula in x, y and z, or a file."""
 
 
+Series = Annotated[list[tuple[Number, Number]], pydantic.Field(min_length=1)]
+"""[[time, value], ...]. Each value holds until the next time."""
+
+
+class WeatherFile(Section):
+    """A rate in time, from a file."""
+
+    file: File
+    """A table of times or dates, and values. Each holds until the next row."""
+    column: str | None = None
+    """The column of values, if the table has several."""
+    scale: Positive = 1.0
+    """A known factor on them. A unit in the column's title, such as mm, is converted to `model.units` by itself."""
+    share: Positive | StatedLength = 1.0
+    """How much of it reaches the water table: a guess."""
+
+
+Weather = Annotated[WeatherFile, BeforeValidator(_recognise_file)]
+
+
 class BoxMesh(Section):
     """A rectangle or a brick, whose boundaries are left, right, bottom, top and in three dimensions front and back.
 
@@ -120,6 +140,12 @@ class FieldForcing(Section):
     """How correlation falls with distance."""
     smoothness: Annotated[Number, pydantic.Field(ge=0.1, le=100)] = 1.5
     """ν of the Matérn kernel."""
+    duration: Positive | StatedLength | None = None
+    """With a storage, the time over which it is correlated; by default one interval of the records."""
+    rain: Weather | None = None
+    """With a storage, a series that is added to the mean."""
+    evaporation: Weather | None = None
+    """Likewise, one that is taken away."""
     nugget: NonNegative = 0.0
     """The variance of independent patches, each 1/64 of the mesh's extent along every axis."""
 
@@ -132,8 +158,10 @@ class Field(Section):
 
     mean: Spatial | None = None
     """Of ln k. By default it is estimated, from `measured` or from the wells."""
+    uniform: bool = False
+    """One value everywhere, as in a classical pumping test."""
     std: Positive | Name | StatedSize | None = None
-    """Of ln k; by default 1."""
+    """Of ln k; by default 1, or 3 if it is uniform."""
     range: Lengths | Name | StatedLength | None = None
     """Where correlation has fallen to 0.14, or one for each axis; by default half the mesh's extent."""
     gamma: Positive | None = None
@@ -153,6 +181,10 @@ class Field(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.uniform:
+            self.refuse_idle("on a uniform field", "range", "gamma", "theta", "measured", "informed", "zones")
+            if isinstance(self.std, str | Guess):
+                raise ValueError("one value cannot tell the std of a uniform field, so give a number")
         if (self.gamma is None) != (self.delta is None):
             raise ValueError("gamma and delta go together")
         if self.gamma and (self.std or self.range):
@@ -170,7 +202,16 @@ class Field(Section):
 class Solver(Section):
     """How the PDE is solved."""
 
-    path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity", "newton"], LowerCase] = "auto"
-    """What is solved for; "auto" takes the cheapest. "newton" solves each scenario in full, never to first order."""
+    path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity", "newton", "steps"], LowerCase] = "auto"
+    """What is solved for; "auto" takes the cheapest. "newton" solves each scenario in full, never to first order.
+    With a storage, "steps" takes time steps even where shifts would do."""
+    substeps: Annotated[Count, pydantic.Field(le=1000)] = 2
+    """Where time steps are taken, the fewest between two changes of a stress. Twice as many halve all steps."""
     method: Annotated[Literal["auto", "direct", "multigrid"], LowerCase] = "auto"
     """The linear solver; "auto" takes the direct one if its factor fits in memory."""
+
+    @property
+    def answer_keys(self) -> dict[str, Any]:
+        """Those that change the answer, and not only how soon it comes."""
+        keys: dict[str, Any] = {"solver.path": self.path} if self.path in ("newton", "steps") else {}
+        return keys | ({"solver.substeps": self.substeps} if "substeps" in self.model_fields_set else {})

@@ -1,47 +1,36 @@
 """A PDE on its ranks, with its wells and its unknowns."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from parinv.base import stack
-from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.base.memory import bytes_per_rank
 from parinv.base.notes import Note
-from parinv.base.parallel import divisors, on_root
+from parinv.base.parallel import divisors
 from parinv.base.randomness import Stream
 from parinv.data.well_settings import Surveys
 from parinv.data.wells import Wells
-from parinv.inference.guesses import Guesses, GuessName, stated
+from parinv.inference.guesses import Guesses, stated
 from parinv.inference.run import Run
-from parinv.inference.unknowns import Scalar, Values
-from parinv.pde import geometry
+from parinv.inference.settings import RecordErrors
 from parinv.pde.algebra import Method
 from parinv.pde.comparison import FieldComparison
 from parinv.pde.derived_mean import level_of_readings
 from parinv.pde.domain import Domain
-from parinv.pde.equation import Equation, checked
-from parinv.pde.fields import UnknownField, is_drawn
-from parinv.pde.forcing import RandomField, require_resolved
+from parinv.pde.equation import Equation
+from parinv.pde.fields import is_drawn
+from parinv.pde.forcing import RandomField
 from parinv.pde.forms import Forms
-from parinv.pde.gmsh import read_gmsh
 from parinv.pde.instruments import Instruments
-from parinv.pde.kernel_cache import key_by_processor
 from parinv.pde.linear import LinearSystem
 from parinv.pde.made import of_truth
-from parinv.pde.model import SCENARIOS, Pde
+from parinv.pde.model import SCENARIOS, Pde, Site
 from parinv.pde.newton import NewtonPath, NewtonSystem
 from parinv.pde.noise import WellNoise
 from parinv.pde.outputs import add_maps, add_observations
 from parinv.pde.paths import FieldModel, LinearPath, cheapest_path
+from parinv.pde.placement import MeshSimulator
 from parinv.pde.plan import Size, fit_bytes, has_room_to_linearise, simulation_bytes
-from parinv.pde.settings import BoxMesh, Field
 from parinv.pde.siting import wells_on
 from parinv.problem.definition import Problem, Term
 from parinv.storage.results import Result
@@ -49,36 +38,35 @@ from parinv.storage.results import Result
 _FRESH_SURVEYS, _FRESH_SCENARIOS, _FRESH_SOLVES = 20, 2000, 128
 
 
-class FieldSimulator:
+class FieldSimulator(MeshSimulator):
     """Building it reads and checks every input, and solves nothing."""
 
-    def __init__(self, pde: Pde, term: Term, problem: Problem, run: Run, stream: Stream) -> None:
-        term.refuse("on a PDE", "features", "window", "cut")
-        self.pde, self.term, self.problem, self.run, self.stream = pde, term, problem, run, stream
+    site: Site | None
+
+    def __init__(
+        self, pde: Pde, term: Term, problem: Problem, run: Run, stream: Stream, domain: Domain, own: Equation | None
+    ) -> None:
+        """The equation is the user's `own`, or else that of the flow."""
+        super().__init__(pde, term, problem, run, stream, domain)
         self.scenarios = term.scenarios or SCENARIOS
-        self.notes: list[Note] = []
-        """Choices made for the user."""
-        self.is_only_checked = False
-        """With neither readings nor a truth, any field and any noise will serve to test the gradient."""
-        if doubt := stack.doubt():
-            run.progress.say(doubt)
-        key_by_processor(run.layout.world)
-        self._available = bytes_per_rank(run.layout.world, run.memory)
-        made = on_root(run.layout.world, lambda: pde.made_mesh)  # unlike processors might make unlike meshes
-        if (mesh := ("mesh", made.vertices.tobytes() if made else repr(pde.mesh))) not in run.shared:
-            run.shared[mesh] = Domain(partial(self._geometry, made), run.layout.within)
-        self.domain: Domain = run.shared[mesh]
         self.wells = self._as_read = wells_on(self.domain, term.data, pde, run, stream.child("sensors"))
         self.notes += self.wells.notes
 
-        self._scalars, guesses = problem.scalars, problem.guesses_of(term)
+        guesses = problem.guesses_of(term)
         self.site = pde.flow.placed(self.domain, pde, term, self.wells, guesses) if pde.flow else None
         asked = term.data if isinstance(term.data, Surveys) else Surveys()
+        idle = [
+            f"observations.{key}" for key in [*asked.keys_in_time, *(term.errors or RecordErrors()).model_fields_set]
+        ]
+        idle += [f"forcing.{key}" for key in ("duration", "rain", "evaporation") if getattr(pde.forcing, key)]
+        if idle := idle + (['solver.path = "steps"'] if pde.solver.path == "steps" else []):
+            needed = "model.storage" if self.site else "a `storage` in the equation"
+            raise InputError(f"{idle[0]} has no effect without {needed}; remove it")
         if asked.fluxes and not self.site:
             raise InputError("observations.fluxes: only an aquifer has fluxes to gauge")
-        equation = self.site.equation if self.site else checked(pde.physics(self.domain), self.domain)  # type: ignore[operator]
+        equation = self.site.equation if self.site else own
+        assert equation
         self.ln_k = self.site.fields if self.site else []
-        """The fields that are."""
         self._field_count = len({pde.unknown, *equation.unknowns} - {*self._scalars, *guesses.scalars})
         if not self.can_linearise(self.site.arranged(self.wells, 1.0, True) if self.site else self.wells):
             guesses.by_default = False
@@ -88,12 +76,13 @@ class FieldSimulator:
         is_noiseless = not term.score.noise and term.score.kind == "dawid-sebastiani"
         self.noise = WellNoise(term.noise, self.wells, Guesses(False) if is_noiseless else guesses)
         self.wells = self._arranged(self.wells, is_fitted=True)
-        self.stated_forcing, forcing = self._forcings(equation, guesses)
+        self.stated_forcing, forcing = self._forcings(
+            self.site.forcing if self.site else pde.forcing, equation, guesses
+        )
         self._require_scalars(*equation.fixed.values(), forcing.mean, self.noise.name)
         self.forms = Forms(self.domain, equation, forcing, pde.unknown, self._scalars)
         self._require_scalars(*self.forms.boundaries.scalars, *self.forms.exchanges.scalars)
         self.parameters = [*self.forms.names, *forcing.statistics]
-        """The names of its paths' parameters."""
         self.sensors = self.sensors_at(self.wells)
         is_first_order = equation.first_order and self.forms.has_additive_forcing and not self.forms.is_linear
         factors = 1 if self.forms.is_linear else equation.cases * (2 if is_first_order else 1)
@@ -157,32 +146,9 @@ class FieldSimulator:
         return FieldComparison(self, data)
 
     @property
-    def scalars(self) -> Mapping[str, Scalar]:
-        """The problem's, and its own guesses."""
-        return self._scalars
-
-    @property
     def fresh_scenarios(self) -> int:
         usual = _FRESH_SOLVES if isinstance(self.system, NewtonSystem) else _FRESH_SCENARIOS
         return self.pde.fresh_scenarios or usual
-
-    @cached_property
-    def truth(self) -> Values:
-        """For an unknown that has none, where its fit starts."""
-        told = {name: value for name, value in (self.problem.truth or {}).items() if name in self._scalars}
-        fields = {name: field.prior.mean if field.truth is None else field.truth for name, field in self.fields.items()}
-        return self._starts() | {name: np.array([float(value)]) for name, value in told.items()} | fields
-
-    def start(self, level: float | None = None) -> Values:
-        """With a `level`, each ln k is uniform and the other fields are 0, so that no prior is needed."""
-        if level is None:
-            return self._starts() | {name: field.prior.mean for name, field in self.fields.items()}
-        zeros = np.zeros(len(self.domain.points))
-        return (
-            self._starts()
-            | dict.fromkeys(self.fields, zeros)
-            | {name: zeros + level for name in self.ln_k if name in self.fields}
-        )
 
     def can_linearise(self, wells: Wells) -> bool:
         """Whether there is room for their Jacobian."""
@@ -209,7 +175,7 @@ class FieldSimulator:
             return NewtonPath(system, forcing, sensors, stream, self.run.layout)
         if is_whole and system.whole:
             return NewtonPath(system.whole, forcing, sensors, stream, self.run.layout)
-        chosen = cheapest_path(scenarios, forcing.modes, len(sensors)) if name in ("auto", "newton") else name
+        chosen = cheapest_path(scenarios, forcing.modes, len(sensors)) if name in ("auto", "newton", "steps") else name
         return LinearPath(chosen, system, forcing, sensors, stream, self.run.layout)
 
     def size_of_fit(self) -> Size:
@@ -218,30 +184,6 @@ class FieldSimulator:
         by_moments = rule.is_log_density and self.model.name in ("modes", "reciprocity")
         members = 0 if by_moments else math.ceil(self.scenarios / self.run.layout.groups)
         return self._require_room(self._sized(fit_bytes(rule.kind == "dawid-sebastiani", self._well_count, members)))
-
-    def _starts(self) -> dict[str, Array]:
-        return {name: np.array([scalar.first]) for name, scalar in self._scalars.items()}
-
-    def _forcings(self, equation: Equation, guesses: Guesses) -> tuple[RandomField, RandomField]:
-        """As it is stated, for made readings; and with names in the places of its guesses, for the fit."""
-        given = self.site.forcing if self.site else self.pde.forcing
-        plain = given.model_copy(update={key: stated(getattr(given, key)) for key in ("mean", "std", "length")})
-        self._require_scalars(plain.std, plain.length)
-        names = {"mean": guesses.resolved("forcing.mean", given.mean, is_statistic=not equation.has_random_boundary)}
-        length = given.length or self.domain.size.max().item() / 5
-        if plain.std:
-            names["std"] = guesses.resolved("forcing.std", given.std)
-            names["length"] = guesses.resolved("forcing.length", length)
-        self._scalars = {**self._scalars, **guesses.scalars}
-        starts: dict[str, Any] = {name: scalar.first for name, scalar in self._scalars.items()}
-        as_stated = RandomField(self.domain, plain, starts)
-        if plain.std:
-            require_resolved(self.domain, as_stated.lengths, given.kernel, given.smoothness)
-        if not any(isinstance(each, GuessName) for each in names.values()):
-            return as_stated, as_stated
-        if isinstance(names.get("length"), GuessName):
-            starts[names["length"]] = stated(length)
-        return as_stated, RandomField(self.domain, plain.model_copy(update=names), starts)
 
     def _sized(self, more_bytes: float = 0.0) -> Size:
         dense_bytes = simulation_bytes(self._well_count, self.forms.forcing.modes, self._surveys)
@@ -254,52 +196,8 @@ class FieldSimulator:
     def _arranged(self, wells: Wells, is_fitted: bool) -> Wells:
         return self.site.arranged(wells, self.noise.first(self._scalars) or 1.0, is_fitted) if self.site else wells
 
-    def _geometry(self, made: geometry.Geometry | None) -> geometry.Geometry:
-        mesh = self.pde.mesh
-        if isinstance(mesh, BoxMesh) and not made:
-            self._require_room(Size.of(mesh, self.pde.degree))
-            return geometry.box(mesh.cells, mesh.lower, mesh.upper)
-        whole = made or read_gmsh(Path(mesh))  # type: ignore[arg-type]
-        self._require_room(Size.of(whole, self.pde.degree))
-        return whole
-
-    def _require_scalars(self, *values: object) -> None:
-        for value in values:
-            if isinstance(value, str) and value not in self._scalars:
-                raise InputError(f"unknown name '{value}': it is no coordinate, and no Scalar of the problem")
-
-    def _field(self, name: str, guesses: Guesses) -> UnknownField:
-        """Terms that share a field share its prior."""
-        given, is_m = self.problem.unknowns.get(name), name == self.pde.unknown
-        if not isinstance(given, Field):
-            hint = "; Pde(unknown=...) gives it another name" if is_m else ""
-            raise InputError(f"the equation needs '{name}' among the problem's unknowns, as a Field or a Scalar{hint}")
-        self._require_scalars(given.std, given.range)
-        if ("field", name) not in self.run.shared:
-            stream = self.stream.child("true field" if is_m else f"true {name}")
-            truth, is_ln_k = (self.problem.truth or {}).get(name), name in self.ln_k
-            mean = self.forms.equation.means.get(name, partial(self._usual_mean, is_ln_k))
-            own = Guesses(guesses.by_default, "prior." if name == "m" else f"{name}.")
-            field = UnknownField(
-                self.domain, given, truth, self._scalars, own, stream, self.method, is_ln_k, mean, self.pde.crs
-            )
-            self.run.shared["field", name], self.run.shared["guesses", name] = field, own.scalars
-        guesses.scalars |= self.run.shared["guesses", name]
-        if self.run.shared["field", name].domain is not self.domain:
-            raise InputError(
-                f"the terms that share the field '{name}' must have the same mesh, and on an outline the same wells"
-            )
-        return self.run.shared["field", name]
-
-    def _usual_mean(self, is_ln_k: bool) -> float:
-        """A truth that is drawn from the prior needs this first, and any mean will do for it."""
-        return self._level if is_ln_k else 0.0
-
-    @cached_property
-    def _level(self) -> float:
+    def _level_of_readings(self) -> float | None:
         truth = (self.problem.truth or {}).get(self.pde.unknown)
         can_make = all(each.has_stated_truth for each in self.fields.values())
         wells = self.made() if can_make and not self.wells.surveys else self.wells
-        level = level_of_readings(self, wells.readings) if wells.surveys and not is_drawn(truth) else None
-        self.notes.append(Note("field.mean_left_out", {"level": level}))
-        return level or 0.0
+        return level_of_readings(self, wells.readings) if wells.surveys and not is_drawn(truth) else None

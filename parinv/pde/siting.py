@@ -61,7 +61,7 @@ def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like
         wells = replace(wells, groups={})
     if like and not wells.surveys and given is not data:
         wells = read(None)
-    _check_units(wells, domain)
+    check_units(wells, domain)
     if wells.surveys and not like and given.columns.head is None:
         run.say("field.surveys", source=wells.source.name, surveys=wells.surveys)
     return require_inside(domain, wells)
@@ -77,7 +77,7 @@ def _scattered(domain: Domain, count: int, stream: Stream) -> Wells:
     raise InputError("observations.sensors: the mesh fills too little of its bounding box; give wells in a file")
 
 
-def _check_units(wells: Wells, domain: Domain) -> None:
+def check_units(wells: Wells, domain: Domain) -> None:
     """Coordinates in a larger unit than the mesh's may well lie inside it, but they huddle in a thousandth of it."""
     points, lower, upper = wells.points[:, :2], domain.lower[:2], domain.upper[:2]
     title, unit = wells.axes[0], stated_unit(wells.axes[0])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from parinv.base.errors import InputError, require_type
 from parinv.base.settings import Section
 from parinv.inference.guesses import Guess, Guesses, Known
-from parinv.inference.settings import Optimiser, Uncertainty
+from parinv.inference.settings import Optimiser, RecordErrors, Uncertainty
 from parinv.inference.unknowns import Scalar
 from parinv.scores.rule import Rule
 from parinv.scores.series import Features
@@ -48,6 +48,8 @@ class Term:
     """Cut long records into batches as long as the window. The time before it is each simulation's warm-up."""
     noise_floor: float | None = None
     """For wells, the least noise that the default score assumes."""
+    errors: RecordErrors | None = None
+    """For records of wells in time, what they may hold beside the noise."""
     screen: bool = True
     """For wells and equations, set aside the readings that the others contradict."""
 

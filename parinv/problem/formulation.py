@@ -14,7 +14,7 @@ from parinv.inference.run import Run
 from parinv.inference.total import Summand, Total
 from parinv.inference.unknowns import Space
 from parinv.problem.definition import Problem
-from parinv.problem.roles import Comparison, Method
+from parinv.problem.roles import Comparison, Informative, Method
 
 
 def layout_for(problem: Problem, world: MPI.Intracomm, groups: int | None, memory: float | None = None) -> Layout:
@@ -67,7 +67,9 @@ class Formulation:
     @cached_property
     def statistics(self) -> list[str]:
         """Those that go by their evidence, and which no fit moves."""
-        return self._statistics_of([each for each in self.comparisons if each.likelihood()])
+        return self._statistics_of(
+            [each for each in self.comparisons if each.likelihood() or isinstance(each, Informative)]
+        )
 
     @cached_property
     def space(self) -> Space:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
+import numpy as np
 import pandas as pd
 from mpi4py import MPI
 
@@ -21,7 +22,7 @@ from parinv.inference.total import Differentiable
 from parinv.inference.unknowns import Block, Scalar, Space, Values
 from parinv.problem.definition import Problem, Term
 from parinv.storage.results import Result
-from parinv.uncertainty.linearised import Adjustment, Linearisation, Priors, Remainder
+from parinv.uncertainty.linearised import Adjustment, Linearisation, LinearTerm, Priors, Remainder
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import Trial
 
@@ -140,6 +141,30 @@ class Linearisable(Comparison):
     @abstractmethod
     def adjusted(self, near: Linearisation, adjustment: Adjustment) -> Self:
         """With an objective, and predictions, that allow for it."""
+
+
+class Informative(Comparison):
+    """One whose curvature takes no differences of gradients, so that each fit can be made in the posterior's metric."""
+
+    priors: Mapping[str, Priors]
+    efficiency = 1.0
+    """The share of the `curvature` that its own score has."""
+
+    def renewed(self, values: Values, stage: str) -> Self:
+        """Under the default score, and with whatever it holds fixed in a fit found at these values."""
+        return self
+
+    def by_rule(self, values: Values) -> Self:
+        """Under the score that was asked for, near a fit by the default one."""
+        return self
+
+    def linear(self, space: Space, point: Array) -> LinearTerm | None:
+        """If its statistics are those of a noise about its mean."""
+        return None
+
+    def curvature(self, space: Space, point: Array) -> Array:
+        """Or else, rows whose outer products add up to its Fisher information."""
+        return np.empty((0, len(point)))
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from parinv.inference.optimiser import joined
 from parinv.inference.total import Summand
 from parinv.inference.unknowns import Space
 from parinv.problem.averaging import Averaging
+from parinv.problem.fisher import FisherScoring
 from parinv.problem.formulation import Formulation
 from parinv.problem.refinement import with_short_steps
-from parinv.problem.roles import Comparison, Solution
+from parinv.problem.roles import Comparison, Informative, Solution
 from parinv.problem.stages import Workings
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
@@ -35,6 +36,8 @@ def whitened(formulation: Formulation) -> Solution:
 
 def _solution(stages: Workings, comparisons: Sequence[Comparison], start: Array) -> Solution:
     """The default score gives the posterior mean. Another gives its best fit, at the statistics that it finds."""
+    if any(isinstance(each, Informative) for each in comparisons):
+        return FisherScoring(stages, comparisons, start).solution()
     formulation, likelihoods = stages.formulation, [each.likelihood() for each in comparisons]
     stand_ins = [likelihood or each for likelihood, each in zip(likelihoods, comparisons, strict=True)]
     if any(likelihoods) and stand_ins == list(comparisons) and not any(each.needs_weight for each in comparisons):

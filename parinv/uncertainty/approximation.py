@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import block_diag, pinvh, solve_triangular
@@ -14,8 +14,9 @@ from parinv.inference.unknowns import Space
 from parinv.scores.dawid_sebastiani import PooledBatches
 from parinv.scores.marginals import cholesky, solved
 from parinv.uncertainty.laplace import Laplace
-from parinv.uncertainty.linearised import GAIN_ERROR, Adjustment, Linearisation, Remainder
+from parinv.uncertainty.linearised import GAIN_ERROR, Adjustment, Linearisation, LinearTerm, Remainder
 
+T = TypeVar("T", bound=LinearTerm)
 _PAIRS, _PROBES = 8, 8
 """Of opposite draws, for the remainder; and for the trace in the tilt."""
 _FARTHEST = 1.5
@@ -23,12 +24,12 @@ _FARTHEST = 1.5
 
 
 @dataclass(frozen=True)
-class Approximation:
+class Approximation(Generic[T]):
     """All rows are in the variables of its `space`. Every rank calls each method."""
 
     space: Space
     point: Array
-    terms: Sequence[Linearisation]
+    terms: Sequence[T]
     """Each in the space that it was made in."""
     adjustments: Sequence[Adjustment]
     others: Array
@@ -41,7 +42,7 @@ class Approximation:
     """The gradient of what the linearisations leave out of the posterior's volume."""
 
     @classmethod
-    def at(cls, space: Space, point: Array, terms: Sequence[Linearisation], adjustments: Sequence[Adjustment]) -> Self:
+    def at(cls, space: Space, point: Array, terms: Sequence[T], adjustments: Sequence[Adjustment]) -> Self:
         return cls(
             space,
             point,
@@ -59,7 +60,7 @@ class Approximation:
 
     @property
     def gains(self) -> Array:
-        return np.vstack([term.space.carried_gradients(term.gains, self.space) for term in self.terms])
+        return np.vstack([self.held[:0], *(e.space.carried_gradients(e.gains, self.space) for e in self.terms)])
 
     def rows(self) -> Array:
         """Their outer products add up to the data's curvature."""
@@ -71,7 +72,9 @@ class Approximation:
         point = self.space.carried(self.point, space)
         return replace(self, space=space, point=point, others=others, held=others[:0], tilt=tilt)
 
-    def moved(self, point: Array, terms: Sequence[Linearisation], share: float = 1.0) -> Self:
+    def moved(
+        self: "Approximation[Linearisation]", point: Array, terms: Sequence[Linearisation], share: float = 1.0
+    ) -> "Approximation[Linearisation]":
         """To a fitted point, and the terms there, at which this `share` of the adjustments' gains has come about."""
         adjustments = []
         for term, each in zip(self.terms, self.adjustments, strict=True):
@@ -99,7 +102,7 @@ class Approximation:
         laplace = Laplace.of_rows(replace(self, adjustments=exact, held=self.gains).rows(), self.space.comm)
         return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(_PAIRS)]))
 
-    def tilts(self, stream: Stream) -> tuple[Array, list[Array]]:
+    def tilts(self: "Approximation[Linearisation]", stream: Stream) -> tuple[Array, list[Array]]:
         """The tilt anew, and that in each term's boundary values, by random probes of a trace."""
         pooled, jacobians, narrowed = self._pooled(), self.jacobians, Laplace.of_rows(self.others, self.space.comm).root
         rows = narrowed(np.vstack([jacobian[each.seen] for jacobian, each in zip(jacobians, pooled, strict=True)]))
@@ -121,7 +124,7 @@ class Approximation:
         reach = _FARTHEST * np.sqrt(self._gram(rooted).diagonal())
         return -summed(comm, rooted @ root(self.tilt)).clip(-reach, reach)
 
-    def departure(self, point: Array) -> float:
+    def departure(self: "Approximation[Linearisation]", point: Array) -> float:
         """The square of how far off the linearisations are at a point, in deviations of the readings."""
         total, values = 0.0, self.space.values(point)
         for term, each, noise in zip(self.terms, self._pooled(), self._noises(), strict=True):
@@ -158,9 +161,8 @@ class Approximation:
 
     def _rows_of_means(self) -> Array:
         parts = zip(self.jacobians, self._pooled(), self._noises(), strict=True)
-        return np.vstack(
-            [solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts]
-        )
+        whitened = (solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts)
+        return np.vstack([self.held[:0], *whitened])
 
 
 def _pseudo_inverse(gram: Array) -> Array:

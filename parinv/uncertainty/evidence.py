@@ -22,7 +22,7 @@ from parinv.inference.run import Run
 from parinv.inference.unknowns import FieldBlock, Values
 from parinv.scores.marginals import cholesky
 from parinv.uncertainty.approximation import Approximation
-from parinv.uncertainty.linearised import GAIN_ERROR, RATIOS, Linearisation, Priors, Remainder, mixed
+from parinv.uncertainty.linearised import GAIN_ERROR, RATIOS, LinearTerm, Priors, Remainder, mixed
 from parinv.uncertainty.quadrature import quadrature
 
 _WALL = 30.0
@@ -200,7 +200,7 @@ class Evidence:
         variables[self._positions] = point[: len(self._names)]
         return self._space.scalars_at(variables.clip(self._low, self._high))
 
-    def _with_gains(self, gains: Array) -> list[tuple[tuple[Linearisation, Remainder], list[float]]]:
+    def _with_gains(self, gains: Array) -> list[tuple[tuple[LinearTerm, Remainder], list[float]]]:
         remaining = iter(gains.tolist())
         return [(term, [*islice(remaining, n)]) for term, n in zip(self._terms, self._gain_counts, strict=True)]
 

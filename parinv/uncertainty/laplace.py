@@ -78,3 +78,11 @@ def lanczos(product: Callable[[Array], Array], start: Array, comm: MPI.Comm, mos
         if (enough := is_exhausted or is_resolved or rank == size) or rank == most:
             kept = curvatures > WEAKEST_CURVATURE
             return Laplace(curvatures[kept], mixing[:, kept].T @ basis, comm), bool(enough)
+
+
+def sketched(probes: Array, products: Array, comm: MPI.Comm) -> Laplace:
+    """Nyström's approximation, from the products of the data's curvature with more probes than it has directions."""
+    projected = summed(comm, probes @ products.T)
+    sizes, mixing = comm.bcast(np.linalg.eigh((projected + projected.T) / 2))
+    kept = sizes > 1e-13 * sizes[-1]
+    return Laplace.of_rows((mixing[:, kept] / np.sqrt(sizes[kept])).T @ products, comm)

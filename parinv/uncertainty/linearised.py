@@ -48,16 +48,18 @@ class Adjustment(NamedTuple):
     """In the term's boundary values, and in the variables."""
 
 
-class Linearisation(Protocol):
+class LinearTerm(Protocol):
     """Rows of gradients are in the variables of its `space`. Every rank calls each method.
 
     A *gain* is the logarithm of the factor by which the unknowns make the forcing's effect grow from that point. The
     random part has one, and the mean has another if it is estimated. In these it is not linear but exponential.
     """
 
-    space: Space
-    point: Array
-    moments: Moments
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def point(self) -> Array: ...
 
     @property
     def readings(self) -> int:
@@ -71,16 +73,22 @@ class Linearisation(Protocol):
     def gains(self) -> Array:
         """The gradient of each. There are none without a random forcing."""
 
+    def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
+        """As a factor on the forcing's effect here."""
+
+    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches: ...
+
+
+class Linearisation(LinearTerm, Protocol):
+    """With what it takes to find the posterior's mean."""
+
+    moments: Moments
+
     def fitted(self, adjustment: Adjustment) -> None:
         """Tell it, before all else, that the point fits the readings. What is left of them is then the forcing's."""
 
     def prepare(self, statistics: Collection[str]) -> None:
         """Make the solves that `pooled` needs for other values of these. It then needs no communication."""
-
-    def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
-        """As a factor on the forcing's effect here."""
-
-    def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches: ...
 
     def spread(self, remainder: Remainder) -> Differentiable | None:
         """The objective whose curvature here is what the shape of the outputs' covariance tells, if anything."""

@@ -1,0 +1,87 @@
+"""An aquifer with storage on its mesh, beside its loggers."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from parinv.base.chain import Mask
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.data.loggers import Loggers
+from parinv.groundwater import outputs
+from parinv.groundwater.amounts import Amounts
+from parinv.groundwater.darcy import Darcy
+from parinv.groundwater.flow import AquiferFlow
+from parinv.groundwater.forecasts_in_time import ForecastsInTime
+from parinv.groundwater.histories import Histories
+from parinv.inference.guesses import Guesses
+from parinv.inference.unknowns import Values
+from parinv.pde.transient.drives import Drives
+from parinv.pde.transient.sequel import Sequel
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
+
+if TYPE_CHECKING:
+    from parinv.pde.transient.simulator import RecordSimulator
+
+_IN_WELL = 1.5
+"""Radii from its centre."""
+
+
+class TransientSite:
+    """It is a `SiteInTime`."""
+
+    def __init__(self, darcy: Darcy, simulator: "RecordSimulator", guesses: Guesses) -> None:
+        self._simulator, self._prefix, pde = simulator, guesses.prefix, simulator.pde
+        with together(simulator.run.layout.world):
+            histories = Histories(darcy, pde.crs, simulator.loggers, guesses)
+        self.darcy, met = histories.darcy, Guesses(guesses.by_default, guesses.prefix)
+        rates = {well.name: (f"pumping.{well.name}.rate", well.rate) for well in self.darcy.pumping}
+        amounts = Amounts(simulator.domain, met, pde.crs, simulator.field_names)
+        self.flow = AquiferFlow(self.darcy, amounts, pde.unknown, [rates])
+        driven = {each.name for each in histories.drives}
+        guesses.scalars |= {name: each for name, each in met.scalars.items() if name not in driven}
+        self.drives = [*histories.drives, *self.flow.medium.drives]
+        self.equation = replace(self.flow.equation([]), initial=darcy.initial)
+        self.fields, self.forcing, self.units = self.flow.fields, darcy.forcing_of(pde.forcing), darcy.own_units
+
+    def accepted(self, loggers: Loggers) -> Mask:
+        """A well that is being pumped has losses and a storage of its own. It counts only if no other is read."""
+        wells, layers = loggers.wells, np.array([each.layer for each in loggers.wells.channels])
+        if len(absent := np.flatnonzero(~self.flow.medium.has_ground(wells.points, layers))):
+            first = absent[0]
+            raise InputError(
+                f"{wells.places[first]}: layer {layers[first] + 1} is inactive at well {wells.names[first]}"
+            )
+        drives, is_pumped = Drives(self.drives, loggers.tests), np.zeros((len(loggers.tests), len(wells.points)), bool)
+        for well in self.flow.wells:
+            own = [n for n, each in enumerate(self.drives) if each.name == f"{self._prefix}pumping.{well.name}.rate"]
+            runs = [any(signals[number].values.any() for number in own) for signals in drives.signals]
+            is_in = np.linalg.norm(wells.points - well.place, axis=1) <= _IN_WELL * well.radius
+            is_pumped |= np.outer(runs, is_in & (layers == well.layer - 1))
+        is_accepted = ~is_pumped[loggers.test, loggers.well]
+        return is_accepted if is_accepted.any() else ~is_accepted
+
+    def prepare(self) -> None:
+        self._forecasts = ForecastsInTime(self.darcy, self._simulator, self._prefix) if self.darcy.forecasts else None
+
+    def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
+        outputs.add_properties(result, self, self._simulator, values, posterior)
+
+    def predict(self, result: Result, values: Values) -> None:
+        """The map and the budget are of the steady state that the records start from, which drawdowns do not tell."""
+        simulator = self._simulator
+        outputs.add_labels(result, self, simulator)
+        if simulator.loggers.is_drawdown:
+            outputs.note_reach(result, self, simulator, values)
+        else:
+            drives = Drives(simulator.drives, simulator.loggers.tests)
+            outputs.add_flow(result, self, simulator, simulator.newton, drives.joined(values, drives.before))
+
+    def forecast(self, result: Result, values: Values, posterior: Posterior | None, sequel: Sequel) -> None:
+        if self._forecasts and not posterior:
+            result.note("aquifer.no_forecasts")
+        elif self._forecasts and posterior:
+            self._forecasts.add_to(result, values, posterior, sequel)
+            outputs.lead_with_forecasts(result, self)

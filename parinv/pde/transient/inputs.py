@@ -1,0 +1,113 @@
+"""A term's records in time, placed on its mesh; and the series that drive any equation."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from parinv.base.errors import InputError
+from parinv.base.parallel import together
+from parinv.base.randomness import Stream
+from parinv.data.loggers import Loggers, read_loggers
+from parinv.data.records.clock import Clock, seconds_in
+from parinv.data.signals import Signal, read_signal
+from parinv.data.well_settings import MAX_LOGGED, Surveys
+from parinv.inference.guesses import Guesses, GuessName, stated
+from parinv.inference.run import Run
+from parinv.pde.domain import Domain
+from parinv.pde.equation import Equation
+from parinv.pde.model import Pde
+from parinv.pde.settings import FieldForcing
+from parinv.pde.siting import check_units, require_inside, wells_on
+from parinv.pde.transient.drives import Drive
+
+_USUAL_SENSORS = 25
+
+
+def loggers_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like: Loggers | None = None) -> Loggers:
+    """From a term's data, or from further records on the clock of those that they are `like`."""
+    given, (length, time) = (
+        data if isinstance(data, Surveys) else Surveys(),
+        pde.flow.labels if pde.flow else (None, None),
+    )
+    source: Any = (given.tests or given.file) if data is None or given is data else data
+    if given.fluxes or given.surveys > 1:
+        raise InputError(f"observations.{'fluxes' if given.fluxes else 'surveys'} is for steady flow; remove it")
+    if source is None:
+        return _planned(domain, given, pde, run, stream, Clock(seconds_in(time)))
+    if idle := {"duration", "interval", "missing"} & {*given.keys_in_time}:
+        raise InputError(f"observations.{min(idle)} has no effect beside a file of records; remove it")
+    is_several = isinstance(source, Mapping) and all(
+        isinstance(e, str | PathLike | pd.DataFrame) for e in source.values()
+    )
+    with together(run.layout.world):
+        loggers = read_loggers(
+            {name: _table(each) for name, each in source.items()} if is_several else _table(source),
+            given,
+            domain.dimension,
+            time_unit=time,
+            length_unit=length,
+            layers=pde.flow.layer_count if pde.flow else 1,
+            is_section=domain.axes == ("x", "z"),
+            like=like,
+        )
+    check_units(loggers.wells, domain)
+    require_inside(domain, loggers.wells)
+    return loggers
+
+
+def _table(source: Any) -> Path | pd.DataFrame:
+    return Path(source) if isinstance(source, str | PathLike) else pd.DataFrame(source)
+
+
+def _planned(domain: Domain, given: Surveys, pde: Pde, run: Run, stream: Stream, clock: Clock) -> Loggers:
+    if not (given.duration and given.interval):
+        raise InputError("observations: give a file of records or, to have them made, a duration and an interval")
+    places = (
+        Surveys(file=given.wells, columns=given.columns)
+        if given.wells
+        else Surveys(sensors=given.sensors or _USUAL_SENSORS)
+    )
+    wells, count = wells_on(domain, places, pde, run, stream), round(given.duration / given.interval)
+    if not 2 <= count <= MAX_LOGGED / len(wells.points):
+        raise InputError(f"observations.interval: a record needs two readings, and all together at most {MAX_LOGGED:,}")
+    loggers = Loggers.planned(wells, given.interval * np.arange(1.0, count + 1), given.quantity == "drawdown", clock)
+    return loggers.where(stream.child("gaps").generator().random(len(loggers.times)) >= given.missing)
+
+
+def own_drives(equation: Equation, clock: Clock) -> list[Drive]:
+    def signal(name: str, given: Any) -> Signal:
+        source = Path(given) if isinstance(given, str | PathLike) else given
+        return read_signal(source, f"inputs.{name}", clock, before="zero")
+
+    return [Drive.of(name, signal(name, given)) for name, given in equation.inputs.items()]
+
+
+def weather_drives(
+    given: FieldForcing, loggers: Loggers, pde: Pde, guesses: Guesses
+) -> tuple[FieldForcing, list[Drive]]:
+    """With rain or evaporation, the forcing's mean is one driven scalar."""
+    if not (given.rain or given.evaporation):
+        return given, []
+    if not isinstance(stated(given.mean), float):
+        raise InputError("forcing.mean: beside rain or evaporation it must be a number")
+    name, (length, time) = GuessName(guesses.prefix + "forcing.mean"), pde.flow.labels if pde.flow else (None, None)
+    factor = guesses.name_of("forcing.mean", given.mean)
+    drives = [Drive.of(name, Signal.constant(1.0 if factor else stated(given.mean)), factor)]
+    for key, weather, sign in (("forcing.rain", given.rain, 1), ("forcing.evaporation", given.evaporation, -1)):
+        if weather:
+            unit, until = f"{length}/{time}" if length and time else None, float(loggers.times.max())
+            signal = read_signal(
+                weather.file, key, loggers.clock, column=weather.column, before="mean", unit=unit, until=until
+            )
+            factor = guesses.name_of(f"{key}.share", weather.share)
+            size = sign * weather.scale * (1.0 if factor else stated(weather.share))
+            drives.append(Drive.of(name, scaled(signal, size), factor)._replace(is_weather=True))
+    return given.model_copy(update={"mean": name}), drives
+
+
+def scaled(signal: Signal, scale: float, shift: float = 0.0) -> Signal:
+    return Signal(signal.times, scale * signal.values + shift, scale * signal.before + shift)

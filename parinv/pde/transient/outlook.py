@@ -1,0 +1,97 @@
+"""Predictions for each reading of some records, and their trial."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from parinv.base.chain import Array
+from parinv.base.randomness import NINETY_PERCENT, Stream
+from parinv.data.loggers import Loggers
+from parinv.inference.unknowns import Values
+from parinv.pde.geometry import Indices
+from parinv.pde.transient.curves import Curves, series_of
+from parinv.pde.transient.nuisances import Nuisances
+from parinv.pde.transient.periodograms import Periodograms
+from parinv.pde.transient.statistics import RecordStatistics
+from parinv.uncertainty.forecast import gaussian_draws
+from parinv.uncertainty.posterior import Posterior
+from parinv.uncertainty.verification import MEMBERS, Trial
+
+_MOST_JUDGED = 600
+
+
+class RecordOutlook(NamedTuple):
+    loggers: Loggers
+    modelled: Array
+    """Under the known stresses alone."""
+    predicted: Array
+    std: Array
+    """Of a reading about that."""
+    judged: Indices
+    """Readings that are spread evenly over the records."""
+    covariance: Array
+    """Among those."""
+
+    def table(self) -> pd.DataFrame:
+        reach = NINETY_PERCENT * self.std
+        columns = {"observed": self.loggers.values, "predicted": self.predicted, "predicted_std": self.std}
+        columns |= {"predicted_5%": self.predicted - reach, "predicted_95%": self.predicted + reach}
+        return self.loggers.table().assign(**columns, ensemble_mean=self.modelled)
+
+    def trial(self, against: str, stream: Stream) -> Trial:
+        members = self.predicted[self.judged] + gaussian_draws(self.covariance, MEMBERS, stream.generator())
+        return Trial(against, members, self.loggers.values[None, self.judged])
+
+
+def of_curves(
+    curves: Curves, statistics: RecordStatistics, nuisances: Nuisances, values: Values, posterior: Posterior | None
+) -> RecordOutlook:
+    """With the unknowns' uncertainty, the drift and the noise."""
+    loggers, covariance = curves.recorder.loggers, block_diag(*curves.covariances(values))
+    modelled, noises = curves.recorder.means(values), statistics.noises(values, loggers.wells)[loggers.well]
+    if posterior:
+        curves.means(values)
+        slopes = curves.jacobian(posterior.space, posterior.point)
+        for each in curves.series:
+            slopes[each.bins] = each.scored.T @ (each.scored @ slopes[each.bins])
+        covariance += posterior.covariance(slopes)
+    covariance -= np.diag(curves.averaged(noises) ** 2 / curves.counts)
+    variances = np.empty(len(noises))
+    for each in curves.series:
+        variances[each.readings] = np.interp(loggers.times[each.readings], each.times, covariance.diagonal()[each.bins])
+    judged = np.cumsum(curves.counts) - (curves.counts + 1) // 2
+    predicted = modelled + _nuisances_in(loggers, loggers.values - modelled, nuisances)
+    std = np.sqrt(variances.clip(0) + noises**2)
+    return RecordOutlook(loggers, modelled, predicted, std, judged, covariance + np.diag(noises[judged] ** 2))
+
+
+def from_other_wells(
+    records: Periodograms,
+    sources: int,
+    loggers: Loggers,
+    modelled: Array,
+    first: int,
+    nuisances: Nuisances,
+    values: Values,
+) -> RecordOutlook:
+    """Each well by the records of the first so many `sources`, less its own. Those of `loggers` start at `first`."""
+    anomalies, _, law = records.anomalies(values)
+    implied, left = law.from_others(anomalies[:, :sources, None])
+    lattice, wells = records.lattice, first + loggers.well
+    is_inside = np.abs(loggers.times - lattice.times.mean()) <= lattice.count * lattice.interval / 2
+    predicted = modelled + is_inside * lattice.at_readings(implied[:, first:, 0], loggers)
+    std = np.sqrt(np.where(is_inside, left[wells], law.variances(law.spectra)[wells]))
+    predicted += _nuisances_in(loggers, loggers.values - predicted, nuisances)
+    judged = np.unique(np.linspace(0, len(std) - 1, _MOST_JUDGED).astype(int))
+    return RecordOutlook(loggers, modelled, predicted, std, judged, np.diag(std[judged] ** 2))
+
+
+def _nuisances_in(loggers: Loggers, residuals: Array, nuisances: Nuisances) -> Array:
+    found = np.zeros(len(residuals))
+    for own in series_of(loggers) if loggers.has_readings else ():
+        times = loggers.times[own]
+        columns = nuisances.at(times, (times[0], times[-1]))
+        found[own] = columns @ np.linalg.lstsq(columns, residuals[own])[0]
+    return found

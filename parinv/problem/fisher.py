@@ -1,0 +1,159 @@
+"""The method for terms that know their curvature: short quasi-Newton fits, each in the metric of the posterior so far.
+
+Records of thousands of readings pin hundreds of directions far more tightly than the priors do, and a fit in the
+priors' own metric would take thousands of steps. Between the fits, the statistics are averaged over by `Evidence`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from parinv.base.chain import Array
+from parinv.base.errors import SolveError, Stopped
+from parinv.base.parallel import summed
+from parinv.inference.optimiser import Fit, Variables, joined
+from parinv.inference.total import Summand
+from parinv.problem.roles import Comparison, Informative, Solution
+from parinv.problem.stages import Workings
+from parinv.storage.results import Result
+from parinv.uncertainty.approximation import Approximation
+from parinv.uncertainty.evidence import Average, Evidence
+from parinv.uncertainty.laplace import Laplace
+from parinv.uncertainty.linearised import Adjustment, LinearTerm, Remainder
+from parinv.uncertainty.posterior import Posterior
+
+_ROUNDS, _ITERATIONS = 15, 30
+"""A metric that has not led to the minimum in so many iterations is out of date."""
+_LOOSENESS = 100
+"""The factor on the tolerance of a fit, whose variables are in standard errors."""
+_SETTLED = 0.5
+"""In standard errors: the most that the last round moves a statistic, or all else in the root mean square."""
+
+
+class FisherScoring:
+    """Comparisons that are not `Informative` take part by their objectives. Every rank makes one."""
+
+    def __init__(self, stages: Workings, comparisons: Sequence[Comparison], start: Array) -> None:
+        self._stages, self._run, self._comparisons = stages, stages.run, comparisons
+        self._space, self._point, self._names = stages.formulation.space, start, stages.formulation.statistics
+        self._priors = {name: prior for each in comparisons for name, prior in getattr(each, "priors", {}).items()}
+        self._fits, self._remarks = list[Fit](), Result()
+
+    def solution(self) -> Solution:
+        """What is done before a stop or a failed solve is kept."""
+        posterior, status = None, "stopped"
+        try:
+            near, average, status = self._settle()
+            if status == "converged":
+                near = self._by_their_rules(near)
+                posterior = self._posterior(near, average) if self._stages.settings.enabled else None
+        except Stopped:
+            status = "stopped"
+            if not self._fits:
+                raise
+        except SolveError as error:
+            if not self._fits:
+                raise
+            status = "stalled"
+            self._remarks.note("fit.no_errors", cause=f"beside the estimate {error}")
+        fit = replace(reduce(joined, self._fits), point=self._point, status=status)  # type: ignore[arg-type]
+        comparisons = [each.given(self._space, self._point) for each in self._comparisons]
+        return Solution(fit, self._space.values(self._point), posterior, comparisons, self._remarks)
+
+    def _settle(self) -> tuple[Approximation[LinearTerm], Average | None, str]:
+        is_fit, limit = False, self._stages.formulation.problem.optimiser.max_iterations
+        for number in range(1, _ROUNDS + 1):
+            name, values = f"round {number}", self._space.values(self._point)
+            self._run.pause()
+            with self._run.progress.task(f"{name}: finding the curvature"):
+                self._comparisons = [
+                    each.renewed(values, self._stages.named(f"{name}, term {n}"))
+                    if isinstance(each, Informative)
+                    else each
+                    for n, each in enumerate(self._comparisons, 1)
+                ]
+                near, average, unrest = self._near(name), None, np.inf
+                if is_fit:  # away from a fit, what the linearisation misses would pass for a rough field
+                    near, average, unrest = self._averaged(near, name)
+            is_fit, move = self._fit(near, name)
+            if self._run.layout.world.bcast(is_fit and max(unrest, move) < _SETTLED):
+                return replace(near, point=self._point), average, "converged"
+            if sum(each.iterations for each in self._fits) >= limit:
+                return near, average, "iteration limit"
+        self._remarks.note("fit.unsettled", rounds=_ROUNDS)
+        return replace(near, point=self._point), average, "converged" if is_fit else "iteration limit"
+
+    def _near(self, name: str) -> Approximation[LinearTerm]:
+        space, point, values = self._space, self._point, self._space.values(self._point)
+        own = [each for each in self._comparisons if isinstance(each, Informative)]
+        terms = [term for each in own if (term := each.linear(space, point))]
+        rows = [each.curvature(space, point) for each in own]
+        if summands := [Summand(e.names, e.expected(values)) for e in self._comparisons if e not in own]:
+            rows.append(self._stages.curvature(f"{name}, directions", space, point, summands, self._remarks).rows)
+        adjustments = [Adjustment(Remainder.none(term.readings), values) for term in terms]
+        return Approximation.at(space, point, terms, adjustments).with_others(np.vstack(rows))
+
+    def _averaged(
+        self, near: Approximation[LinearTerm], name: str
+    ) -> tuple[Approximation[LinearTerm], Average | None, float]:
+        """Moved to the statistics' mean, and by how many of their errors."""
+        stages, space = self._stages, near.space
+        if not self._names:
+            return near, None, 0.0
+
+        def found() -> dict[str, Array]:
+            self._run.progress.update(f"{stages.named(name)}: averaging over the statistics")
+            return vars(Evidence(near, self._names, self._priors, 0.0, self._run).average())
+
+        average = Average(**self._run.remember(stages.named(f"{name}, average"), found))
+        moves = average.variables - summed(space.comm, stages.held @ near.point)
+        values = space.values(point := near.point + moves @ stages.held)
+        adjustments = [each._replace(statistics=values) for each in near.adjustments]
+        priors = {field: each.at(values) for field, each in self._priors.items()}
+        near = replace(near, point=point, adjustments=adjustments).carried(space.with_priors(priors))
+        self._space, self._point = near.space, near.point
+        return near, average, float(np.abs(moves / average.errors).max())
+
+    def _fit(self, near: Approximation[LinearTerm], name: str, iterations: int = _ITERATIONS) -> tuple[bool, float]:
+        """Whether it came close to a minimum, and how far it moved. Scalars with bounds keep their own metric."""
+        stages, space, origin, box = self._stages, self._space, self._point, self._space.box
+        total, is_bounded = stages.total(space, self._comparisons), np.isfinite(box.low) | np.isfinite(box.high)
+        metric = Laplace.of_rows(stages.free(near.rows()) * ~is_bounded, space.comm)
+        root, settings = metric.holding(stages.held).root, stages.formulation.problem.optimiser
+
+        def function(scaled: Array) -> tuple[float, Array]:
+            value, gradient = total(origin + root(scaled))
+            return value, root(gradient)
+
+        steps = replace(box, low=box.low - origin, high=box.high - origin)
+        variables = Variables.within(steps, 0 * origin, space.comm, space.keys is not None)
+        settings = settings.model_copy(update={"max_iterations": min(iterations, settings.max_iterations)})
+        fit = self._run.minimise(function, variables, settings, stages.named(name), _LOOSENESS)
+        self._fits.append(fit)
+        self._point = origin + root(fit.point)
+        self._run.pause()
+        told = max(np.sum(metric.curvatures / (1 + metric.curvatures)), 1.0)
+        gain, left = fit.objectives[0] - fit.objectives[-1], fit.gradient_norms[-1]
+        return fit.status != "iteration limit" or left**2 < _SETTLED**2 * told, float(np.sqrt(2 * abs(gain) / told))
+
+    def _by_their_rules(self, near: Approximation[LinearTerm]) -> Approximation[LinearTerm]:
+        values, before = self._space.values(self._point), self._comparisons
+        self._comparisons = [each.by_rule(values) if isinstance(each, Informative) else each for each in before]
+        if self._comparisons == before:
+            return near
+        efficiency = min(each.efficiency for each in self._comparisons if isinstance(each, Informative))
+        near = replace(near, others=efficiency**0.5 * near.others)
+        self._fit(near, "fit", _ROUNDS * _ITERATIONS)
+        return replace(near, point=self._point)
+
+    def _posterior(self, near: Approximation[LinearTerm], average: Average | None) -> Posterior:
+        stages, deviations = self._stages, np.empty((0, len(self._point)))
+        rest = Laplace.of_rows(stages.free(near.rows()), near.space.comm)
+        self._remarks.arrays["field_curvatures"] = rest.curvatures[::-1]
+        if average:
+            deviations = near.least_steps(average.responses) + average.root @ stages.held
+        return Posterior(
+            near.space, self._run.layout, self._run.stream, near.point, deviations, rest.holding(stages.held)
+        )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import flopy
 import numpy as np
+import pandas as pd
 
 ANSWERS = Path(__file__).parent / "groundwater" / "modflow_answers.npz"
 MF6 = shutil.which("mf6")
@@ -123,6 +124,132 @@ def solved(folder, stem):
     return heads.reshape(len(heads), -1), budget
 
 
+WIDTH = 2000.0
+LN_T, LN_S = "ln(200) + sin(x / 350) * cos(y / 450)", "ln(0.01) + 0.8 * cos(x / 500 + y / 300)"
+MEADOWS = {
+    "meadow": {},
+    "meadow by newton": {"newton": True, "ss_confined_only": True, "storagecoefficient": True},
+}
+
+
+def rain(days):
+    """A mean of about 1 mm a day, in showers and seasons."""
+    random = np.random.default_rng(3)
+    showers = np.where(random.random(days) < 0.4, random.exponential(2.5e-3, days), 0.0)
+    return showers * (1 + 0.7 * np.cos(2 * np.pi * np.arange(days) / 365))
+
+
+def in_periods(folder, lengths, steps, newton=False, **tdis):
+    """A model with a steady period of one day, and then transient ones. It saves the heads at the end of each."""
+    simulation = flopy.mf6.MFSimulation(sim_ws=folder, verbosity_level=0)
+    periods = [(1.0, 1, 1.0), *((length, steps, 1.0) for length in lengths)]
+    flopy.mf6.ModflowTdis(simulation, time_units="days", nper=len(periods), perioddata=periods, **tdis)
+    flopy.mf6.ModflowIms(
+        simulation,
+        outer_dvclose=1e-7,
+        inner_dvclose=1e-8,
+        outer_maximum=200,
+        inner_maximum=500,
+        linear_acceleration="bicgstab",
+    )
+    model = flopy.mf6.ModflowGwf(simulation, modelname="flow", newtonoptions="newton" if newton else None)
+    flopy.mf6.ModflowGwfic(model, strt=20.0)
+    flopy.mf6.ModflowGwfoc(model, head_filerecord="flow.hds", saverecord=[("head", "last")])
+    return model
+
+
+def heath(folder, cells=10, days=20, steps=100):
+    """One confined layer between two fixed heads, under daily rain. Elements can state it too, on a square."""
+    model, side, rates = in_periods(folder, [1.0] * days, steps), WIDTH / cells, rain(days)
+    x, y = np.meshgrid(side * np.arange(cells + 1), side * (np.arange(cells)[::-1] + 0.5))
+    names = {"x": x, "y": y, "ln": np.log, "sin": np.sin, "cos": np.cos}
+    k, ss = (np.exp(eval(each, names)) / 10 for each in (LN_T, LN_S))
+    grid = {"length_units": "meters", "xorigin": -side / 2, "top": 10.0, "botm": 0.0}
+    flopy.mf6.ModflowGwfdis(model, nrow=cells, ncol=cells + 1, delr=side, delc=side, **grid)
+    flopy.mf6.ModflowGwfnpf(model, k=k)
+    flopy.mf6.ModflowGwfsto(model, ss=ss, sy=0.0, steady_state={0: True}, transient={1: True})
+    fixed = [((0, row, column), head) for row in range(cells) for column, head in ((0, 20.0), (cells, 19.0))]
+    flopy.mf6.ModflowGwfchd(model, stress_period_data=fixed)
+    flopy.mf6.ModflowGwfrcha(model, recharge=dict(enumerate([rates.mean(), *rates])))
+    model.simulation.write_simulation(silent=True)
+    return model
+
+
+def meadow(folder, cells=8, periods=4, steps=400, newton=False, **storage):
+    """Two layers, the upper unconfined, in which every kind of stress changes between periods of ten days."""
+    model = in_periods(folder, [10.0] * periods, steps, newton, start_date_time="2020-02-29")
+    side, last, half, random = WIDTH / cells, cells - 1, cells // 2, np.random.default_rng(5)
+    x, y = np.meshgrid(side * (np.arange(cells) + 0.5), side * (np.arange(cells)[::-1] + 0.5))
+    grid = {"length_units": "meters", "nlay": 2, "top": np.where(x < 500, 19.0, 30.0), "botm": [10.0, -10.0]}
+    flopy.mf6.ModflowGwfdis(model, nrow=cells, ncol=cells, delr=side, delc=side, **grid)
+    flopy.mf6.ModflowGwfnpf(model, icelltype=[1, 0], k=[5 * np.exp(log_k(x, y, n)) for n in (0, 1)], k33=0.1)
+    flopy.mf6.ModflowGwfsto(
+        model,
+        iconvert=[1, 0],
+        ss=[2e-3, 1e-4],
+        sy=[0.05 * np.exp(0.7 * np.cos(x / 500 + y / 300)), 0.0],
+        steady_state={0: True},
+        transient={1: True},
+        **storage,
+    )
+    draws = dict(enumerate(random.random((periods + 1, 7)).round(3)))
+
+    def in_rows(entry):
+        return {period: [entry(row, own) for row in range(cells)] for period, own in draws.items()}
+
+    def river(row, own):
+        stage, reach = 19 - row / cells + own[row // half], "upper" if row < half else "lower"
+        return (0, row, last), stage, side, 18 - row / cells, reach
+
+    flopy.mf6.ModflowGwfriv(model, stress_period_data=in_rows(river), boundnames=True, pname="brook")
+    flopy.mf6.ModflowGwfchd(model, stress_period_data=in_rows(lambda row, own: ((1, row, 0), 20 + own[2] * (row < 2))))
+    lake = in_rows(lambda row, own: ((1, last, max(row, 1)), 20.5, side * own[3] / 10))
+    flopy.mf6.ModflowGwfghb(model, stress_period_data={period: lake[period] for period in range(0, periods, 2)})
+    flopy.mf6.ModflowGwfdrn(model, stress_period_data={2: [((0, 1, half), 19.5, 200.0)]})
+    wells = {n: [((0, half, half), -600 * own[4]), ((1, 2, 3), -500 * own[5])][: 1 + n % 2] for n, own in draws.items()}
+    flopy.mf6.ModflowGwfwel(model, stress_period_data=wells | {2: []})
+    flopy.mf6.ModflowGwfrcha(model, recharge={n: np.where(y < 700, own[6], own[0]) / 1e3 for n, own in draws.items()})
+    model.simulation.write_simulation(silent=True)
+    return model
+
+
+def logged_cells(model):
+    """The layer, row and column of a few cells in each layer."""
+    layers, rows, columns = model.modelgrid.shape
+    shares = [(0.2, 0.15), (0.5, 0.5), (0.8, 0.3), (0.3, 0.8), (0.7, 0.7), (0.95, 0.55)]
+    return [(layer, int(a * rows), int(b * columns)) for layer in range(layers) for a, b in shares]
+
+
+def hydrographs(model):
+    """MODFLOW's heads in those cells at the end of each transient period, as (cells, periods)."""
+    subprocess.run([MF6], cwd=model.model_ws, check=True, capture_output=True)
+    return flopy.utils.HeadFile(Path(model.model_ws, "flow.hds")).get_ts(logged_cells(model))[1:, 1:].T
+
+
+def write_plan(model, start=None):
+    """As wells.csv: those cells and times, with no heads. With a `start`, by their dates."""
+    times, grid = np.cumsum(model.simulation.tdis.perioddata.array["perlen"][1:]), model.modelgrid
+    rows = [
+        (f"W{number:02}", grid.xcellcenters[row, column], grid.ycellcenters[row, column], layer + 1, time, np.nan)
+        for number, (layer, row, column) in enumerate(logged_cells(model))
+        for time in (pd.Timestamp(start) + pd.to_timedelta(times, "D") if start else times)
+    ]
+    table = pd.DataFrame(rows, columns=["name", "x", "y", "layer", "date" if start else "time", "head"])
+    table.to_csv(Path(model.model_ws, "wells.csv"), index=False)
+
+
+def heads_in_time(study):
+    """parinv's, likewise: of the truth, or else the prior mean."""
+    [simulator] = study.formulation.simulators
+    heads = simulator.recorder(simulator.loggers, simulator.stated_forcing).means(simulator.truth)
+    return heads.reshape(len(simulator.loggers.wells.points), -1)
+
+
+def error_in_time(ours, theirs):
+    """The worst at any well and time, as a share of the range of MODFLOW's head at that well."""
+    return float((np.abs(ours - theirs).max(axis=1) / np.ptp(theirs, axis=1)).max())
+
+
 if __name__ == "__main__":
     answers = {}
     for variant in ("plain", *VARIANTS):
@@ -130,4 +257,7 @@ if __name__ == "__main__":
             valley(folder, variant)
             heads, budget = solved(folder, "valley")
         answers |= {variant: heads.astype(np.float32)} | {f"{variant} {name}": net for name, net in budget.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        answers["heath"] = hydrographs(heath(folder, steps=400))
+        answers |= {name: hydrographs(meadow(folder, **options)) for name, options in MEADOWS.items()}
     np.savez_compressed(ANSWERS, **answers)

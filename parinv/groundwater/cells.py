@@ -16,18 +16,14 @@ from scipy.sparse import coo_array, csgraph
 from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.amounts import Amounts
+from parinv.groundwater.cell_stresses import CellStresses
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.media import DRY, Expression, Mark, rounded_ramp, saturated, space_of
-from parinv.groundwater.modflow import Package
-from parinv.groundwater.settings import Adjusted
-from parinv.inference.guesses import stated
-from parinv.pde.boundaries import Held
-from parinv.pde.exchanges import ROUNDING, Exchange
+from parinv.groundwater.packages import LEVELS
+from parinv.pde.exchanges import ROUNDING
 from parinv.pde.geometry import Indices, show
-from parinv.pde.transient.drives import Drive
 
 _AT_CORNERS = fd.dx(scheme="KMV", degree=1)
-_LEVELS = {"RIV": "stage", "DRN": "elev", "GHB": "bhead", "CHD": "head"}
 _KINDS = {"RIV": "river", "DRN": "drain", "GHB": "head-dependent", "CHD": "fixed head", "WEL": "pumping"}
 _DRY_UPSTREAM = 1e-5
 """With the upstream saturation, thin sheets of water can be solved for."""
@@ -60,26 +56,14 @@ class Cells:
         self._nearest = np.array([self._network.hung_from(each)[0] for each in model.active])
         self.means = list(np.log(self._at_vertices(model.k)))
 
-        adjusted = {name.lower(): each for name, each in darcy.packages.items()}
-        if strays := adjusted.keys() - {each.name for each in model.packages}:
-            known = ", ".join(each.name for each in model.packages)
-            raise InputError(f"model.packages.{min(strays)}: there is no such package; there are {known}")
-        self._is_fixed = np.zeros_like(model.active)
-        self.fixed = {
-            e.name: self._held(e, adjusted.get(e.name, Adjusted())) for e in model.packages if e.kind == "CHD"
-        }
-        self.exchanges = [
-            exchange
-            for each in model.packages
-            if each.kind != "CHD"
-            for exchange in self._exchanges(each, adjusted.get(each.name, Adjusted()), np.array(pumped)[:, None])
-        ]
-        self.drives = list[Drive]()
+        stresses = CellStresses(model, darcy.packages, amounts, self._cell, self._is_cell, pumped)
+        self.fixed, self.exchanges, self.drives = stresses.fixed, stresses.exchanges, stresses.drives
+        self._is_fixed, self._storativity = stresses.is_fixed, self._stated_storage(darcy)
         self._require_outlets(darcy)
 
     def scale_and_guess(self, levels: Sequence[tuple[Array, Array]]) -> tuple[float, Array]:
         model = self._model
-        stages = [each.columns[_LEVELS[each.kind]] for each in model.packages if each.kind in _LEVELS]
+        stages = [each.columns[LEVELS[each.kind]] for each in model.packages if each.kind in LEVELS]
         highest = np.concatenate([*stages, *(heads for _, heads in levels)]).max()
         wet = np.minimum(model.top, np.maximum(model.start, highest)) - model.bottom
         layers = [np.median(each[own]) for each, own in zip(wet, model.active & (wet > 0), strict=True) if own.any()]
@@ -110,7 +94,12 @@ class Cells:
         return total * _AT_CORNERS
 
     def stored(self, heads: Any, tests: Any, scalars: Mapping[str, Expression], scale: float) -> ufl.Form:
-        raise InputError("model.storage has no effect beside model.modflow")
+        if (size := self._storativity) is None:
+            return sum(self._held_water(n, u, scale) * tests[n] for n, u in enumerate(heads)) * _AT_CORNERS
+        if isinstance(size, str):
+            size = fd.exp(scalars[size]) if size in self._amounts.fields else scalars[size]
+        layers = zip(self._model.active, heads, tests, strict=True)
+        return size * sum(self._densities(active) * u * v for active, u, v in layers) * _AT_CORNERS
 
     def gains(self, heads: Any, xi: Any, tests: Any, scalars: Mapping[str, Expression]) -> dict[str, ufl.Form]:
         """The forcing multiplies the pattern of RCH."""
@@ -119,6 +108,43 @@ class Cells:
         pattern = model.recharge / mean if mean else highest
         shares = sum(self._densities(each) * v for each, v in zip(pattern, tests, strict=True))
         return {"recharge": xi * shares * _AT_CORNERS}
+
+    def gap_to_start(self, state: Array) -> float:
+        """The most by which these heads differ from those of IC, in cells that are not fixed."""
+        model = self._model
+        floors = np.where(model.convertible, model.bottom, -np.inf)[:, self._cell]
+        gaps = np.maximum(state.reshape(-1, len(floors)).T, floors) - np.maximum(model.start[:, self._cell], floors)
+        counts = (model.active & ~self._is_fixed)[:, self._cell] & self._is_cell
+        return max(self._domain.comm.allgather(float(np.abs(gaps[counts]).max(initial=0.0))))
+
+    def _stated_storage(self, darcy: Darcy) -> str | fd.Function | None:
+        """model.storage, as a function or the name of an unknown."""
+        if not darcy.is_transient and darcy.initial != "steady":
+            raise InputError("model.initial has no effect without model.storage or a transient period; remove it")
+        if darcy.storage is None:
+            if (own := self._model.storage) and not (own.specific.any() or own.drained.any()):
+                raise InputError(f"{darcy.modflow}: STO gives no cell any storage; give SS, or model.storage")
+            return None
+        values, name = self._amounts.at("model.storage", darcy.storage, self._domain.points, is_size=True)
+        self.scalars += [name] if name else []
+        return name or self._function(values)
+
+    def _held_water(self, layer: int, u: Expression, scale: float) -> Expression:
+        """As STO has it."""
+        model, storage = self._model, self._model.storage
+        assert storage
+        converts, thickness = storage.convertible[layer], np.where(model.active, model.top - model.bottom, 0.0)[layer]
+        confined = self._densities(storage.specific[layer] * thickness * ~converts) * u
+        if not converts.any():
+            return confined
+        top, bottom = (self._function(self._at_vertices(each)[layer]) for each in (model.top, model.bottom))
+        wet = saturated(u, bottom, top, scale, _DRY_UPSTREAM if model.is_upstream else DRY)
+        if storage.is_confined_only:
+            pressed = (top - bottom) * rounded_ramp(u - top, fd.Constant(ROUNDING * scale))
+        else:
+            pressed = wet * (u - bottom - wet / 2)
+        drained, specific = self._densities(storage.drained[layer]), self._densities(storage.specific[layer] * converts)
+        return confined + drained * wet + specific * pressed
 
     def _along_edges(self, layer: int, u: Expression, m: Expression, v: Expression, scale: float) -> Expression:
         model, (share, *reaches) = self._model, self._at_corners(self._links(layer))
@@ -196,49 +222,6 @@ class Cells:
             return self._function(halves * np.exp(self.means[layer])) * fd.exp(-field)
         return self._function(halves)
 
-    def _adjustments(self, package: Package, adjusted: Adjusted) -> tuple[float, str | None, float, str | None]:
-        """The known factor and the scalar for it, then the same for the shift."""
-        key, idle = f"model.packages.{package.name}", {"CHD": "factor", "WEL": "shift"}.get(package.kind)
-        if idle and getattr(adjusted, idle) != getattr(Adjusted(), idle):
-            raise InputError(f"{key}.{idle} has no effect on {package.kind}; remove it")
-        factor, shift = (self._amounts.name(f"{key}.{each}", getattr(adjusted, each)) for each in ("factor", "shift"))
-        return 1.0 if factor else stated(adjusted.factor), factor, 0.0 if shift else stated(adjusted.shift), shift
-
-    def _held(self, package: Package, adjusted: Adjusted) -> Held:
-        *_, rise, shift = self._adjustments(package, adjusted)
-        heads = np.full(self._model.active.shape, np.nan)
-        heads[package.layers, package.cells] = package.columns["head"] + rise
-        self._is_fixed[package.layers, package.cells] = True
-        own = np.where(self._is_cell, heads[:, self._cell], np.nan).T.ravel()
-        return Held(np.flatnonzero(~np.isnan(own)), own[~np.isnan(own)], shift)
-
-    def _exchanges(self, package: Package, adjusted: Adjusted, pumped: Array) -> list[Exchange]:
-        """One for each reach. MODFLOW ignores those in fixed cells."""
-        size, factor, rise, shift = self._adjustments(package, adjusted)
-        is_free, found = ~self._is_fixed[package.layers, package.cells], []
-        for reach in np.unique(package.reaches[is_free]).tolist():
-            own = is_free & (package.reaches == reach)
-            layers, cells, given = (
-                package.layers[own],
-                package.cells[own],
-                {k: v[own] for k, v in package.columns.items()},
-            )
-            law: dict[str, Any]
-            if package.kind == "WEL":
-                may_dry = self._model.convertible[layers, cells] & (given["q"] < 0)
-                law = {
-                    "rate": -size * given["q"] * pumped,
-                    "floor": np.where(may_dry, self._model.bottom[layers, cells], -np.inf),
-                    "depth": package.dwindling * (self._model.top - self._model.bottom)[layers, cells],
-                }
-            else:
-                bed = given["rbot"] if package.kind == "RIV" else np.inf if package.kind == "DRN" else -np.inf
-                law = {"conductance": size * given["cond"], "level": given[_LEVELS[package.kind]] + rise, "bed": bed}
-            points = self._network.geometry.vertices[self._network.vertex_of[cells]]
-            names = [*filter(None, [reach]), package.name]
-            found.append(Exchange(names, points, layers, factors=[factor], shift=shift, **law))
-        return found
-
     def _require_outlets(self, darcy: Darcy) -> None:
         """A part that is cut off from all boundaries has no steady heads."""
         model, network, numbers = self._model, self._network, np.arange(self._carries.size).reshape(self._carries.shape)
@@ -250,13 +233,18 @@ class Cells:
             ]
         )
         _, parts = csgraph.connected_components(coo_array((np.ones(len(links)), tuple(links.T)), (numbers.size,) * 2))
-        held = [parts[numbers[each.layers, each.cells]] for each in model.packages if each.kind in _LEVELS]
+        held = [
+            parts[numbers[each.layers, each.cells]][each.columns.get("cond", np.ones(len(each.cells))) != 0]
+            for each in model.packages
+            if each.kind in LEVELS
+        ]
         is_adrift = model.active & ~np.isin(parts, np.concatenate([[], *held])).reshape(numbers.shape)
         if is_adrift.any() and not (darcy.rivers or darcy.drains):
             layer, cell = np.argwhere(is_adrift)[0]
             raise InputError(
                 f"{darcy.modflow}: no CHD, RIV, DRN or GHB is connected to the cell of layer {layer + 1} at "
                 f"{show(network.geometry.vertices[network.vertex_of[cell]])}, so it has no steady head"
+                + (" to start from" if model.periods.is_transient else "")
             )
 
 

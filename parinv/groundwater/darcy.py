@@ -40,11 +40,12 @@ class Aquifer(Section):
     """Where that aquifer becomes confined."""
     leakage: Leakage | None = None
     storage: Amount | Field | None = None
-    """The storativity, or specific yield. With it the flow is transient. A *Field* makes its logarithm unknown."""
+    """The storativity, or specific yield. With it the flow is transient. A *Field* makes its logarithm unknown.
+    Beside `modflow` it replaces STO's, in every layer."""
     initial: Literal["steady", "uncertain"] = "steady"
     """With a storage, the state before any stress changes. An uncertain one may fade from each record in any way."""
     modflow: File | None = None
-    """The mfsim.nam of a MODFLOW 6 simulation, which gives the grid, the properties and the stresses."""
+    """The mfsim.nam of a MODFLOW 6 simulation, which gives the grid, the properties and the stress periods."""
     packages: dict[str, Adjusted] = {}
     """Factors and shifts for its CHD, WEL, RIV, DRN and GHB packages, by name. They may be guesses."""
     crs: Annotated[str, pydantic.Field(pattern=r"^((?i:epsg):\d+|local)$")] | None = None
@@ -104,6 +105,8 @@ class Darcy(Aquifer, Stresses):
 
     @property
     def is_transient(self) -> bool:
+        if self.simulation and self.simulation.periods.is_transient:
+            return True
         return any(each.storage is not None for each in self.stack)
 
     @property
@@ -112,7 +115,9 @@ class Darcy(Aquifer, Stresses):
 
     @property
     def labels(self) -> tuple[str | None, str | None]:
-        return (units.length, units.time) if (units := self.own_units) else (None, None)
+        if units := self.own_units:
+            return units.length, units.time
+        return None, (self.simulation.periods.clock.unit or None) if self.simulation and self.is_transient else None
 
     def forcing_of(self, given: FieldForcing) -> FieldForcing:
         """With the mean recharge of a MODFLOW model, unless another is given."""

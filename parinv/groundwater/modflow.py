@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,26 +12,23 @@ from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.modflow_files import STRESSES, checked_packages
 from parinv.groundwater.network import CellNetwork, Outlines
+from parinv.groundwater.packages import Package, PackageFile, cell_name, recharge_of
+from parinv.groundwater.periods import Periods, read_periods
 from parinv.groundwater.settings import MAX_LAYERS, Units
-from parinv.pde.geometry import Indices
 
 MAX_CELLS = 2_000_000
 _LABELS = {"meters": "m", "feet": "ft", "centimeters": "cm", "seconds": "s", "minutes": "min", "hours": "h"}
 _LABELS |= {"days": "d", "years": "yr"}
-_MULTIPLIED = {"CHD": "head", "WEL": "q", "RIV": "cond", "DRN": "cond", "GHB": "cond", "RCH": "recharge"}
 
 
-@dataclass(frozen=True)
-class Package:
-    name: str
-    kind: str
-    layers: Indices
-    cells: Indices
-    columns: dict[str, Array]
-    reaches: Array
-    """The entries' BOUNDNAMES, or empty text."""
-    dwindling: float = np.nan
-    """AUTO_FLOW_REDUCE: over what share of a cell's thickness a well's rate does."""
+class CellStorage(NamedTuple):
+    specific: Array
+    """For each unit of thickness."""
+    drained: Array
+    """The specific yield."""
+    convertible: Mask
+    is_confined_only: bool
+    """Whether the specific storage counts only above a convertible cell's top."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,15 @@ class Modflow:
     is_upstream: bool
     start: Array
     recharge: Array
+    """Its mean in time."""
+    recharge_series: Array | None
+    """What multiplies that, if all of it varies alike."""
+    departures: Package | None
+    """Or else the rates by which it differs from that."""
     packages: list[Package]
+    periods: Periods
+    storage: CellStorage | None
+    """If any period is transient."""
     units: Units | None
     crs: str | None
 
@@ -94,7 +99,8 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
     layers, count = grid.nlay, grid.ncpl
     if layers > MAX_LAYERS or layers * count > MAX_CELLS:
         raise InputError(f"{path}: it is past the limit of {MAX_LAYERS} layers and {MAX_CELLS:,} cells")
-    _require_steady(path, simulation, model)
+    sto = model.get_package("sto")
+    periods = read_periods(path.parent, simulation.tdis, sto)
 
     def values(data: Any, default: Any = None) -> Array:
         given = np.asarray(data.array, float).reshape(-1, count) if data.has_data() else default
@@ -103,8 +109,8 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
     def refuse(package: Any, cause: str, cells: Mask) -> None:
         if cells.any():
             layer, cell = np.argwhere(cells)[0]
-            place = ", ".join(str(each + 1) for each in (layer, *np.unravel_index(cell, grid.shape[1:])))
-            raise InputError(f"{path.parent / package.filename}: {cause}, in the cell ({place})")
+            place = cell_name(layer, cell, grid.shape)
+            raise InputError(f"{path.parent / package.filename}: {cause}, in the cell {place}")
 
     domain, bottom, k = values(dis.idomain, 1), values(dis.botm), values(npf.k)
     active, top = domain > 0, np.vstack([values(dis.top)[:1], bottom[:-1]])
@@ -120,7 +126,15 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
     if not active.any(axis=1).all():
         raise InputError(f"{path.parent / dis.filename}: layer {active.any(axis=1).argmin() + 1} has no active cell")
 
-    packages, recharge = list[Package](), np.zeros((layers, count))
+    storage = None
+    if periods.is_transient:
+        converts = active & (values(sto.iconvert, 0) != 0)
+        specific, drained = np.where(active, values(sto.ss, 0.0), 0.0), np.where(converts, values(sto.sy, 0.0), 0.0)
+        refuse(sto, "a storage is negative", ~((specific >= 0) & (drained >= 0)))
+        specific /= np.where(active, top - bottom, 1.0) if sto.storagecoefficient.get_data() else 1.0
+        storage = CellStorage(specific, drained, converts, bool(sto.ss_confined_only.get_data()))
+
+    packages, recharges = list[Package](), list[PackageFile]()
     for package in model.packagelist:
         kind = package.package_type.upper().removesuffix("A")
         if kind not in (*STRESSES, "RCH"):
@@ -128,17 +142,17 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
         name = (names.get(Path(package.filename).name) or kind).lower()
         if any(name == each.name for each in packages):
             name += f"-{sum(kind == each.kind for each in packages) + 1}"
-        if found := _package(path, package, name, kind, grid.shape):
-            if kind == "RCH":
-                np.add.at(recharge, (found.layers, found.cells), found.columns["recharge"])
-            else:
-                listed = np.zeros_like(active)
-                listed[found.layers, found.cells] = True
-                refuse(package, "an entry is outside the active cells", listed & ~active)
-                packages.append(found)
-    recharge[~active] = 0.0  # MODFLOW passes it down through dry cells, but not through those that do not exist
+        file = PackageFile(path.parent, package, kind, grid.shape, periods)
+        if kind == "RCH":
+            recharges.append(file)
+        elif found := file.joined(name):
+            listed = np.zeros_like(active)
+            listed[found.layers, found.cells] = True
+            refuse(package, "an entry is outside the active cells", listed & ~active)
+            packages.append(found)
+    is_open = active.copy()  # MODFLOW passes recharge down through dry cells, but not through those that do not exist
     for each in (each for each in packages if each.kind == "CHD"):
-        recharge[each.layers, each.cells] = 0.0
+        is_open[each.layers, each.cells] = False
 
     centres = np.column_stack([np.ravel(grid.xcellcenters), np.ravel(grid.ycellcenters)])
     stated = [_LABELS.get(str(each.get_data()).lower()) for each in (dis.length_units, simulation.tdis.time_units)]
@@ -157,8 +171,10 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
         values(npf.icelltype, 0) != 0,
         bool(model.name_file.newtonoptions.get_data()),
         values(model.ic.strt),
-        recharge,
+        *recharge_of(recharges, is_open, periods),
         packages,
+        periods,
+        storage,
         Units.model_validate({"length": stated[0], "time": stated[1]}) if all(stated) else None,
         _code(getattr(dis, "crs", None)),
     )
@@ -167,39 +183,3 @@ def _converted(path: Path, simulation: Any, names: dict[str, str | None]) -> Mod
 def _code(crs: Any) -> str | None:
     text = str(crs.get_data() if crs else "").strip("'\"").upper()
     return text if text.removeprefix("EPSG:").isdecimal() and text.startswith("EPSG:") else None
-
-
-def _require_steady(path: Path, simulation: Any, model: Any) -> None:
-    if (periods := simulation.tdis.nper.get_data()) != 1:
-        raise InputError(
-            f"{path.parent / simulation.tdis.filename}: parinv needs one stress period, and it has {periods}"
-        )
-    if (storage := model.get_package("sto")) and not storage.steady_state.get_data(0):
-        raise InputError(f"{path.parent / storage.filename}: parinv needs the period to be STEADY-STATE")
-
-
-def _package(path: Path, package: Any, name: str, kind: str, shape: tuple[int, ...]) -> Package | None:
-    multiplier, count = package.auxmultname.get_data(), int(np.prod(shape[1:]))
-    if package.package_type == "rcha":
-        rates, chosen = package.recharge.get_data(0), package.irch.get_data(0)
-        if rates is None:
-            return None
-        if multiplier:
-            order = [each.lower() for each in package.auxiliary.get_data()[0] if each.lower() != "auxiliary"]
-            rates = rates * package.aux.get_data(0)[order.index(multiplier.lower())]
-        layers = np.zeros(count, int) if chosen is None else np.ravel(chosen)
-        return Package(name, kind, layers, np.arange(count), {"recharge": np.ravel(rates)}, np.empty(0))
-    rows = package.stress_period_data.get_data(0)
-    if rows is None or not len(rows):
-        return None
-    places, titles = np.array(rows["cellid"].tolist()), {title.lower(): title for title in rows.dtype.names[1:]}
-    if ((places < 0) | (places >= shape)).any():
-        raise InputError(f"{path.parent / package.filename}: an entry is outside the grid")
-    named = titles.pop("boundname", None)
-    reaches = np.array([str(each or "").lower() for each in rows[named]] if named else [""] * len(rows))
-    columns = {key: rows[title].astype(float) for key, title in titles.items()}
-    columns[_MULTIPLIED[kind]] *= columns[multiplier.lower()] if multiplier else 1.0
-    cells, share = np.ravel_multi_index(tuple(places[:, 1:].T), shape[1:]), np.nan
-    if kind == "WEL" and (stated := package.auto_flow_reduce.get_data()) is not None:
-        share = min(stated, 1.0) if stated > 0 else 0.1
-    return Package(name, kind, places[:, 0], cells, columns, reaches, share)

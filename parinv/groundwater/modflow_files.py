@@ -27,6 +27,8 @@ def checked_packages(path: Path) -> dict[Path, str | None]:
     _refuse_others(models[0], packages)
     for kind, file, _ in packages:
         for option, *_ in _block(file, "options") if kind not in ("IC", "OC") else ():
+            if option.upper() in ("TS6", "TAS6"):
+                raise InputError(f"{file}: parinv cannot follow {option.upper()}; give the values in PERIOD blocks")
             if not _HARMLESS.fullmatch(option.lower()):
                 raise InputError(f"{file}: parinv cannot follow the option {option.upper()}; remove it")
     return {file: name for _, file, name in packages}
@@ -37,6 +39,12 @@ def input_files(path: Path) -> list[Path]:
     files = [file for _, file, _ in _entries(path, path.parent)] + list(checked_packages(path))
     arrays = (re.findall(rf"(?im)^\s*open/close\s+{_NAME}", read_text(file)) for file in files)
     return files + [_beside(path.parent, name) for names in arrays for name in names]
+
+
+def period_blocks(path: Path) -> dict[int, list[str]]:
+    """The periods, from 0, for which a package has a block, each with its first words. FloPy drops empty ones."""
+    blocks = re.findall(r"(?im)^[ \t]*begin\s+period\s+(\d+).*\n\s*(.*)", _uncommented(path))
+    return {int(number) - 1: [] if re.match(r"(?i)end\b", line) else line.split() for number, line in blocks}
 
 
 def _refuse_others(path: Path, entries: list[tuple[str, Path, str | None]]) -> None:
@@ -54,9 +62,12 @@ def _entries(path: Path, folder: Path) -> list[tuple[str, Path, str | None]]:
 
 
 def _block(path: Path, names: str) -> list[list[str]]:
-    text = re.sub(r"(?m)(^|\s)(#|!|//).*", "", read_text(path))
-    blocks = re.findall(rf"(?ims)^\s*begin\s+(?:{names})\b[^\n]*\n(.*?)^\s*end\b", text)
+    blocks = re.findall(rf"(?ims)^\s*begin\s+(?:{names})\b[^\n]*\n(.*?)^\s*end\b", _uncommented(path))
     return [words for line in "".join(blocks).splitlines() if (words := re.findall(_NAME, line))]
+
+
+def _uncommented(path: Path) -> str:
+    return re.sub(r"(?m)(^|\s)(#|!|//).*", "", read_text(path))
 
 
 def _beside(folder: Path, name: str) -> Path:

@@ -9,8 +9,9 @@ from parinv.base.chain import Mask
 from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.data.loggers import Loggers
-from parinv.groundwater import outputs
+from parinv.groundwater import outputs, period_drives
 from parinv.groundwater.amounts import Amounts
+from parinv.groundwater.cells import Cells
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.flow import AquiferFlow
 from parinv.groundwater.forecasts_in_time import ForecastsInTime
@@ -42,9 +43,13 @@ class TransientSite:
         self.flow = AquiferFlow(self.darcy, amounts, pde.unknown, [rates])
         driven = {each.name for each in histories.drives}
         guesses.scalars |= {name: each for name, each in met.scalars.items() if name not in driven}
-        self.drives = [*histories.drives, *self.flow.medium.drives]
         self.equation = replace(self.flow.equation([]), initial=darcy.initial)
         self.fields, self.forcing, self.units = self.flow.fields, darcy.forcing_of(pde.forcing), darcy.own_units
+        self.drives = list(histories.drives)
+        if model := darcy.simulation:
+            simulator.notes += period_drives.notes_on_times(model.periods, simulator.loggers)
+            self.forcing, own = period_drives.with_recharge(model, self.flow.medium.drives, self.forcing, guesses)
+            self.drives += period_drives.on_clock(model.periods, own, simulator.loggers)
 
     def accepted(self, loggers: Loggers) -> Mask:
         """A well that is being pumped has losses and a storage of its own. It counts only if no other is read."""
@@ -64,6 +69,8 @@ class TransientSite:
         return is_accepted if is_accepted.any() else ~is_accepted
 
     def prepare(self) -> None:
+        if drives := self.flow.medium.drives:
+            period_drives.refuse_hidden_changes(self.darcy, drives, self._simulator.forms.forcing.given, self._prefix)
         self._forecasts = ForecastsInTime(self.darcy, self._simulator, self._prefix) if self.darcy.forecasts else None
 
     def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
@@ -73,6 +80,8 @@ class TransientSite:
         """The map and the budget are of the steady state that the records start from, which drawdowns do not tell."""
         simulator = self._simulator
         outputs.add_labels(result, self, simulator)
+        if (model := self.darcy.simulation) and not model.periods.steady and isinstance(self.flow.medium, Cells):
+            period_drives.note_start(result, model, self.flow.medium, self.fields, simulator)
         if simulator.loggers.is_drawdown:
             outputs.note_reach(result, self, simulator, values)
         else:

@@ -113,7 +113,7 @@ def test_the_fitted_arrays_give_the_fitted_heads_in_modflow(freyberg):
     [
         ("freyberg.nam", "  RCH6", "  EVT6 a.evt\n  sfr6 a.sfr\n  RCH6", r"freyberg.nam: parinv cannot use EVT, SFR"),
         ("freyberg.npf", "SAVE_FLOWS", "XT3D", r"freyberg.npf: parinv cannot follow the option XT3D"),
-        ("freyberg.sto", "STEADY-STATE", "TRANSIENT", r"freyberg.sto: .*STEADY-STATE"),
+        ("freyberg.tdis", "NPER 1", "NPER 2", r"freyberg.tdis: its 2 stress periods are all steady"),
         ("freyberg.wel", "1 29 6 ", "1 12 6 ", r"freyberg.wel: .*outside the active cells, in the cell \(1, 12, 6\)"),
         ("freyberg.wel", "1 29 6 ", "1 92 6 ", r"freyberg.wel: an entry is outside the grid"),
         ("freyberg.npf", "1.4519e-04", "0", r"freyberg.npf: a conductivity is not above 0, in the cell \(1, 1, 1\)"),

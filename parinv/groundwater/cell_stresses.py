@@ -11,7 +11,7 @@ from parinv.data.signals import Signal
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.modflow import Modflow
 from parinv.groundwater.packages import LEVELS, Package
-from parinv.groundwater.patterns import Pattern
+from parinv.groundwater.patterns import EntryGroup
 from parinv.groundwater.settings import Adjusted
 from parinv.inference.guesses import stated
 from parinv.pde.boundaries import Held
@@ -101,10 +101,10 @@ class CellStresses:
                     package.layers[entries[own]],
                     factors=[self._factor(package, number, factor)],
                     shift=self._shift(package, level, shift),
-                    **self._law(package, Pattern(entries[own], size * sizes[own], series), rise),
+                    **self._law(package, EntryGroup(entries[own], size * sizes[own], series), rise),
                 )
 
-    def _law(self, package: Package, pattern: Pattern, rise: float) -> dict[str, Any]:
+    def _law(self, package: Package, pattern: EntryGroup, rise: float) -> dict[str, Any]:
         model, (entries, sizes, series) = self._model, pattern
         layers, cells = package.layers[entries], package.cells[entries]
         if package.kind == "RCH":

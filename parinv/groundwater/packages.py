@@ -11,7 +11,7 @@ import pandas as pd
 from parinv.base.chain import Array, Mask
 from parinv.base.errors import InputError
 from parinv.groundwater.modflow_files import period_blocks
-from parinv.groundwater.patterns import MAX_SERIES, Pattern, products, rises
+from parinv.groundwater.patterns import MAX_SERIES, EntryGroup, products, rises
 from parinv.groundwater.periods import Periods
 from parinv.pde.geometry import Indices
 
@@ -32,7 +32,7 @@ class Package:
     columns: dict[str, Array]
     reaches: Array
     """The entries' BOUNDNAMES, or empty text."""
-    patterns: list[Pattern]
+    patterns: list[EntryGroup]
     """Of its rates or conductances."""
     follows: Indices
     """For each entry, which of the `rises` its level does, or −1."""
@@ -93,7 +93,7 @@ class PackageFile:
                     found[row, own[row]] = block.columns[column]
             return found
 
-        columns, patterns, follows, series = {"rbot": beds}, list[Pattern](), np.full(len(cells), -1), list[Array]()
+        columns, patterns, follows, series = {"rbot": beds}, list[EntryGroup](), np.full(len(cells), -1), list[Array]()
         if kind in LEVELS:
             levels = table(LEVELS[kind], np.nan)
             if kind == "CHD":
@@ -204,7 +204,7 @@ def _table(path: Path, rows: int, entries: int, value: float) -> Array:
     return np.full((rows, entries), value)
 
 
-def _in_periods(patterns: list[Pattern], rows: Indices) -> list[Pattern]:
+def _in_periods(patterns: list[EntryGroup], rows: Indices) -> list[EntryGroup]:
     return [each if each.series is None else each._replace(series=each.series[rows]) for each in patterns]
 
 

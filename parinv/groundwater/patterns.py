@@ -15,25 +15,25 @@ _SIZES_AGREE, _LEVELS_AGREE = 2e-4, 1e-3
 """As shares of a series' reach. Files hold rounded numbers."""
 
 
-class Pattern(NamedTuple):
+class EntryGroup(NamedTuple):
     entries: Indices
     sizes: Array
     series: Array | None
     """What multiplies the sizes in each row, if they change."""
 
 
-def products(table: Array) -> list[Pattern]:
-    """Patterns that add up to the table. Past `MAX_SERIES` that vary, the list is cut short."""
+def products(table: Array) -> list[EntryGroup]:
+    """Groups that add up to the table. Past `MAX_SERIES` that vary, the list is cut short."""
     is_still = (table == table[0]).all(axis=0)
     still, moving = np.flatnonzero(is_still), np.flatnonzero(~is_still)
     peaks = table[np.abs(table).argmax(axis=0), np.arange(table.shape[1])]
     shapes = table[:, moving] / peaks[moving]
     groups = _alike(shapes, np.full(len(moving), _SIZES_AGREE))
-    found = [Pattern(moving[each], peaks[moving[each]], shapes[:, each[0]]) for each in groups]
+    found = [EntryGroup(moving[each], peaks[moving[each]], shapes[:, each[0]]) for each in groups]
     if len(found) > len(table):  # many wells in few periods: switch each row on in turn
         rows = [(moving[row[moving] != 0], row, own) for row, own in zip(table, np.eye(len(table)), strict=True)]
-        found = [Pattern(entries, row[entries], own) for entries, row, own in rows if len(entries)]
-    return [Pattern(still, table[0, still], None)] * bool(len(still)) + found
+        found = [EntryGroup(entries, row[entries], own) for entries, row, own in rows if len(entries)]
+    return [EntryGroup(still, table[0, still], None)] * bool(len(still)) + found
 
 
 def rises(table: Array) -> tuple[Indices, list[Array]]:

@@ -8,30 +8,33 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 from PIL import Image
 
 from parinv import starters
 
 DOCS = Path(__file__).resolve().parent
 PICTURES = {
-    "subsurface": (DOCS.parent / "jobs" / "subsurface.toml", "field"),
+    "loggers": (DOCS.parent / "jobs" / "loggers.toml", "field", "s_field"),
+    "pumping-test": ("pumping-test", "drawdown"),
     "aquifer": ("darcy", "map"),
     "equations": ("equations", "ensemble"),
     "grid": ("grid", "inertia"),
     "correction": ("correction", "states"),
     "own-pde": ("pde", "field"),
 }
-"""The job or the kind of starter job, and the figure."""
+"""The job or the kind of starter job, and its figures from the top down."""
 
 
 def draw(name, folder):
-    job, figure = PICTURES[name]
+    job, *figures = PICTURES[name]
     if job in starters.KINDS:
         starters.write(job, folder)
         job = folder / "job.toml"
     program = [folder / "model.py"] if (folder / "model.py").exists() else ["-m", "parinv"]
     subprocess.run([sys.executable, *program, "invert", job, "--out", folder / "fit"], check=True)
-    picture = Image.open(folder / "fit" / "figures" / f"{figure}.png").convert("RGB")
+    parts = [Image.open(folder / "fit" / "figures" / f"{figure}.png").convert("RGB") for figure in figures]
+    picture = Image.fromarray(np.vstack(parts))
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(DOCS / "pictures" / f"{name}.png", optimize=True)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from firedrake import FunctionSpace, as_vector, dot, dx, exp, grad, inner
 from mpi4py import MPI
+from scipy.integrate import quad
 
 import parinv as pv
 from parinv.base.parallel import Layout
@@ -59,14 +60,15 @@ def cases():
     conductivity = FIELDS | {"m": pv.Field(mean="ln(10)", std=0.5, range=600)}
     layers = pv.Darcy(
         head={"left": 20},
+        degree=1,
         storage=pv.Guess(0.02),
         layers=[{"leakance": pv.Guess(1e-3)}, {"storage": pv.Guess(1e-3)}],
         pumping=[{"name": "P", "x": 400, "y": 500, "rate": 100, "layer": 2}],
     )
     return {
         "shifts": twin(stressed(), errors=levels),
-        "steps": twin(unconfined, duration=8, unknowns=conductivity, errors=levels),
-        "layers": twin(layers, RAIN, 40, unknowns={"m": FIELDS["m"], "m_2": FIELDS["m"]}),
+        "steps": twin(unconfined, duration=4, unknowns=conductivity, errors=levels),
+        "layers": twin(layers, RAIN, 200, unknowns={"m": FIELDS["m"], "m_2": FIELDS["m"]}),
         "loggers": twin(stressed(), RAIN, 60, missing=0.1, errors=levels),
         "unconfined loggers": twin(
             pv.Darcy(head={"left": 20}, bottom=10, storage="s"), RAIN, 40, unknowns=conductivity
@@ -79,3 +81,28 @@ def readings(points, times, quantity="drawdown"):
     """A plan, for `simulate`."""
     rows = [(f"W{n}", x, y, time, np.nan) for n, (x, y) in enumerate(points) for time in times]
     return pd.DataFrame(rows, columns=["name", "x", "y", "time", quantity])
+
+
+def hantush(distance, times, rate, transmissivity, storage, resistance=np.inf):
+    """Theis's, with no leakage."""
+
+    def well_function(u):
+        return quad(
+            lambda y: np.exp(-np.exp(y) - distance**2 / (4 * transmissivity * resistance) / np.exp(y)), np.log(u), 5
+        )[0]
+
+    values = [well_function(distance**2 * storage / (4 * transmissivity * t)) if t > 0 else 0.0 for t in times]
+    return rate / (4 * np.pi * transmissivity) * np.array(values)
+
+
+def pumping_test_errors(resistance, path="auto", substeps=2):
+    """The relative errors of four decades of drawdowns from u = 1 on, and of as many of recovery, at 30 m."""
+    rising = np.geomspace(1e-4, 1, 17)
+    times, leakage = np.append(rising, 1 + rising), {"resistance": resistance} if resistance < np.inf else None
+    well = {"name": "P", "x": 0, "y": 0, "rate": [[0, 800], [1, 0]]}
+    darcy = pv.Darcy(head={"outer": 0}, storage=2e-4, leakage=leakage, pumping=[well])
+    pde = pv.Pde(darcy, pv.OutlineMesh(radius=50000, size=20000), solver=pv.Solver(path=path, substeps=substeps))
+    problem = pv.Problem({"m": pv.Field(mean="ln(450)", uniform=True)}, [pv.Term(pde, readings([(30, 0)], times))])
+    made = pv.simulate(problem, comm=MPI.COMM_SELF).tables["observations"]["drawdown"].to_numpy(float)
+    exact = hantush(30, times, 800, 450, 2e-4, resistance) - hantush(30, times - 1, 800, 450, 2e-4, resistance)
+    return np.abs(made / exact - 1)

@@ -49,7 +49,9 @@ def add_arrays(
     for (name, each), (number, title), layer in product(arrays.items(), enumerate(titles), range(len(site.fields))):
         np.savetxt(text := io.StringIO(), each[number, layer], "%.8g")
         result.texts[f"{name}_{title}_layer_{layer + 1}.txt"] = text.getvalue()
-    if scalars := [name for name in simulator.forms.names if name in simulator.scalars]:
+    if scalars := [
+        name for name in dict.fromkeys([*simulator.forms.names, *simulator.factors]) if name in simulator.scalars
+    ]:
         result.tables["k_guesses"] = pd.DataFrame(
             {"array": titles, **{e: [draw[e][0] for draw in draws] for e in scalars}}
         )

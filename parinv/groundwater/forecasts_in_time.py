@@ -32,7 +32,7 @@ class ForecastsInTime:
     def __init__(self, darcy: Darcy, simulator: "RecordSimulator", prefix: str) -> None:
         self._run, self._substeps, futures = (
             simulator.run,
-            simulator.pde.solver.substeps,
+            simulator.pde.solver.substeps or 2,
             Futures(darcy, simulator, prefix),
         )
         self._scenarios, self._wells = darcy.forecasts, simulator.loggers.wells

@@ -47,10 +47,10 @@ def add_properties(
             }
     result.lead("aquifer.properties", layers=layers)
     for name in [name for name in simulator.fields if name not in site.fields]:
-        result.lead(
-            "aquifer.properties",
-            layers=[{"quantity": "storage", "unit": ""} | _figures(simulator, name, values, posterior)],
-        )
+        figures = _figures(simulator, name, values, posterior)
+        result.lead("aquifer.properties", layers=[{"quantity": "storage", "unit": ""} | figures])
+        if figures["high"] > 1:
+            result.note("aquifer.too_much_storage")
     for key, (title, unit) in {
         "model.storage": ("storage", ""),
         "model.leakage.resistance": ("leakage resistance", _labels(site)["time"]),

@@ -44,8 +44,11 @@ def with_recharge(
     if model.recharge_series is not None:
         signal = model.periods.signal(model.recharge_series, after=1.0)
         if given.rain or given.evaporation:  # the weather's drives bring the mean itself
-            return given, [*drives, Drive.of(name, scaled(signal, size, -size), factor)]
-        return given.model_copy(update={"mean": name}), [*drives, Drive.of(name, scaled(signal, size), factor)]
+            return given, [*drives, Drive.of(name, scaled(signal, size, -size), factor)._replace(is_weather=True)]
+        return given.model_copy(update={"mean": name}), [
+            *drives,
+            Drive.of(name, scaled(signal, size), factor)._replace(is_weather=True),
+        ]
     if not model.mean_recharge:
         return given, drives
     return given, [

@@ -1,7 +1,7 @@
 """What a PDE has on its ranks, be it steady or in time: a mesh, unknown fields, a random forcing and a truth."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,8 @@ class MeshSimulator(ABC):
     ln_k: list[str]
     """The fields that are."""
     method: Method
+    factors: Sequence[str] = ()
+    """The scalars that multiply its series in time."""
     parameters: list[str]
     """The names of its forms' parameters, and then of the forcing's statistics."""
 

@@ -205,8 +205,9 @@ class Solver(Section):
     path: Annotated[Literal["auto", "scenarios", "modes", "reciprocity", "newton", "steps"], LowerCase] = "auto"
     """What is solved for; "auto" takes the cheapest. "newton" solves each scenario in full, never to first order.
     With a storage, "steps" takes time steps even where shifts would do."""
-    substeps: Annotated[Count, pydantic.Field(le=1000)] = 2
-    """Where time steps are taken, the fewest between two changes of a stress. Twice as many halve all steps."""
+    substeps: Annotated[Count, pydantic.Field(le=1000)] | None = None
+    """Where time steps are taken, the fewest between two changes of a stress. Twice as many halve all steps.
+    By default 4, or 2 if the stresses change over 200 times."""
     method: Annotated[Literal["auto", "direct", "multigrid"], LowerCase] = "auto"
     """The linear solver; "auto" takes the direct one if its factor fits in memory."""
 
@@ -214,4 +215,4 @@ class Solver(Section):
     def answer_keys(self) -> dict[str, Any]:
         """Those that change the answer, and not only how soon it comes."""
         keys: dict[str, Any] = {"solver.path": self.path} if self.path in ("newton", "steps") else {}
-        return keys | ({"solver.substeps": self.substeps} if "substeps" in self.model_fields_set else {})
+        return keys | ({"solver.substeps": self.substeps} if self.substeps else {})

@@ -21,6 +21,7 @@ from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
 from parinv.pde.model import Pde
 from parinv.pde.sensors import inside
+from parinv.pde.settings import OutlineMesh
 
 _DEFAULT_SENSORS = 300
 _DEGREES = re.compile(r"\b(lon|long|longitude|lat|latitude|deg|degrees)\b|°")
@@ -61,7 +62,7 @@ def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like
         wells = replace(wells, groups={})
     if like and not wells.surveys and given is not data:
         wells = read(None)
-    check_units(wells, domain)
+    check_units(wells, domain, pde)
     if wells.surveys and not like and given.columns.head is None:
         run.say("field.surveys", source=wells.source.name, surveys=wells.surveys)
     return require_inside(domain, wells)
@@ -77,7 +78,7 @@ def _scattered(domain: Domain, count: int, stream: Stream) -> Wells:
     raise InputError("observations.sensors: the mesh fills too little of its bounding box; give wells in a file")
 
 
-def check_units(wells: Wells, domain: Domain) -> None:
+def check_units(wells: Wells, domain: Domain, pde: Pde) -> None:
     """Coordinates in a larger unit than the mesh's may well lie inside it, but they huddle in a thousandth of it."""
     points, lower, upper = wells.points[:, :2], domain.lower[:2], domain.upper[:2]
     title, unit = wells.axes[0], stated_unit(wells.axes[0])
@@ -86,7 +87,8 @@ def check_units(wells: Wells, domain: Domain) -> None:
         return float(((factor * points >= lower) & (factor * points <= upper)).all(axis=1).mean())
 
     in_degrees = _DEGREES.search(title.lower().replace("_", " "))
-    is_doubtful = in_degrees or unit == "km" or (unit is None and len(np.unique(points, axis=0)) > 2)
+    is_disc = isinstance(pde.mesh, OutlineMesh) and pde.mesh.radius  # it is meant to be far wider than the wells
+    is_doubtful = in_degrees or unit == "km" or (unit is None and not is_disc and len(np.unique(points, axis=0)) > 2)
     spread = np.ptp(points, axis=0).max() / (upper - lower).max()
     huddled = is_doubtful and 0 < spread <= 1e-3 and np.abs(points).max() <= max(180, 1e-3 * np.abs(upper).max())
     if not huddled and (share_within(1) > 0.75 or (len(points) < 3 and not in_degrees)):

@@ -12,6 +12,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from parinv.report.field import PlanView, is_for_a_client, label_of, on_logarithmic_scale, ticks_in_plain
+from parinv.report.findings import rounded
 from parinv.report.style import BEFORE, EARTH, FITTED, OBSERVED, TRUE, new_figure
 from parinv.stored import Stored
 
@@ -37,7 +38,7 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
                 f"map_{layer + 1}" if layer else "map",
                 _map(stored, layer, field + ("estimate" if stored.command == "invert" else "truth")),
             )
-    if "tables/predictions" in stored:
+    if "tables/predictions" in stored and "records/is_drawdown" not in stored:
         table = stored.table("predictions").dropna(subset="observed")
         table["quantity"] = table.get("quantity", "head")
         is_fitted = table["x"].isin(stored["wells/points"][:, 0]) & table["y"].isin(stored["wells/points"][:, 1])
@@ -160,7 +161,7 @@ def _budget(stored: Stored) -> Figure:
     figure, [[axes]] = new_figure("The water budget under the mean recharge.", size=(6, 1 + 0.28 * len(table)))
     for way, sign, colour in (("in", 1, FITTED), ("out", -1, TRUE)):
         bars = axes.barh(range(len(table)), sign * table[way], color=colour)
-        axes.bar_label(bars, [f"{float(f'{each:.3g}'):g}" if each else "" for each in table[way]], padding=3)
+        axes.bar_label(bars, [rounded(each) if each else "" for each in table[way]], padding=3)
     axes.axvline(0, color=OBSERVED, linewidth=0.8)
     axes.set_yticks(range(len(table)), table["term"].str[:40])
     axes.use_sticky_edges = False

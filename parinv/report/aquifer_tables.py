@@ -15,6 +15,7 @@ def forecasts(stored: Stored) -> dict[str, pd.DataFrame]:
         return {}
     shown, units = {}, {key: stored[f"aquifer/{key}_unit"].item() for key in ("head", "flux")}
     for name, table in stored.table("forecasts").groupby("forecast", sort=False):
+        table = table[table["time"] == table["time"].max()] if "time" in table else table
         deepest = table["name"][table["50%"].abs()[table["quantity"] == "drawdown"].nlargest(_MOST_WELLS).index]
         is_flux, is_certain = table["quantity"] == "flux", np.isclose(table["5%"], table["95%"], rtol=1e-9, atol=0)
         is_head = table["quantity"] == "head"
@@ -25,7 +26,7 @@ def forecasts(stored: Stored) -> dict[str, pd.DataFrame]:
 
 def fluxes(stored: Stored) -> pd.DataFrame:
     table = stored.table("predictions") if "aquifer/fields" in stored and "tables/predictions" in stored else {}
-    if "quantity" not in table:
+    if "quantity" not in table or "survey" not in table:
         return pd.DataFrame()
     table = table[table["quantity"] == "flux"].dropna(subset="observed")
     return table[["name", "survey", "observed", "predicted"]].rename(columns={"predicted": "fitted"}).head(_MOST_ROWS)
@@ -37,8 +38,9 @@ def _row(row: pd.Series, units: dict[str, str]) -> dict[str, str]:
     side = "above" if what == "drawdown" else "below"
     return {
         "where": row["name"],
+        **({"after": rounded(row["after"])} if "time" in row else {}),
         "what": f"{what} ({unit})" if unit else what,
-        "now": "" if what == "drawdown" else now,
+        "unchanged" if "time" in row else "now": "" if what == "drawdown" else now,
         "forecast": middle,
         "90% interval": f"{low} to {high}",
         "change (90%)": ""

@@ -24,9 +24,10 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
         titles = dict(zip(stored["field/prefixes"], stored["field/titles"], strict=True))
     else:  # format 1 need not name its one field
         titles = {"": "ln k" if stored.job["model"]["kind"] == "darcy" else "m"}
-    for prefix, title in titles.items():
-        yield from _field_figures(stored, prefix, title)
-    if "tables/predictions" in stored and not is_for_a_client(stored):
+    are_uniform = stored["field/is_uniform"] if "field/is_uniform" in stored else [False] * len(titles)
+    for (prefix, title), is_uniform in zip(titles.items(), are_uniform, strict=True):
+        yield from () if is_uniform else _field_figures(stored, prefix, title)
+    if "tables/predictions" in stored and not (is_for_a_client(stored) or "records/is_drawdown" in stored):
         yield "wells", _wells(stored)
 
 
@@ -61,12 +62,15 @@ def _field_figures(stored: Stored, prefix: str, name: str) -> Iterator[tuple[str
     layer = next((number for number, each in enumerate(layers) if prefix == (f"{each}_" if number else "")), None)
 
     def drawn(caption: str, fields: dict[str, Array]) -> Figure:
-        if layer is None:
+        if layer is None and name != "ln S":
             return maps.draw(caption, fields, name)
-        scale = {"norm": on_logarithmic_scale(fields.values()), "cmap": EARTH}
-        caption += f", in layer {layer + 1}" if len(layers) > 1 else ""
+        scale = {"norm": on_logarithmic_scale(each[maps.is_shown] for each in fields.values()), "cmap": EARTH}
+        caption += f", in layer {layer + 1}" if layer is not None and len(layers) > 1 else ""
         return maps.draw(
-            caption, {title: np.exp(each) for title, each in fields.items()}, label_of(stored, layer), **scale
+            caption,
+            {title: np.exp(each) for title, each in fields.items()},
+            "storage" if layer is None else label_of(stored, layer),
+            **scale,
         )
 
     fields = {
@@ -94,6 +98,14 @@ class _Maps:
         flat = points.shape[1] == 2
         self._views = [PlanView(points, cells)] if flat else [_Section(points, cells, axis) for axis in (2, 1)]
         self._shown = "." if flat else ", on two planes through the middle of the mesh, with all wells projected."
+        self._window, self.is_shown = None, np.ones(len(points), bool)
+        mesh = stored.job.get("model", {}).get("mesh")
+        if isinstance(mesh, dict) and mesh.get("radius") and (reach := 1.5 * np.ptp(self._wells, axis=0).max()):
+            middle = (self._wells.min(axis=0) + self._wells.max(axis=0)) / 2  # a disc is far wider than its wells
+            self._window, self.is_shown = (
+                np.add.outer(middle, [-reach, reach]).ravel(),
+                (abs(points - middle) < reach).all(axis=1),
+            )
         self._height = 0.6 + np.clip(2.4 * np.ptp(points[:, 1]) / np.ptp(points[:, 0]), 0.8, 4.5)
 
     def draw(self, caption: str, fields: dict[str, Array], unit: str, **style: Any) -> Figure:
@@ -108,6 +120,8 @@ class _Maps:
                 colours = view.draw(axes, values, **style)
                 axes.scatter(*self._wells[:, view.axes].T, s=size, c="white", edgecolors=OBSERVED, linewidths=0.4)
                 axes.set_title(title)
+                if self._window is not None:
+                    axes.axis(self._window)
         bar = figure.colorbar(colours, ax=grid, shrink=0.8, label=unit, pad=0.02)
         if "norm" in style:
             ticks_in_plain(bar)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from parinv.report import aquifer, convergence, field, inertia, series, states, sweep, verification
+from parinv.report import aquifer, convergence, field, inertia, records, series, states, sweep, verification
 from parinv.report.files import mark
 from parinv.report.style import STYLE
 from parinv.stored import Stored
@@ -15,6 +15,7 @@ from parinv.stored import Stored
 DRAWERS: list[Callable[[Stored], Iterator[tuple[str, Figure]]]] = [
     aquifer.figures,
     field.figures,
+    records.figures,
     inertia.figures,
     series.figures,
     states.figures,

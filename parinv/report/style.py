@@ -34,9 +34,9 @@ def new_figure(
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def time_axis(stored: Stored, view: str, times: Any, batch: int = 0) -> tuple[Any, str]:
+def time_axis(stored: Stored, view: str, times: Any, batch: int = 0, is_dated: bool = True) -> tuple[Any, str]:
     """Where to draw these times of a batch, and the axis's label. Dates are shown in their own zone."""
-    if f"{view}/starts" in stored:
+    if is_dated and f"{view}/starts" in stored:
         start = pd.Timestamp(stored[f"{view}/starts"][batch])
         since = np.rint(1e6 * stored[f"{view}/seconds"] * times).astype("timedelta64[us]")
         return start.tz_localize(None).to_datetime64() + since, f"date ({start.tzname()})" if start.tz else "date"

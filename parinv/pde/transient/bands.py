@@ -24,7 +24,7 @@ class Bands:
     """Of records of so many even times. With a level, the first band holds only their means."""
 
     def __init__(self, count: int, nuisances: Array, has_level: bool) -> None:
-        self._count, self._nuisances, self._has_level = count, orth(nuisances), has_level
+        self._count, self._nuisances, self.has_level = count, orth(nuisances), has_level
         taper = tukey(count + 2, _TAPERED)[1:-1]
         self._taper = taper / np.sqrt(np.sum(taper**2))
         last = (count + 1) // 2
@@ -46,7 +46,7 @@ class Bands:
 
     def coefficients(self, series: Array) -> list[Any]:
         """For each band, rows whose outer products add up to its pooled cross-periodogram."""
-        found = np.fft.rfft(self._taper[:, None] * self._cleaned(series), axis=0)
+        found = np.fft.rfft(self._taper[:, None] * self.cleaned(series), axis=0)
         found[0] = series.sum(axis=0) / math.sqrt(self._count)
         return [found[each] / math.sqrt(total) for each, total in zip(self.members, self._totals, strict=True)]
 
@@ -59,10 +59,11 @@ class Bands:
         for each, total, own in zip(self.members, self._totals, cotangents, strict=True):
             found[each] = own / math.sqrt(total)
         level, found[0] = found[0].real / math.sqrt(self._count), 0.0
-        return level + self._cleaned(self._taper[:, None] * np.fft.irfft(found, self._count, axis=0) * self._count / 2)
+        return level + self.cleaned(self._taper[:, None] * np.fft.irfft(found, self._count, axis=0) * self._count / 2)
 
-    def _cleaned(self, series: Array) -> Array:
-        return series - self._nuisances @ (self._nuisances.T @ series)
+    def cleaned(self, series: Array) -> Array:
+        """Without the nuisances."""
+        return series - np.tensordot(self._nuisances, np.tensordot(self._nuisances.T, series, 1), 1)
 
     def _window(self, members: slice) -> Array:
         """The power that a band's coefficients take from each fine frequency."""

@@ -16,7 +16,7 @@ from parinv.objective import agreed
 from parinv.pde.outputs import add_fields
 from parinv.pde.transient.band_rules import EnsembleRule
 from parinv.pde.transient.curves import Curves, LinearCurves
-from parinv.pde.transient.outlook import RecordOutlook, from_other_wells, of_curves
+from parinv.pde.transient.outlook import RecordOutlook, from_other_wells, of_curves, places_table
 from parinv.pde.transient.periodograms import Periodograms
 from parinv.pde.transient.sequel import Sequel
 from parinv.problem.roles import Against, Informative
@@ -162,12 +162,10 @@ class RecordComparison(Informative):
 
     def trial(self, values: Values, posterior: Posterior | None, data: Loggers, against: Against) -> Trial | None:
         outlook = self._outlooks.get(id(data)) or self._outlook(data, values, posterior, is_alone=against == "truth")
-        kept = (self.simulator.uses(data) == "fitted")[outlook.judged]
-        outlook = outlook._replace(judged=outlook.judged[kept], covariance=outlook.covariance[np.ix_(kept, kept)])
         title = _AGAINST[against] + (
             ", each predicted from the other wells" if isinstance(self.score, Periodograms) else ""
         )
-        return outlook.trial(title, self.simulator.stream.child("verification"))
+        return outlook.trial(title, self.simulator.uses(data) == "fitted")
 
     def forecaster(self, data: Loggers, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
         simulator = self.simulator
@@ -177,7 +175,7 @@ class RecordComparison(Informative):
             own = self.objective.named(parameters)
             return simulator.simulated(recorder, own, simulator.statistics.duration(own), stream.child(str(number)))
 
-        return data.table(), outputs
+        return places_table(data), outputs
 
     def _take(self, score: Curves | Periodograms) -> Self:
         self.score = score
@@ -189,18 +187,18 @@ class RecordComparison(Informative):
     ) -> RecordOutlook:
         """Records that stand alone are of another draw of the forcing than the fitted ones."""
         simulator, score, count = self.simulator, self.score, len(self._given.wells.points)
-        nuisances = simulator.nuisances(data)
+        nuisances, stream = simulator.nuisances(data), simulator.stream.child("verification")
         if isinstance(score, Curves):
             curves = score if data is score.recorder.loggers else simulator.score_of(data)
             assert isinstance(curves, Curves)
-            return of_curves(curves, simulator.statistics, nuisances, values, posterior)
+            return of_curves(curves, simulator.statistics, nuisances, values, posterior, stream)
         fitted, first = score.recorder.loggers, 0
         recorder = score.recorder if data is fitted else simulator.recorder(data, simulator.forms.forcing)
         if data is not self._given:
             joint, first = (data, 0) if is_alone else (replace(fitted, wells=fitted.wells.joined(data.wells)), count)
             score = simulator.score_of(joint)
         assert isinstance(score, Periodograms)
-        return from_other_wells(score, count, data, recorder.means(values), first, nuisances, values)
+        return from_other_wells(score, count, data, recorder.means(values), first, nuisances, values, stream)
 
     def _add_spectra(self, result: Result, score: Periodograms, values: Values) -> None:
         """Each well's, as densities in cycles for each unit of time."""

@@ -8,7 +8,8 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.data.loggers import Loggers
 
-MAX_TIMES = 50_000
+MAX_TIMES, MAX_PAIRS = 50_000, 40_000_000
+"""The second is of times × wells², which is the size of the cross-spectra that fill the gaps."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class EvenTimes:
         wells = np.where((np.diff(loggers.well) == 0) & (gaps > 0), loggers.well[1:], -1)
         typical = sorted(np.median(gaps[wells == each]) for each in np.unique(wells[wells >= 0]))
         interval = float(typical[len(typical) // 2]) if typical else 1.0
-        interval *= math.ceil((np.ptp(times) / interval + 1) / MAX_TIMES)
+        interval *= math.ceil((np.ptp(times) / interval + 1) / min(MAX_TIMES, MAX_PAIRS / len(typical or [0]) ** 2))
         phase = np.angle(np.exp(2j * np.pi * (times - times.min()) / interval).sum()) / (2 * np.pi)
         start = float(times.min() + round(phase, 6) * interval)
         return cls(start, interval, round((times.max() - start) / interval) + 1)

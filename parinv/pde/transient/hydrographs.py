@@ -64,7 +64,7 @@ class ByShifts:
 class _Test:
     """Its steps, and the rows of the timetable as sums over their ends."""
 
-    def __init__(self, number: int, drives: Drives, timetable: Timetable, substeps: int) -> None:
+    def __init__(self, number: int, drives: Drives, timetable: Timetable, substeps: int | None) -> None:
         times = timetable.times[instants := timetable.of_test(number)]
         nodes = step_times(times, drives.changes(number), substeps)
         self.steps = list(map(Step, np.diff(nodes).tolist(), drives.moments(number, (nodes[1:] + nodes[:-1]) / 2)))
@@ -82,7 +82,13 @@ class BySteps:
     """The groups divide the tests."""
 
     def __init__(
-        self, stepper: Stepper, sensors: Sensors, drives: Drives, timetable: Timetable, substeps: int, layout: Layout
+        self,
+        stepper: Stepper,
+        sensors: Sensors,
+        drives: Drives,
+        timetable: Timetable,
+        substeps: int | None,
+        layout: Layout,
     ) -> None:
         self._stepper, self._sensors, self._drives, self._layout = stepper, sensors, drives, layout
         tests, self._shape = np.unique(timetable.tests).tolist(), (timetable.rows.shape[0], len(sensors))

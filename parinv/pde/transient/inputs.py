@@ -54,7 +54,7 @@ def loggers_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, li
             is_section=domain.axes == ("x", "z"),
             like=like,
         )
-    check_units(loggers.wells, domain)
+    check_units(loggers.wells, domain, pde)
     require_inside(domain, loggers.wells)
     return loggers
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from parinv.base.chain import Array
+from parinv.base.chain import Array, Mask
 from parinv.base.randomness import NINETY_PERCENT, Stream
 from parinv.data.loggers import Loggers
 from parinv.inference.unknowns import Values
@@ -19,7 +19,7 @@ from parinv.uncertainty.forecast import gaussian_draws
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import MEMBERS, Trial
 
-_MOST_JUDGED = 600
+_MOST_JUDGED, _DRAWS = 600, 8
 
 
 class RecordOutlook(NamedTuple):
@@ -31,22 +31,32 @@ class RecordOutlook(NamedTuple):
     """Of a reading about that."""
     judged: Indices
     """Readings that are spread evenly over the records."""
-    covariance: Array
-    """Among those."""
+    errors: Array
+    """Draws of those readings, less their prediction."""
 
     def table(self) -> pd.DataFrame:
         reach = NINETY_PERCENT * self.std
         columns = {"observed": self.loggers.values, "predicted": self.predicted, "predicted_std": self.std}
         columns |= {"predicted_5%": self.predicted - reach, "predicted_95%": self.predicted + reach}
-        return self.loggers.table().assign(**columns, ensemble_mean=self.modelled)
+        return places_table(self.loggers).assign(**columns, ensemble_mean=self.modelled)
 
-    def trial(self, against: str, stream: Stream) -> Trial:
-        members = self.predicted[self.judged] + gaussian_draws(self.covariance, MEMBERS, stream.generator())
-        return Trial(against, members, self.loggers.values[None, self.judged])
+    def trial(self, against: str, kept: Mask) -> Trial:
+        judged = self.judged[kept[self.judged]]
+        members = self.predicted[judged] + self.errors[:, kept[self.judged]]
+        return Trial(against, members, self.loggers.values[None, judged])
+
+
+def places_table(loggers: Loggers) -> pd.DataFrame:
+    return loggers.table().drop(columns=loggers.quantity).assign(quantity=loggers.quantity)
 
 
 def of_curves(
-    curves: Curves, statistics: RecordStatistics, nuisances: Nuisances, values: Values, posterior: Posterior | None
+    curves: Curves,
+    statistics: RecordStatistics,
+    nuisances: Nuisances,
+    values: Values,
+    posterior: Posterior | None,
+    stream: Stream,
 ) -> RecordOutlook:
     """With the unknowns' uncertainty, the drift and the noise."""
     loggers, covariance = curves.recorder.loggers, block_diag(*curves.covariances(values))
@@ -64,7 +74,14 @@ def of_curves(
     judged = np.cumsum(curves.counts) - (curves.counts + 1) // 2
     predicted = modelled + _nuisances_in(loggers, loggers.values - modelled, nuisances)
     std = np.sqrt(variances.clip(0) + noises**2)
-    return RecordOutlook(loggers, modelled, predicted, std, judged, covariance + np.diag(noises[judged] ** 2))
+    return RecordOutlook(
+        loggers,
+        modelled,
+        predicted,
+        std,
+        judged,
+        gaussian_draws(covariance + np.diag(noises[judged] ** 2), MEMBERS, stream.generator()),
+    )
 
 
 def from_other_wells(
@@ -75,17 +92,28 @@ def from_other_wells(
     first: int,
     nuisances: Nuisances,
     values: Values,
+    stream: Stream,
 ) -> RecordOutlook:
     """Each well by the records of the first so many `sources`, less its own. Those of `loggers` start at `first`."""
-    anomalies, _, law = records.anomalies(values)
-    implied, left = law.from_others(anomalies[:, :sources, None])
-    lattice, wells = records.lattice, first + loggers.well
+    (anomalies, _, law), lattice, wells = records.anomalies(values), records.lattice, first + loggers.well
     is_inside = np.abs(loggers.times - lattice.times.mean()) <= lattice.count * lattice.interval / 2
-    predicted = modelled + is_inside * lattice.at_readings(implied[:, first:, 0], loggers)
-    std = np.sqrt(np.where(is_inside, left[wells], law.variances(law.spectra)[wells]))
+    implied = law.from_others(anomalies[:, :sources, None])[:, first:, 0]
+    predicted = modelled + is_inside * lattice.at_readings(implied, loggers)
     predicted += _nuisances_in(loggers, loggers.values - predicted, nuisances)
+
+    # The same is done to draws of the records. Turned round in time, a few of those make many members.
+    draws = law.drawn(np.moveaxis(stream.normal(range(_DRAWS), *anomalies.shape), 0, -1))
+    kept = (lambda series: series) if records.bands.has_level else records.bands.cleaned
+    misses = kept(draws - law.from_others(law.filled(draws, records.is_gap, records.bands.cleaned)[:, :sources]))
+    misses[records.is_gap & (np.arange(draws.shape[1]) < sources)] = np.nan
+    sizes, free = np.sqrt(np.nanmean(misses**2, axis=(0, 2))), np.sqrt(np.mean(draws**2, axis=(0, 2)))
+    std = np.where(is_inside, sizes[wells], free[wells])
     judged = np.unique(np.linspace(0, len(std) - 1, _MOST_JUDGED).astype(int))
-    return RecordOutlook(loggers, modelled, predicted, std, judged, np.diag(std[judged] ** 2))
+    turns = stream.child("turns").generator().integers(lattice.count, size=(MEMBERS, 1))
+    rows = (np.rint((loggers.times[judged] - lattice.start) / lattice.interval).astype(int) + turns) % lattice.count
+    errors = misses[rows, wells[judged], np.arange(MEMBERS)[:, None] % _DRAWS] / sizes[wells[judged]]
+    errors = np.where(np.isnan(errors), stream.child("gaps").generator().standard_normal(errors.shape), errors)
+    return RecordOutlook(loggers, modelled, predicted, std, judged, std[judged] * errors)
 
 
 def _nuisances_in(loggers: Loggers, residuals: Array, nuisances: Nuisances) -> Array:

@@ -44,9 +44,9 @@ class Periodograms:
                 f"{MAX_LOGGERS} wells; these have {lattice.count}, in {len(recorder.sensors)}"
             )
         self.recorder, self.lattice, times = recorder, lattice, lattice.times
-        self.columns = replace(nuisances, has_level=True).at(times, (times[0], times[-1]))
+        columns = replace(nuisances, has_level=True).at(times, (times[0], times[-1]))
         self.bands, self.observed = (
-            Bands(lattice.count, self.columns, not (nuisances.has_level or loggers.is_drawdown)),
+            Bands(lattice.count, columns, not (nuisances.has_level or loggers.is_drawdown)),
             lattice.nearest(loggers),
         )
         self.spectra, self.is_gap = Spectra(recorder, self.bands, statistics), np.isnan(self.observed)
@@ -60,20 +60,20 @@ class Periodograms:
     def anomalies(self, values: Values) -> tuple[Array, Array, WellProcess]:
         """The residuals less their nuisances, with conditional means in the gaps; the rest; and their law."""
         means = self.course.outputs(values)
-        amounts = [
-            np.linalg.lstsq(self.columns[~gaps], own[~gaps], 1e-3)[0]
-            for own, gaps in zip((self.observed - means).T, self.is_gap.T, strict=True)
-        ]
-        rest = means + self.columns @ np.transpose(amounts)
-        self.spectra.at(values)
-        law = WellProcess(self.spectra.at_angles(), self.bands.angles, len(rest))
-        return law.filled((self.observed - rest)[..., None], self.is_gap)[..., 0], rest, law
+        matrices = self.spectra.at(values)
+        law = WellProcess(self.spectra.at_angles(), self.bands.angles, len(means))
+        residuals = law.filled((self.observed - means)[..., None], self.is_gap, self.bands.cleaned)[..., 0]
+        anomalies = self.bands.cleaned(residuals)
+        if self.bands.has_level:
+            anomalies += residuals.mean(axis=0)
+            law.spectra[0] = matrices[0].real
+        return anomalies, means + residuals - anomalies, law
 
     def gaps_at(self, values: Values, stream: Stream) -> dict[str, Any]:
         """What `with_gaps` takes."""
         anomalies, rest, law = self.anomalies(values)
         draws = law.drawn(np.moveaxis(stream.normal(range(_DRAWS), *rest.shape), 0, -1))
-        errors = np.moveaxis(draws - law.filled(draws, self.is_gap), -1, 0)
+        errors = np.moveaxis(draws - law.filled(draws, self.is_gap, self.bands.cleaned), -1, 0)
         lacking = np.mean([self.bands.pooled(each) for each in errors], axis=0)
         return {
             "means": (rest + anomalies)[self.is_gap],
@@ -122,7 +122,7 @@ class Periodograms:
                 lower = weights * (white[first, second] + white[second, first].conj())
                 rows[name] = np.vstack([lower.real, lower.imag[first > second]])[own]
             yield rows
-        if self.recorder.drives.varying or not self.bands.members[0].start:
+        if self.recorder.drives.varying or self.bands.has_level:
             yield self._of_mean(np.sqrt(shares[order])[:, None] * roots, own)
 
     def _of_mean(self, roots: Any, own: slice) -> dict[str, Array]:

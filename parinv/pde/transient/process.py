@@ -1,9 +1,10 @@
 """A Gaussian process at some wells, by its cross-spectra: draws, and what readings imply of the gaps between them."""
 
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from parinv.base.chain import Array, Mask
 
@@ -15,51 +16,42 @@ class WellProcess:
     """Series are (times, wells, columns), and are taken to repeat after their last time."""
 
     def __init__(self, spectra: Any, angles: Array, count: int) -> None:
-        """`spectra` has a matrix for each angle, which serves the frequencies nearest to it."""
-        nearest = np.searchsorted(np.sqrt(angles[1:] * angles[:-1]), 2 * np.pi * np.fft.rfftfreq(count))
-        used, firsts, sizes = np.unique(nearest, return_index=True, return_counts=True)
-        self.spectra, self._count, self._shares = spectra[used], count, sizes / sizes.sum()
-        self._slices = [slice(*pair) for pair in pairwise([*firsts, len(nearest)])]
+        """`spectra` has a matrix for each angle."""
+        own = (2 * np.pi * np.fft.rfftfreq(count)).clip(angles[0], angles[-1])
+        self.spectra, self._count = make_interp_spline(np.log(angles), spectra, k=1)(np.log(own)), count
 
     def filtered(self, matrices: Any, series: Array) -> Array:
-        waves = np.fft.rfft(series, axis=0)
-        parts = [np.tensordot(waves[own], each, (1, 1)) for own, each in zip(self._slices, matrices, strict=True)]
-        return np.fft.irfft(np.concatenate(parts).transpose(0, 2, 1), self._count, axis=0)
+        return np.fft.irfft(matrices @ np.fft.rfft(series, axis=0), self._count, axis=0)
 
     def variances(self, matrices: Any) -> Array:
         """At each well, of a process with these spectra."""
-        return self._shares @ np.einsum("nii->ni", matrices).real
+        return np.einsum("nii->ni", matrices).real.mean(axis=0)
 
     def drawn(self, white: Array) -> Array:
         return self.filtered(np.linalg.cholesky(self.spectra), white)
 
-    def filled(self, series: Array, is_gap: Mask) -> Array:
-        """With the conditional mean in each gap."""
+    def filled(self, series: Array, is_gap: Mask, cleaned: Callable[[Array], Array]) -> Array:
+        """With the conditional mean in each gap. The series may also hold any amount of what is `cleaned` away."""
         precision, gaps = np.linalg.inv(self.spectra), is_gap[..., None]
         scales, series = self.variances(precision)[:, None], bridged(series, is_gap)
-        residual = -self.filtered(precision, series) * gaps
+        residual = -cleaned(self.filtered(precision, cleaned(series))) * gaps
         direction, size = residual / scales, np.sum(residual**2 / scales, axis=(0, 1))
         for _ in range(_MOST_ITERATIONS):
             if size.max() <= _TOLERANCE**2 * is_gap.sum():
                 break
-            pushed = self.filtered(precision, direction) * gaps
+            pushed = cleaned(self.filtered(precision, cleaned(direction))) * gaps
             step = size / np.sum(direction * pushed, axis=(0, 1)).clip(1e-300)
             series, residual = series + step * direction, residual - step * pushed
             size, earlier = np.sum(residual**2 / scales, axis=(0, 1)), size
             direction = residual / scales + size / earlier.clip(1e-300) * direction
         return series
 
-    def from_others(self, series: Array) -> tuple[Array, Array]:
-        """What the other wells imply of each, and the variance of what they leave.
-
-        Any wells that the spectra have after those of the series are implied by all of these.
-        """
+    def from_others(self, series: Array) -> Array:
+        """What the other wells imply of each. All of them imply any further ones that the spectra have."""
         count = series.shape[1]
-        precision, across = np.linalg.inv(self.spectra[:, :count, :count]), self.spectra[:, count:, :count]
-        own, gains = 1 / np.einsum("nii->ni", precision).real, across @ precision
-        left = self.spectra[:, count:, count:] - gains @ across.conj().transpose(0, 2, 1)
-        gains = np.concatenate([np.eye(count) - own[..., None] * precision, gains], axis=1)
-        return self.filtered(gains, series), np.append(self._shares @ own, self.variances(left))
+        precision = np.linalg.inv(self.spectra[:, :count, :count])
+        own = np.eye(count) - precision / np.einsum("nii->ni", precision).real[..., None]
+        return self.filtered(np.concatenate([own, self.spectra[:, count:, :count] @ precision], axis=1), series)
 
 
 def bridged(series: Array, is_gap: Mask) -> Array:

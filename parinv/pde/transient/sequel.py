@@ -33,9 +33,10 @@ class Sequel:
         self.interval = score.lattice.interval if isinstance(score, Periodograms) else None
 
     def present(self, values: Values) -> Values:
-        """With the drives at their last values, and the weather at its mean."""
+        """With the drives as they are at the records' end, and the weather at its mean."""
         drives = self._score.recorder.drives
-        return drives.joined(values, drives.moments(int(self.loggers.test[0]), np.array([np.inf]))[0])
+        now, for_ever = drives.moments(int(self.loggers.test[0]), np.array([self.end, np.inf]))
+        return drives.joined(values, np.where([each.is_weather for each in drives.each], for_ever, now))
 
     def drawer(self, lags: Array) -> Callable[[Values, int], Array]:
         """From a draw of the unknowns and its number, to heads as (lags, wells). Each group then works by itself."""
@@ -85,7 +86,10 @@ class Sequel:
         return -mean if self.loggers.is_drawdown else mean, joint[later, later] - gain @ joint[seen, later] - noise
 
     def _of_weather(self, recorder: Recorder, values: Values, lags: Array, generator: np.random.Generator) -> Array:
-        """That of a stretch of the weather on record, from the same time of the year if that is known."""
+        """That of a stretch of the weather on record, from the same time of the year if that is known.
+
+        It counts from where the series ends, which may be later than the records do.
+        """
         drives, year, total = recorder.drives, self._simulator.year, np.zeros(())
         weather = [(row, drives.signals[0][n]) for row, n in enumerate(drives.varying) if drives.each[n].is_weather]
         if not weather:
@@ -98,7 +102,7 @@ class Sequel:
             start += (self.end - start) % year
             start -= year * (start > last)
         for row, signal in weather:
-            own = (signal.times >= start) & (signal.times <= start + lags[-1])
-            stretch = Signal(signal.times[own] - start, signal.values[own], signal.before)
+            own = (signal.times >= start + max(signal.times[-1] - self.end, 0)) & (signal.times <= start + lags[-1])
+            stretch = Signal(signal.times[own] - start, signal.values[own], signal.values[-1])
             total = total + recorder.shifts.of_signal(stretch, lags) @ gains[row, :-1]
         return total

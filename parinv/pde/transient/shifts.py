@@ -18,7 +18,7 @@ from parinv.data.signals import Signal
 
 _SECTOR = math.radians(65)
 """How far from the real axis the rates of an operator that is not symmetric are allowed for."""
-_LAGS_PER_DECADE = 60
+_LAGS_PER_DECADE = 150
 
 
 class Shifts:

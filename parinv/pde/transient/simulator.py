@@ -81,9 +81,9 @@ class RecordSimulator(MeshSimulator):
         self.fields = {name: self._field(name, guesses) for name in self.forms.unknowns if name not in self.uniform}
         self.guesses, self._scalars = guesses.scalars, {**self._scalars, **guesses.scalars}
         self.of_priors = [name for each in self.fields.values() for name in (each.size, each.range) if name]
-        driven, factors = {each.name for each in self.drives}, [each.factor for each in self.drives if each.factor]
+        driven, self.factors = {each.name for each in self.drives}, [each.factor for each in self.drives if each.factor]
         used = [name for name in self.parameters if name not in driven]
-        self.names = list(dict.fromkeys([*used, *factors, *self.statistics.names, *self.of_priors]))
+        self.names = list(dict.fromkeys([*used, *self.factors, *self.statistics.names, *self.of_priors]))
         self.sizes = [len(domain.points) if name in self.fields else 1 for name in self.names]
         self._require_scalars(*(name for name in self.names if name not in self.fields))
         is_linear = self.site and self.forms.is_linear and all(each.is_load for each in self.drives)
@@ -162,7 +162,9 @@ class RecordSimulator(MeshSimulator):
 
     def add_clock(self, result: Result) -> None:
         clock = self.loggers.clock
-        result.arrays |= {"records/unit": clock.unit, "records/is_drawdown": self.loggers.is_drawdown}
+        result.arrays["records/is_drawdown"] = self.loggers.is_drawdown
+        if clock.unit:
+            result.arrays["records/unit"] = clock.unit
         if clock.start is not None and clock.seconds:
             result.arrays |= {"records/starts": [clock.start.isoformat()], "records/seconds": clock.seconds}
 

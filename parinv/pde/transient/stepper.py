@@ -26,6 +26,8 @@ _AHEAD = (1 - _GAMMA) / _GAMMA
 """The second stage's target is the storage before the step, plus so many times what the first stage added."""
 _GROWTH, _RUN_UP = 0.3, 8
 """A step may be that share of the time since the drives last changed; a ladder of them starts so many times early."""
+_MANY = 200
+"""Changes, each of which is then small beside the sum of those before."""
 
 
 class Step(NamedTuple):
@@ -34,10 +36,10 @@ class Step(NamedTuple):
     """Of the drives."""
 
 
-def step_times(times: Array, changes: Array, substeps: int) -> Array:
+def step_times(times: Array, changes: Array, substeps: int | None) -> Array:
     """From the first change to the last of the `times`. Steps start short after each change, and then grow."""
     changes = changes[changes < times[-1]]
-    nodes = [changes[:1]]
+    nodes, substeps = [changes[:1]], substeps or (2 if len(changes) > _MANY else 4)
     for start, end in zip(changes, np.append(changes[1:], times[-1]), strict=False):
         inside = times[np.searchsorted(times, start, "right") : np.searchsorted(times, end)] - start
         first = max(inside[0], np.diff(inside).min(initial=inside[0]) / 4) / _RUN_UP if len(inside) else end - start

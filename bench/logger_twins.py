@@ -3,8 +3,8 @@
     ./run mpiexec -n 2 python bench/logger_twins.py [FIRST_SEED] [TWINS]
 
 The records come from another simulator: finite volumes on a finer grid, exact in time by their eigenmodes. Each
-statistic is guessed wrong by a random factor of about two. The bound is the root of the posterior's mean variance at
-the true fields and statistics, by their Fisher information.
+statistic is guessed wrong by a random factor of about two. What the posterior expects is the bound that the Fisher
+information and the priors set. Heads cannot tell one factor on T, S and the rain, so errors are also given without it.
 """
 
 import sys
@@ -92,6 +92,7 @@ def twin(seed):
         errors = estimate.values[name] - truth
         row |= {f"{title} prior": weights @ (truth - MEANS[name]) ** 2, f"{title} fit": weights @ errors**2}
         row |= {f"{title} expected": weights @ std**2, f"{title} bias": weights @ errors}
+        row[f"{title} pattern"] = weights @ (errors - weights @ errors) ** 2
         row[f"{title} coverage"] = weights @ (np.abs(errors) <= NINETY_PERCENT * std)
     print(" ".join(f"{key}={value:.3g}" for key, value in row.items()), flush=True)
     return row
@@ -105,6 +106,6 @@ if __name__ == "__main__":
         prior, fit, expected = (means[f"{title} {key}"] ** 0.5 for key in ("prior", "fit", "expected"))
         print(
             f"ln {title}: RMSE {fit:.3f}, or {fit / prior:.2f} of the prior mean's {prior:.3f}; the posterior expects "
-            f"{expected / prior:.2f}. Bias {means[f'{title} bias']:+.3f}, coverage {means[f'{title} coverage']:.1%}, "
+            f"{expected / prior:.2f}. Without the level {means[f'{title} pattern'] ** 0.5 / prior:.2f}. Bias {means[f'{title} bias']:+.3f}, coverage {means[f'{title} coverage']:.1%}, "
             f"converged {means['converged']:.0%}"
         )

@@ -46,7 +46,9 @@ def run_here(words, monkeypatch):
     is_job = arguments[0] in ("invert", "simulate", "check")
     if mesh := is_job and tomllib.loads(Path(arguments[1]).read_text())["model"].get("mesh"):
         coarse = "model.mesh.size=500" if "outline" in mesh else "model.mesh.cells=[6,6]"
-        arguments += [word for setting in (coarse, *QUICK_FIELD) for word in ("--set", setting)]
+        settings = ["model.mesh.size=50000", "pumping.PW.radius=2"] if "radius" in mesh else [coarse, *QUICK_FIELD]
+        settings += ["observations.duration=60"] if "loggers" in arguments[1] else []
+        arguments += [word for setting in settings for word in ("--set", setting)]
     if "--groups" in arguments:
         arguments[arguments.index("--groups") + 1] = "1"
     monkeypatch.setattr(sys, "argv", ["parinv", *arguments])

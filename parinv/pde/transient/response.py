@@ -81,11 +81,14 @@ class Response:
         """From the cotangents of the two. The result is whole in every group, and has one row."""
         forms, system, is_first = self._forms, self._system, self._layout.across.rank == 0
         by_drive = of_gains[1:].reshape(self._unit_gains.shape)
-        unit, modal = self._sizes[:, None, None] * by_drive, self._by_shift(of_modal)
+        unit, numbers = self._sizes[:, None, None] * by_drive, list(self._influences)
+        forced = dict.fromkeys(numbers, np.zeros(()))
+        if of_modal is not None and numbers:  # all at once, since each pass over the modes reads them all
+            own = of_modal.reshape(len(self.shifts), -1, self.forcing.modes)[numbers].reshape(-1, self.forcing.modes)
+            forced = dict(zip(numbers, np.split(system.loads(self.forcing, own), len(numbers)), strict=True))
 
         def loads_at(number: int) -> Array:
-            driven = unit[:, number].T @ self._loads
-            return driven if modal is None else driven + system.loads(self.forcing, modal[number])
+            return unit[:, number].T @ self._loads + forced[number]
 
         with together(self._layout.across):
             self._at_rest()
@@ -198,7 +201,9 @@ class Response:
         )
         for number, influences in self._influences.items():
             gains[:, number] = self._loads @ influences.T
-            modal[number] = self._system.project(self.forcing, [influences]) if modes else 0.0
+        if modes and self._influences:
+            projected = self._system.project(self.forcing, [np.vstack([*self._influences.values()])])
+            modal[list(self._influences)] = projected.reshape(-1, wells, modes)
         with timings.phase("reduction"):
             self._unit_gains, self.modal = summed(self._layout.world, gains), summed(self._layout.across, modal)
         self._unit_gains[:, -1], self.modal = (
@@ -220,9 +225,6 @@ class Response:
                 parts.append(self._named(forms.exchanges.scalars, -sign / step * rows))
             self._at_rest()
         return parts
-
-    def _by_shift(self, modal: Array | None) -> Array | None:
-        return None if modal is None else modal.reshape(len(self.shifts), len(self.sensors), -1)
 
     def _named(self, names: list[str], rows: Array) -> dict[str, Array]:
         return by_name(names, self._values, rows)

@@ -104,8 +104,9 @@ if __name__ == "__main__":
     means = pd.DataFrame(rows).mean()
     for title in "TS" if world.rank == 0 else ():
         prior, fit, expected = (means[f"{title} {key}"] ** 0.5 for key in ("prior", "fit", "expected"))
+        pattern, bias, coverage = (means[f"{title} {key}"] for key in ("pattern", "bias", "coverage"))
         print(
-            f"ln {title}: RMSE {fit:.3f}, or {fit / prior:.2f} of the prior mean's {prior:.3f}; the posterior expects "
-            f"{expected / prior:.2f}. Without the level {means[f'{title} pattern'] ** 0.5 / prior:.2f}. Bias {means[f'{title} bias']:+.3f}, coverage {means[f'{title} coverage']:.1%}, "
-            f"converged {means['converged']:.0%}"
+            f"ln {title}: RMSE {fit:.3f}, or {fit / prior:.2f} of the prior mean's {prior:.3f}, and "
+            f"{pattern**0.5 / prior:.2f} without the level; the posterior expects {expected / prior:.2f}. "
+            f"Bias {bias:+.3f}, coverage {coverage:.1%}, converged {means['converged']:.0%}"
         )

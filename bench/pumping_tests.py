@@ -39,7 +39,7 @@ def classical(name, score):
     for title, (value, error), other in zip("TSc", found, published, strict=False):
         low, high = value * np.exp([-NINETY_PERCENT * error, NINETY_PERCENT * error])
         print(
-            f"{name}, {score}: {title} = {value:.4g} ({value / other - 1:+.1%}; 90%: {low:.4g} to {high:.4g}), published {other:g}"
+            f"{name}, {score}: {title} = {value:.4g} ({low:.4g} to {high:.4g}), {value / other - 1:+.1%} from {other:g}"
         )
 
 

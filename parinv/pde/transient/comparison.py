@@ -16,7 +16,7 @@ from parinv.objective import agreed
 from parinv.pde.outputs import add_fields
 from parinv.pde.transient.band_rules import EnsembleRule
 from parinv.pde.transient.curves import Curves, LinearCurves
-from parinv.pde.transient.outlook import RecordOutlook, from_other_wells, of_curves, places_table
+from parinv.pde.transient.outlook import LeftOut, RecordOutlook, from_other_wells, of_curves, places_table
 from parinv.pde.transient.periodograms import Periodograms
 from parinv.pde.transient.sequel import Sequel
 from parinv.problem.roles import Against, Informative
@@ -147,6 +147,11 @@ class RecordComparison(Informative):
 
     def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Loggers | None) -> None:
         simulator = self.simulator
+        self._left_out = (
+            LeftOut.of(self.score, values, posterior) if posterior and isinstance(self.score, Curves) else None
+        )
+        if self._left_out and held_out:
+            result.note("records.widened", title=self._left_out.title, factor=self._left_out.widening)
         self._outlooks = {id(each): self._outlook(each, values, posterior) for each in (self._given, held_out) if each}
         tables = [self._outlooks[id(self._given)].table().assign(use=self._uses)]
         if held_out:
@@ -161,6 +166,8 @@ class RecordComparison(Informative):
             simulator.site.forecast(result, values, posterior, Sequel(simulator, self.score, values))
 
     def trial(self, values: Values, posterior: Posterior | None, data: Loggers, against: Against) -> Trial | None:
+        if against == "fitted" and self._left_out and isinstance(self.score, Curves):
+            return self._left_out.trial(self.score, self.simulator.stream.child("verification"))
         outlook = self._outlooks.get(id(data)) or self._outlook(data, values, posterior, is_alone=against == "truth")
         title = _AGAINST[against] + (
             ", each predicted from the other wells" if isinstance(self.score, Periodograms) else ""
@@ -191,7 +198,8 @@ class RecordComparison(Informative):
         if isinstance(score, Curves):
             curves = score if data is score.recorder.loggers else simulator.score_of(data)
             assert isinstance(curves, Curves)
-            return of_curves(curves, simulator.statistics, nuisances, values, posterior, stream)
+            widening = self._left_out.widening if self._left_out and data is not self._given else 1.0
+            return of_curves(curves, simulator.statistics, nuisances, values, posterior, widening, stream)
         fitted, first = score.recorder.loggers, 0
         recorder = score.recorder if data is fitted else simulator.recorder(data, simulator.forms.forcing)
         if data is not self._given:

@@ -7,11 +7,12 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from parinv.base.chain import Array, Mask
+from parinv.base.parallel import summed
 from parinv.base.randomness import NINETY_PERCENT, Stream
 from parinv.data.loggers import Loggers
 from parinv.inference.unknowns import Values
 from parinv.pde.geometry import Indices
-from parinv.pde.transient.curves import Curves, series_of
+from parinv.pde.transient.curves import Curves, LinearCurves, series_of
 from parinv.pde.transient.nuisances import Nuisances
 from parinv.pde.transient.periodograms import Periodograms
 from parinv.pde.transient.statistics import RecordStatistics
@@ -56,6 +57,7 @@ def of_curves(
     nuisances: Nuisances,
     values: Values,
     posterior: Posterior | None,
+    widening: float,
     stream: Stream,
 ) -> RecordOutlook:
     """With the unknowns' uncertainty, the drift and the noise."""
@@ -67,7 +69,7 @@ def of_curves(
         for each in curves.series:
             slopes[each.bins] = each.scored.T @ (each.scored @ slopes[each.bins])
         covariance += posterior.covariance(slopes)
-    covariance -= np.diag(curves.averaged(noises) ** 2 / curves.counts)
+    covariance = widening**2 * (covariance - np.diag(curves.averaged(noises) ** 2 / curves.counts))
     variances = np.empty(len(noises))
     for each in curves.series:
         variances[each.readings] = np.interp(loggers.times[each.readings], each.times, covariance.diagonal()[each.bins])
@@ -82,6 +84,39 @@ def of_curves(
         judged,
         gaussian_draws(covariance + np.diag(noises[judged] ** 2), MEMBERS, stream.generator()),
     )
+
+
+class LeftOut(NamedTuple):
+    """What the other tests leave unexplained of each, or in a single test the other wells; by bin."""
+
+    title: str
+    misses: Array
+    covariance: Array
+
+    @classmethod
+    def of(cls, curves: Curves, values: Values, posterior: Posterior) -> "LeftOut | None":
+        tests = curves.recorder.loggers.test[[each.readings.start for each in curves.series]]
+        title, groups = ("test", tests) if np.ptp(tests) else ("well", np.arange(len(tests)))
+        if not (np.ptp(groups) and posterior.rest):
+            return None
+        linear, noise = (
+            LinearCurves.at(curves, posterior.space, posterior.point),
+            block_diag(*curves.scored_covariances(values)),
+        )
+        rooted, groups = posterior.rest.root(linear.jacobian), np.repeat(groups, [len(e.scored) for e in curves.series])
+        absorbed = summed(posterior.space.comm, rooted @ rooted.T) * (groups[:, None] == groups)
+        gain = curves.scored.T @ np.linalg.solve(noise - absorbed, noise).T
+        return cls(title, gain @ linear.misfit, gain @ noise @ curves.scored)
+
+    @property
+    def widening(self) -> float:
+        """The factor by which those misses are larger than the model expects, if they are."""
+        variances = self.covariance.diagonal()
+        return max(float(np.sqrt(np.mean(self.misses[variances > 0] ** 2 / variances[variances > 0]))), 1.0)
+
+    def trial(self, curves: Curves, stream: Stream) -> Trial:
+        members = curves.observed - self.misses + gaussian_draws(self.covariance, MEMBERS, stream.generator())
+        return Trial(f"the fitted records, each {self.title} predicted from the others", members, curves.observed[None])
 
 
 def from_other_wells(

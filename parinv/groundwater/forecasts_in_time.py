@@ -82,7 +82,8 @@ class ForecastsInTime:
     ) -> Array:
         """(lags, unchanged and changed, rows)"""
         rows = forecast.in_time(sequel.present(values), lags, self._substeps)
-        heads = np.flatnonzero(forecast.rows["quantity"] == "head")[: len(self._wells.points)]
+        heads = np.flatnonzero(forecast.rows["quantity"] == "head")
+        heads = heads[[self._wells.names.index(name) for name in sequel.loggers.wells.names]]
         rows[:, :, heads] += heads_of(values, number)[:, None] - rows[:, :1, heads]
         return rows
 

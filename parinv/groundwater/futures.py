@@ -82,7 +82,7 @@ class _Solver:
 
     @cached_property
     def stepper(self) -> Stepper:
-        return Stepper(self.system, Drives([], [""]), is_rough=True)
+        return Stepper(self.system, Drives([]), is_rough=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,8 @@ def add_properties(
                 else math.nan
             )
             result.lead("aquifer.value", quantity=title, unit=unit, value=values[key][0], factor=factor)
+    if values.get("model.storage", [0])[0] > 1:
+        result.lead("aquifer.too_much_storage")
     result.note("aquifer.zones", layers=layers)
     if zones := {name: each["zones"] for name, each in zip(site.fields, layers, strict=True) if each.get("zones")}:
         result.summary["zones"] = zones
@@ -159,11 +161,16 @@ def lead_with_forecasts(result: Result, site: "AquiferSite | TransientSite") -> 
     if "forecasts" not in result.tables:
         return
     for name, table in result.tables["forecasts"].groupby("forecast", sort=False):
-        table = table[table["time"] == table["time"].max()] if "time" in table else table
+        if "time" in table:  # a threshold at the time when it is likeliest to be passed, and all else at the last
+            chances = table["chance_above"].where(table["quantity"] == "drawdown", table["chance_below"]).fillna(0)
+            table = table.loc[chances[::-1].groupby([table["name"], table["quantity"]]).idxmax().sort_values()]
         told, is_head = table[table["threshold"].notna()], table["quantity"] == "head"
         if told.empty:
             is_pumped = table["name"].isin(table["name"][is_head]) & (table["quantity"] == "flux")
             changes = table["change_50%"][~is_head & ~is_pumped].abs()
+            changes = changes[
+                (table["quantity"] != "flux") | (changes > 1e-6 * table["50%"][table["quantity"] == "flux"].abs().max())
+            ]
             told = table.loc[changes.groupby(table["quantity"], sort=False).idxmax()]
         result.lead("aquifer.forecast", name=name, rows=told.head(_MOST_TOLD).to_dict("records"), labels=_labels(site))
 

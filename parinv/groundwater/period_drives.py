@@ -9,6 +9,7 @@ import numpy as np
 from parinv.base.errors import InputError, SolveError
 from parinv.base.notes import Note
 from parinv.data.loggers import Loggers
+from parinv.data.records.clock import Clock
 from parinv.data.signals import Signal
 from parinv.groundwater.cell_stresses import DEPARTURES
 from parinv.groundwater.cells import Cells
@@ -52,18 +53,18 @@ def with_recharge(
     if not model.mean_recharge:
         return given, drives
     return given, [
-        Drive.of(each.name, scaled(each.signal(""), size / model.mean_recharge), factor)
+        Drive.of(each.name, scaled(each.signal("", Clock()), size / model.mean_recharge), factor)
         if each.name.startswith(guesses.prefix + DEPARTURES)
         else each
         for each in drives
     ]
 
 
-def on_clock(periods: Periods, drives: list[Drive], loggers: Loggers) -> list[Drive]:
+def on_clock(periods: Periods, drives: list[Drive]) -> list[Drive]:
     def moved(drive: Drive) -> Drive:
-        def signal(test: str) -> Signal:
-            own = drive.signal(test)
-            return replace(own, times=own.times + periods.start_on(loggers.clock_of(test)))
+        def signal(test: str, clock: Clock) -> Signal:
+            own = drive.signal(test, clock)
+            return replace(own, times=own.times + periods.start_on(clock))
 
         return drive._replace(signal=signal)
 
@@ -109,7 +110,7 @@ def refuse_hidden_changes(darcy: Darcy, drives: list[Drive], forcing: FieldForci
 
 def note_start(result: Result, model: Modflow, cells: Cells, fields: list[str], simulator: "RecordSimulator") -> None:
     """Whether IC is the steady state that takes its place, judged with the model's own conductivities."""
-    forms, drives = simulator.forms, Drives(simulator.drives, simulator.loggers.tests)
+    forms, drives = simulator.forms, Drives(simulator.drives, simulator.loggers)
     own = {name: mean for name, mean in zip(fields, cells.means, strict=True) if name in simulator.fields}
     parameters = parameters_of(forms.names, drives.joined({**simulator.start(), **own}, drives.before))
     with suppress(SolveError):  # then the run is told of that, if it matters

@@ -9,6 +9,7 @@ from parinv.base.chain import Mask
 from parinv.base.errors import InputError
 from parinv.base.parallel import together
 from parinv.data.loggers import Loggers
+from parinv.data.signals import Signal
 from parinv.groundwater import outputs, period_drives
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.cells import Cells
@@ -16,6 +17,7 @@ from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.flow import AquiferFlow
 from parinv.groundwater.forecasts_in_time import ForecastsInTime
 from parinv.groundwater.histories import Histories
+from parinv.groundwater.pumped import PumpedWells
 from parinv.inference.guesses import Guesses
 from parinv.inference.unknowns import Values
 from parinv.pde.transient.drives import Drives
@@ -26,9 +28,6 @@ from parinv.uncertainty.posterior import Posterior
 if TYPE_CHECKING:
     from parinv.pde.transient.simulator import RecordSimulator
 
-_IN_WELL = 1.5
-"""Radii from its centre."""
-
 
 class TransientSite:
     """It is a `SiteInTime`."""
@@ -36,7 +35,8 @@ class TransientSite:
     def __init__(self, darcy: Darcy, simulator: "RecordSimulator", guesses: Guesses) -> None:
         self._simulator, self._prefix, pde = simulator, guesses.prefix, simulator.pde
         with together(simulator.run.layout.world):
-            histories = Histories(darcy, pde.crs, simulator.loggers, guesses)
+            histories = Histories(darcy, pde.crs, simulator.loggers, simulator.further, guesses)
+        simulator.notes += histories.notes
         self.darcy, met = histories.darcy, Guesses(guesses.by_default, guesses.prefix)
         rates = {well.name: (f"pumping.{well.name}.rate", well.rate) for well in self.darcy.pumping}
         amounts = Amounts(simulator.domain, met, pde.crs, simulator.field_names)
@@ -49,7 +49,7 @@ class TransientSite:
         if model := darcy.simulation:
             simulator.notes += period_drives.notes_on_times(model.periods, simulator.loggers)
             self.forcing, own = period_drives.with_recharge(model, self.flow.medium.drives, self.forcing, guesses)
-            self.drives += period_drives.on_clock(model.periods, own, simulator.loggers)
+            self.drives += period_drives.on_clock(model.periods, own)
 
     def accepted(self, loggers: Loggers) -> Mask:
         """A well that is being pumped has losses and a storage of its own. It counts only if no other is read."""
@@ -59,14 +59,17 @@ class TransientSite:
             raise InputError(
                 f"{wells.places[first]}: layer {layers[first] + 1} is inactive at well {wells.names[first]}"
             )
-        drives, is_pumped = Drives(self.drives, loggers.tests), np.zeros((len(loggers.tests), len(wells.points)), bool)
-        for well in self.flow.wells:
-            own = [n for n, each in enumerate(self.drives) if each.name == f"{self._prefix}pumping.{well.name}.rate"]
-            runs = [any(signals[number].values.any() for number in own) for signals in drives.signals]
-            is_in = np.linalg.norm(wells.points - well.place, axis=1) <= _IN_WELL * well.radius
-            is_pumped |= np.outer(runs, is_in & (layers == well.layer - 1))
-        is_accepted = ~is_pumped[loggers.test, loggers.well]
-        return is_accepted if is_accepted.any() else ~is_accepted
+        is_pumped = self._pumped(loggers).readings
+        return is_pumped if is_pumped.all() else ~is_pumped
+
+    def losses(self, loggers: Loggers) -> list[Signal]:
+        return pumped.rates if (pumped := self._pumped(loggers)).readings.all() else []
+
+    def check(self, loggers: Loggers) -> None:
+        self._pumped(loggers).check({name: each.first for name, each in self._simulator.scalars.items()})
+
+    def _pumped(self, loggers: Loggers) -> PumpedWells:
+        return PumpedWells(self.flow.wells, self.drives, self._prefix, loggers)
 
     def prepare(self) -> None:
         if drives := self.flow.medium.drives:
@@ -75,6 +78,8 @@ class TransientSite:
 
     def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
         outputs.add_properties(result, self, self._simulator, values, posterior)
+        if self.losses(self._simulator.loggers):
+            result.note("records.losses")
 
     def predict(self, result: Result, values: Values) -> None:
         """The map and the budget are of the steady state that the records start from, which drawdowns do not tell."""
@@ -85,7 +90,7 @@ class TransientSite:
         if simulator.loggers.is_drawdown:
             outputs.note_reach(result, self, simulator, values)
         else:
-            drives = Drives(simulator.drives, simulator.loggers.tests)
+            drives = Drives(simulator.drives, simulator.loggers)
             outputs.add_flow(result, self, simulator, simulator.newton, drives.joined(values, drives.before))
 
     def forecast(self, result: Result, values: Values, posterior: Posterior | None, sequel: Sequel) -> None:

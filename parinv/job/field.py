@@ -121,6 +121,8 @@ class DarcyJob(Stresses, FieldJob):
             raise ValueError("model: " + error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         if isinstance(self.model.storage, Field) and self.model.storage.mean is None:
             raise ValueError('model.storage: a field needs the mean of ln S, as in mean = "ln(0.05)"')
+        if isinstance(self.model.storage, Field) and isinstance(mean := self.model.storage.mean, float) and mean > 0:
+            raise ValueError(f'model.storage.mean: this is ln S, which cannot be above 0; write "ln({mean:g})"')
         if self.truth and not isinstance(self.model.storage, Field):
             self.refuse_idle("unless model.storage is a field", "truth.storage")
         if self.model.modflow:

@@ -13,6 +13,7 @@ from parinv.base.chain import Mask
 from parinv.base.errors import require_type
 from parinv.base.randomness import Stream
 from parinv.data.loggers import Loggers
+from parinv.data.signals import Signal
 from parinv.data.wells import Wells
 from parinv.inference.guesses import Guesses
 from parinv.inference.run import Run
@@ -101,6 +102,12 @@ class SiteInTime(Protocol):
 
     def accepted(self, loggers: Loggers) -> Mask:
         """Which readings the model can be expected to follow."""
+
+    def losses(self, loggers: Loggers) -> list[Signal]:
+        """The pumping rates, if those readings are all of wells that are being pumped."""
+
+    def check(self, loggers: Loggers) -> None:
+        """Refuse readings that the stresses cannot have made."""
 
     def prepare(self) -> None: ...
 

@@ -49,19 +49,19 @@ class FieldSimulator(MeshSimulator):
         """The equation is the user's `own`, or else that of the flow."""
         super().__init__(pde, term, problem, run, stream, domain)
         self.scenarios = term.scenarios or SCENARIOS
-        self.wells = self._as_read = wells_on(self.domain, term.data, pde, run, stream.child("sensors"))
-        self.notes += self.wells.notes
-
-        guesses = problem.guesses_of(term)
-        self.site = pde.flow.placed(self.domain, pde, term, self.wells, guesses) if pde.flow else None
         asked = term.data if isinstance(term.data, Surveys) else Surveys()
         idle = [
             f"observations.{key}" for key in [*asked.keys_in_time, *(term.errors or RecordErrors()).model_fields_set]
         ]
         idle += [f"forcing.{key}" for key in ("duration", "rain", "evaporation") if getattr(pde.forcing, key)]
         if idle := idle + (['solver.path = "steps"'] if pde.solver.path == "steps" else []):
-            needed = "model.storage" if self.site else "a `storage` in the equation"
+            needed = "model.storage" if pde.flow else "a `storage` in the equation"
             raise InputError(f"{idle[0]} has no effect without {needed}; remove it")
+        self.wells = self._as_read = wells_on(self.domain, term.data, pde, run, stream.child("sensors"))
+        self.notes += self.wells.notes
+
+        guesses = problem.guesses_of(term)
+        self.site = pde.flow.placed(self.domain, pde, term, self.wells, guesses) if pde.flow else None
         if asked.fluxes and not self.site:
             raise InputError("observations.fluxes: only an aquifer has fluxes to gauge")
         equation = self.site.equation if self.site else own

@@ -47,7 +47,8 @@ class FisherScoring:
         try:
             near, average, status = self._settle()
             if status == "converged":
-                near = self._by_their_rules(near)
+                near, status = self._by_their_rules(near)
+            if status == "converged":
                 posterior = self._posterior(near, average) if self._stages.settings.enabled else None
         except Stopped:
             status = "stopped"
@@ -83,7 +84,7 @@ class FisherScoring:
             if sum(each.iterations for each in self._fits) >= limit:
                 return near, average, "iteration limit"
         self._remarks.note("fit.unsettled", rounds=_ROUNDS)
-        return replace(near, point=self._point), average, "converged" if is_fit else "iteration limit"
+        return replace(near, point=self._point), average, "converged" if is_fit else self._fits[-1].status
 
     def _near(self, name: str) -> Approximation[LinearTerm]:
         space, point, values = self._space, self._point, self._space.values(self._point)
@@ -136,17 +137,17 @@ class FisherScoring:
         self._run.pause()
         told = max(np.sum(metric.curvatures / (1 + metric.curvatures)), 1.0)
         gain, left = fit.objectives[0] - fit.objectives[-1], fit.gradient_norms[-1]
-        return fit.status != "iteration limit" or left**2 < _SETTLED**2 * told, float(np.sqrt(2 * abs(gain) / told))
+        return fit.status == "converged" or left**2 < _SETTLED**2 * told, float(np.sqrt(2 * abs(gain) / told))
 
-    def _by_their_rules(self, near: Approximation[LinearTerm]) -> Approximation[LinearTerm]:
+    def _by_their_rules(self, near: Approximation[LinearTerm]) -> tuple[Approximation[LinearTerm], str]:
         values, before = self._space.values(self._point), self._comparisons
         self._comparisons = [each.by_rule(values) if isinstance(each, Informative) else each for each in before]
         if self._comparisons == before:
-            return near
+            return near, "converged"
         efficiency = min(each.efficiency for each in self._comparisons if isinstance(each, Informative))
         near = replace(near, others=efficiency**0.5 * near.others)
-        self._fit(near, "fit", _ROUNDS * _ITERATIONS)
-        return replace(near, point=self._point)
+        is_fit, _ = self._fit(near, "fit", _ROUNDS * _ITERATIONS)
+        return replace(near, point=self._point), "converged" if is_fit else self._fits[-1].status
 
     def _posterior(self, near: Approximation[LinearTerm], average: Average | None) -> Posterior:
         stages, deviations = self._stages, np.empty((0, len(self._point)))

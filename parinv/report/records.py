@@ -32,7 +32,7 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
 
 def _diagnostic(stored: Stored, table: pd.DataFrame) -> Figure:
     tests = list(table.groupby("test", sort=False))[:_MOST_PANELS]
-    caption = "Drawdowns (dots) and their derivative in ln t (crosses), with the fit (full and dashed lines)."
+    caption = "Drawdowns (dots) and their derivative in ln t at the first rate (crosses), with the fit (lines)."
     figure, panels = _panels(caption, len(tests), (5.6, 4.2) if len(tests) == 1 else (4.4, 3.4))
     for axes, (test, own) in zip(panels, tests, strict=True):
         for number, (name, well) in enumerate(list(own.groupby("name", sort=False))[:_MOST_WELLS]):
@@ -40,6 +40,8 @@ def _diagnostic(stored: Stored, table: pd.DataFrame) -> Figure:
             times, observed, predicted = well.groupby(bins)[["time", "observed", "predicted"]].mean().to_numpy().T
             axes.plot(times, observed, "o", markersize=3, color=f"C{number}", label=str(name)[:20])
             axes.plot(times, predicted, color=f"C{number}", linewidth=1)
+            first = times <= stored["records/first_period"]  # the derivative means little once the rate has changed
+            times, observed, predicted = times[first], observed[first], predicted[first]
             axes.plot(times, _derivative(times, observed), "+", markersize=4, color=f"C{number}", alpha=0.7)
             axes.plot(times, _derivative(times, predicted), "--", color=f"C{number}", linewidth=1)
         axes.set_xscale("log")
@@ -56,6 +58,8 @@ def _diagnostic(stored: Stored, table: pd.DataFrame) -> Figure:
 
 def _derivative(times: Array, drawdowns: Array) -> Array:
     """Bourdet's: between the readings that are a fifth of a decade to either side."""
+    if not len(times):
+        return times
     logs, reach = np.log(times), np.log(10) / 5
     before, after = (logs - reach).clip(logs[0]), (logs + reach).clip(max=logs[-1])
     rises = np.interp(after, logs, drawdowns) - np.interp(before, logs, drawdowns)
@@ -68,7 +72,11 @@ def _hydrographs(stored: Stored, table: pd.DataFrame) -> Figure:
     caption += ". Each well is predicted from the others." if "spectra/frequencies" in stored else "."
     figure, panels = _panels(caption, min(len(series), _MOST_PANELS), (4.6, 2.3))
     for axes, ((is_fitted, test, name), whole) in zip(panels, series, strict=False):
-        own = whole.iloc[:: -(-len(whole) // _MOST_DOTS)]
+        own = whole.iloc[:: -(-len(whole) // _MOST_DOTS)].copy()
+        gaps = own["time"].diff()
+        own.loc[(gaps > 10 * gaps.shift()) & (gaps > 10 * gaps.shift(-1)), "predicted":"predicted_95%"] = (
+            np.nan
+        )  # no line across
         times, label = time_axis(stored, "records", own["time"].to_numpy(), is_dated=not test)
         axes.fill_between(times, own["predicted_5%"], own["predicted_95%"], color=FITTED, alpha=0.3, linewidth=0)
         axes.plot(times, own["predicted"], color=FITTED, linewidth=0.8)
@@ -88,11 +96,11 @@ def _spectra(stored: Stored) -> Figure:
     frequencies, observed, fitted = (stored[f"spectra/{key}"] for key in ("frequencies", "observed", "fitted"))
     caption = "The spectra of some records (dots) and of the fitted model (lines), from the liveliest to the calmest."
     figure, [[axes]] = new_figure(caption, size=(5.5, 3.8))
-    order = np.argsort(-observed.sum(axis=0))
+    order = np.argsort(-observed.sum(axis=0))[: np.isfinite(observed[0]).sum()]
     for number, well in enumerate(dict.fromkeys(order[np.linspace(0, len(order) - 1, 5).astype(int)])):
         axes.loglog(frequencies, observed[:, well], "o", markersize=3, color=f"C{number}")
         axes.loglog(
-            frequencies, fitted[:, well], color=f"C{number}", linewidth=1, label=stored["wells/names"][well][:20]
+            frequencies, fitted[:, well], color=f"C{number}", linewidth=1, label=stored["spectra/names"][well][:20]
         )
     unit = str(stored["records/unit"]).removesuffix("s") if "records/unit" in stored else ""
     axes.set(xlabel=f"cycles a {unit}" if unit else "frequency", ylabel="spectral density")

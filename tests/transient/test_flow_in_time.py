@@ -1,13 +1,29 @@
 """Aquifers and equations in time: exact solutions, gradients, the two paths and the layouts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from in_time import BOX, FIELDS, RAIN, cases, formulated, plume, pumping_test_errors, readings, stressed, twin
+from in_time import (
+    BOX,
+    FIELDS,
+    RAIN,
+    UNITS,
+    cases,
+    formulated,
+    hantush,
+    plume,
+    pumping_test_errors,
+    readings,
+    stressed,
+    twin,
+)
 from mpi4py import MPI
 from support import ROOT, python, taylor_order
 
 import parinv as pv
 from parinv.base import cache
+from parinv.base.errors import InputError
 from parinv.pde.transient.recorder import Recorder
 
 
@@ -37,6 +53,44 @@ def test_the_gradient_and_the_curvature(name):
     ratios = np.linalg.solve(matrices, change)
     exact = score.bands.counts @ np.einsum("bii->b", ratios @ ratios + 2 * np.linalg.solve(matrices, of_mean)).real
     assert np.sum((comparison.curvature(space, point) @ direction) ** 2) == pytest.approx(exact, rel=0.25)
+
+
+def test_a_reading_soon_after_the_start_is_right_however_late_the_next():
+    times, well = np.array([2, 62, 122, 182]) / 1440, {"name": "P", "x": 0, "y": 0, "rate": 800, "radius": 1}
+    pde = pv.Pde(pv.Darcy(head={"outer": 0}, storage=2e-4, pumping=[well]), pv.OutlineMesh(radius=5000, size=3000))
+    problem = pv.Problem({"m": pv.Field(mean="ln(450)", uniform=True)}, [pv.Term(pde, readings([(30, 0)], times))])
+    made = pv.simulate(problem, comm=MPI.COMM_SELF).tables["observations"]["drawdown"].to_numpy(float)
+    assert made == pytest.approx(hantush(30, times, 800, 450, 2e-4), rel=0.005)
+
+
+def test_each_test_reads_a_dated_rate_on_its_own_clock_and_held_out_records_share_a_lone_one(tmp_path):
+    (rates := tmp_path / "rates.csv").write_text(
+        "date,rate\n2020-01-01,100\n2020-01-03,0\n2021-01-01,300\n2021-01-03,0\n"
+    )
+    plan = readings([(300, 500)], [f"{year}-01-0{day}" for year in (2020, 2021) for day in (1, 2)]).assign(
+        test=list("aabb")
+    )
+
+    def problem(rate, data, **term):
+        darcy = pv.Darcy(
+            head={"left": 0}, storage=1e-3, units=UNITS, pumping=[{"name": "P", "x": 500, "y": 500, "rate": rate}]
+        )
+        return pv.Problem({"m": FIELDS["m"]}, [pv.Term(pv.Pde(darcy, BOX), data, 1e-6, **term)])
+
+    made = pv.simulate(problem(str(rates), plan), comm=MPI.COMM_SELF).tables["observations"]["drawdown"].to_numpy(float)
+    assert made[3] == pytest.approx(3 * made[1], rel=2e-3)
+    assert formulated(problem({"a": 100}, plan[:2], held_out=plan[:2].drop(columns="test"))).held_out[0].tests == ["a"]
+    with pytest.raises(InputError, match=r"rate\.c: there is no such test; there are a, b"):
+        formulated(problem({"a": 100, "c": 300}, plan))
+
+
+def test_the_papers_scores_keep_what_the_known_stresses_tell():
+    darcy = pv.Darcy(
+        head={"left": 20}, storage=0.02, pumping=[{"name": "P", "x": 500, "y": 500, "rate": pv.Guess(500, factor=3)}]
+    )
+    problem = twin(darcy, RAIN, 100, unknowns={"m": FIELDS["m"]}, score=pv.Rule(kind="energy"))
+    estimate = pv.fit(replace(problem, truth={"m": "prior", "pumping.P.rate": 1500}), comm=MPI.COMM_SELF)
+    assert estimate.values["pumping.P.rate"] == pytest.approx(1500, abs=3 * estimate.posterior.std("pumping.P.rate"))
 
 
 def test_steps_converge_to_the_shifts():

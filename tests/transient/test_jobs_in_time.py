@@ -36,6 +36,33 @@ def test_the_dalem_test(starter, score, of_t, of_rest):
         assert abs(np.log(value / published)) < 1.645 * error / value
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.assign(drawdown=-t["drawdown"]), "the drawdowns go against the rate"),
+        (lambda t: t.assign(time=pd.Timestamp("2020-01-01") + pd.to_timedelta(t["time"], "D")), "observations.origin"),
+        (lambda t: t.rename(columns={"drawdown": "head"}), "these heads rise from 0"),
+    ],
+)
+def test_drawdowns_that_the_rate_cannot_have_made_are_refused(starter, change, message):
+    change(pd.read_csv(file := starter.with_name("drawdowns.csv"))).to_csv(file, index=False)
+    with pytest.raises(InputError, match=message):
+        study_of(starter, "pumping.PW.radius=5", "model.mesh={ radius = 500, size = 500 }")
+
+
+def test_a_pumped_well_alone_tells_the_transmissivity_whatever_its_skin():
+    times, well = np.geomspace(1e-3, 0.3, 20), {"name": "P", "x": 0, "y": 0, "rate": 500, "radius": 1}
+    table = pd.DataFrame(
+        {"x": 0, "y": 0, "time": times, "drawdown": (0.8 + hantush(1, times, 500, 300, 1e-3)).round(3)}
+    )
+    darcy = pv.Darcy(head={"outer": 0}, storage=pv.Guess(3e-3, factor=10), pumping=[well])
+    term = pv.Term(pv.Pde(darcy, pv.OutlineMesh(radius=3000, size=3000)), table)
+    estimate = pv.fit(pv.Problem({"m": pv.Field(mean="ln(100)", uniform=True)}, [term]), comm=MPI.COMM_SELF)
+    assert np.exp(estimate.summary["field_mean"]) == pytest.approx(300, rel=0.01)
+    assert estimate.values["model.storage"] > 1e-5
+    assert "Only pumped wells are read" in str(estimate)
+
+
 def test_each_test_pumps_its_own_well_and_a_further_one_is_predicted(tmp_path):
     places, times = {"A": (0, 0), "B": (20, 0), "C": (0, 30)}, np.geomspace(1e-3, 0.05, 12)
     pd.DataFrame([(name, *place, 500) for name, place in places.items()], columns=["name", "x", "y", "rate"]).to_csv(

@@ -13,6 +13,7 @@ from parinv.pde.transient.nuisances import Nuisances
 from parinv.pde.transient.process import WellProcess
 from parinv.pde.transient.shifts import Shifts
 from parinv.pde.transient.stepper import step_times
+from parinv.pde.transient.windows import windows_of
 from parinv.scores.rule import Rule
 
 seeds = pytest.mark.parametrize("seed", range(4))
@@ -46,7 +47,7 @@ def test_fifty_years_take_few_more_shifts_than_five():
 @seeds
 def test_a_bands_mean_allows_for_the_taper_and_the_nuisances(seed):
     count, kept = 90 + seed, np.random.default_rng(seed).uniform(0.3, 0.9)
-    bands = Bands(count, Nuisances(True, 30.0, True).at(np.arange(count), (0, count)), has_level=True)
+    bands = Bands(count, Nuisances(True, 30.0, True).at(np.arange(count), (0, count)), True, count)
     root = np.linalg.cholesky(toeplitz(kept ** np.arange(count + 1.0)))
     # The second well reads what the first did a time earlier.
     exact = sum(bands.pooled(np.column_stack([each[1:], each[:-1]])) for each in root.T)
@@ -85,6 +86,17 @@ def test_the_papers_scores_have_their_slopes_in_the_spectra(kind):
 
     assert taylor_order(along, 0.0, 1.0) > 1.9
     assert 0.05 < rule.efficiency <= 1
+
+
+@seeds
+def test_loggers_that_come_and_go_get_windows_and_scattered_gaps_do_not(seed):
+    generator, times = np.random.default_rng(seed), np.arange(2000)[:, None]
+    scattered, starts = generator.random((2000, 12)) < 0.1, generator.uniform(0, 1500, 12)
+    assert len(windows_of(scattered)) == 1
+    is_gap = scattered | (times < starts) | (times > starts + 500)
+    scored = np.concatenate([each.of(is_gap).ravel() for each in windows_of(is_gap)])
+    assert scored.mean() < 0.3
+    assert np.sum(~scored) > 0.85 * np.sum(~is_gap)
 
 
 @seeds

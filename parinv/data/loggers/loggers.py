@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,19 @@ class Loggers:
         cells = None if self.cells is None else self.cells[kept]
         test, well, times, values = self.test[kept], self.well[kept], self.times[kept], self.values[kept]
         return replace(self, test=test, well=well, times=times, values=values, cells=cells)
+
+    def of_wells(self, kept: Mask) -> "Loggers":
+        """These wells alone, with their readings."""
+        own, wells = self.where(kept[self.well]), self.wells
+        wells = replace(
+            wells,
+            names=[*compress(wells.names, kept)],
+            places=[*compress(wells.places, kept)],
+            channels=[*compress(wells.channels, kept)],
+            points=wells.points[kept],
+            readings=wells.readings[:, kept],
+        )
+        return replace(own, wells=wells, well=(np.cumsum(kept) - 1)[own.well])
 
     def table(self) -> pd.DataFrame:
         """A row for each reading."""

@@ -17,7 +17,7 @@ _MOST_BATCHES, _DIRECTIONS, _STEP = 1000, 8, 1e-2
 
 
 class EnsembleRule:
-    """It is a `BandRule`. Its `weight` gives it the curvature that its gradient's variance calls for."""
+    """It gives a value, and its slope in each band's matrix. Its `weight` matches its curvature to its noise."""
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class EnsembleRule:
         wells = len(points)
         self._rule, self._points, self._counts = rule, np.tile(points, (2, 1)), counts
         self._whitening = np.linalg.inv(np.linalg.cholesky(matrices))
+        self.precisions = np.linalg.inv(matrices)
         self._draws = [
             _balanced(each) for each in stream.normal(range(len(counts)), max(size // 2, 4 * wells), 2 * wells)
         ]

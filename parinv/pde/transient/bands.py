@@ -4,6 +4,7 @@ A band's mean has the leakage of the taper and the loss to the nuisances in it, 
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -20,17 +21,25 @@ _ANGLES_PER_DECADE, _FINER = 50, 4
 """A spectrum is linear between so many angles, and is summed at so many times the record's own frequencies."""
 
 
+def cleaner(nuisances: Array) -> Callable[[Array], Array]:
+    """It takes the best fit of these columns away from series."""
+    basis = orth(nuisances)
+    return lambda series: series - np.tensordot(basis, np.tensordot(basis.T, series, 1), 1)
+
+
 class Bands:
     """Of records of so many even times. With a level, the first band holds only their means."""
 
-    def __init__(self, count: int, nuisances: Array, has_level: bool) -> None:
+    def __init__(self, count: int, nuisances: Array, has_level: bool, longest: int) -> None:
+        """Its `angles` serve records up to the `longest` too."""
         self._count, self._nuisances, self.has_level = count, orth(nuisances), has_level
+        self.cleaned = cleaner(nuisances)
         taper = tukey(count + 2, _TAPERED)[1:-1]
         self._taper = taper / np.sqrt(np.sum(taper**2))
         last = (count + 1) // 2
         edges = np.unique(np.geomspace(1, last, math.ceil(math.log(last, _RATIO)) + 1).round().astype(int))
         self.members = [slice(0, 1)] * has_level + [slice(*pair) for pair in pairwise(edges.tolist())]
-        self.angles = np.geomspace(1 / count, np.pi, math.ceil(_ANGLES_PER_DECADE * math.log10(np.pi * count)))
+        self.angles = np.geomspace(1 / longest, np.pi, math.ceil(_ANGLES_PER_DECADE * math.log10(np.pi * longest)))
         windows = np.array([self._window(each) for each in self.members]) @ self._interpolation()
         self._totals = windows.sum(axis=1)
         self.windows = (windows / self._totals[:, None]).reshape(len(windows), 2, -1)
@@ -38,6 +47,10 @@ class Bands:
         self.counts = self._totals / (count * np.sum(self._taper**4))
         """How many independent complex vectors each is worth."""
         self.counts[: int(has_level)] = 0.5
+
+    def __len__(self) -> int:
+        """The times of a record."""
+        return self._count
 
     @property
     def middles(self) -> Array:
@@ -60,10 +73,6 @@ class Bands:
             found[each] = own / math.sqrt(total)
         level, found[0] = found[0].real / math.sqrt(self._count), 0.0
         return level + self.cleaned(self._taper[:, None] * np.fft.irfft(found, self._count, axis=0) * self._count / 2)
-
-    def cleaned(self, series: Array) -> Array:
-        """Without the nuisances."""
-        return series - np.tensordot(self._nuisances, np.tensordot(self._nuisances.T, series, 1), 1)
 
     def _window(self, members: slice) -> Array:
         """The power that a band's coefficients take from each fine frequency."""

@@ -14,6 +14,7 @@ from scipy.linalg import block_diag, null_space
 from scipy.sparse import csr_array
 
 from parinv.base.chain import Array
+from parinv.base.errors import InputError
 from parinv.data.loggers import Loggers
 from parinv.inference.unknowns import Space, Values
 from parinv.pde.geometry import Indices
@@ -25,8 +26,8 @@ from parinv.scores.dawid_sebastiani import PooledBatches
 from parinv.scores.marginals import inverse
 from parinv.uncertainty.linearised import Remainder
 
-_BINS, _FEWEST, _MOST = 600, 12, 60
-"""In all, and for one well in one test."""
+_BINS, _FEWEST, _MOST_RECORDS = 600, 12, 400
+"""In all, and for one well in one test. The statistics take dense algebra over all bins."""
 _STEP = 1e-5
 
 
@@ -47,9 +48,13 @@ class Curves:
     """Every rank makes one, and calls each method."""
 
     def __init__(self, recorder: Recorder, statistics: RecordStatistics, nuisances: Nuisances) -> None:
-        self.recorder, self._statistics, loggers = recorder, statistics, recorder.loggers
-        records = series_of(loggers)
-        clock, most = self._clock(), int(np.clip(_BINS // len(records), _FEWEST, _MOST))
+        self.recorder, self.statistics, loggers = recorder, statistics, recorder.loggers
+        records, self.nuisances = series_of(loggers), nuisances
+        if len(records) > _MOST_RECORDS:
+            raise InputError(
+                f"observations: {len(records):,} records of a well in a test are past the limit of {_MOST_RECORDS}"
+            )
+        clock, most = self._clock(), max(_BINS // len(records), _FEWEST)
         self.series: list[Curve] = []
         self.bin_of, first = np.empty(len(clock), int), 0
         """For each reading."""
@@ -73,6 +78,11 @@ class Curves:
     def averaged(self, readings: Array | Indices) -> Array:
         return np.bincount(self.bin_of, readings) / self.counts
 
+    def scatter(self, values: Values) -> float:
+        """The standard deviation of the residuals within their bins, which the score does not see."""
+        residuals, freedom = self.recorder.loggers.values - self.recorder.means(values), int(np.sum(self.counts - 1))
+        return float(np.sqrt(np.sum((residuals - self.averaged(residuals)[self.bin_of]) ** 2) / max(freedom, 1)))
+
     def means(self, values: Values) -> Array:
         return self._picks @ self._course.outputs(values).ravel()
 
@@ -82,7 +92,7 @@ class Curves:
 
     def covariances(self, values: Values) -> list[Array]:
         """Of the errors of each series' bins."""
-        statistics, found = self._statistics, []
+        statistics, found = self.statistics, []
         noises, drift = statistics.noises(values, self.recorder.loggers.wells), statistics.drift(values)
         for each in self.series:
             likeness = np.exp(-np.abs(each.clock[:, None] - each.clock) / statistics.persistence(values))
@@ -105,7 +115,7 @@ class Curves:
         """The Dawid–Sebastiani score, and its gradient."""
         misfit = self.observed - self.means(values)
         (value, pull), gradients = self._cost(misfit, values), {}
-        for name in self._statistics.names:
+        for name in self.statistics.names:
             less, more = (self._cost(misfit, {**values, name: values[name] * (1 + way * _STEP)})[0] for way in (-1, 1))
             gradients[name] = (more - less) / (2 * _STEP * values[name][None])
         return value, added(self._course.gradient((-pull @ self._picks).reshape(len(pull), -1)), gradients)

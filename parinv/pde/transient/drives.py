@@ -1,11 +1,14 @@
 """The scalars of an equation that vary in time."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from parinv.base.chain import Array
+from parinv.data.loggers import Loggers
+from parinv.data.records.clock import Clock
 from parinv.data.signals import Signal
 from parinv.inference.unknowns import Values
 
@@ -14,8 +17,8 @@ class Drive(NamedTuple):
     """A known series, times an unknown `factor` if it names one. Drives of one name add up."""
 
     name: str
-    signal: Callable[[str], Signal]
-    """In each test. All have the same value before their first time."""
+    signal: Callable[[str, Clock], Signal]
+    """In each test, on its clock. All have the same value before their first time."""
     factor: str | None = None
     is_load: bool = True
     """Whether it leaves the operator of a linear equation as it is, which a conductance does not."""
@@ -25,7 +28,13 @@ class Drive(NamedTuple):
     @classmethod
     def of(cls, name: str, signal: Signal, factor: str | None = None) -> "Drive":
         """One that is the same in every test."""
-        return cls(name, lambda _: signal, factor)
+        return cls(name, lambda *_: signal, factor)
+
+    @classmethod
+    def dated(cls, name: str, read: Callable[[Clock], Signal], factor: str | None = None) -> "Drive":
+        """One that is the same on each date, in whichever test."""
+        kept = cache(read)
+        return cls(name, lambda _, clock: kept(clock), factor)
 
     def size(self, values: Values) -> float:
         return float(values[self.factor][0]) if self.factor else 1.0
@@ -34,8 +43,9 @@ class Drive(NamedTuple):
 class Drives:
     """A *moment* has the value of each one's signal."""
 
-    def __init__(self, drives: Sequence[Drive], tests: Sequence[str]) -> None:
-        self.each, self.signals = drives, [[each.signal(test) for each in drives] for test in tests]
+    def __init__(self, drives: Sequence[Drive], loggers: Loggers | None = None) -> None:
+        tests = {test: loggers.clock_of(test) for test in loggers.tests} if loggers else {"": Clock()}
+        self.each, self.signals = drives, [[each.signal(*test) for each in drives] for test in tests.items()]
         self.names = list(dict.fromkeys(each.name for each in drives))
         self.factors = list(dict.fromkeys(each.factor for each in drives if each.factor))
         self.before = np.array([each.before for each in self.signals[0]])

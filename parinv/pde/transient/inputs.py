@@ -1,6 +1,8 @@
 """A term's records in time, placed on its mesh; and the series that drive any equation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from parinv.base.randomness import Stream
 from parinv.data.loggers import Loggers, read_loggers
 from parinv.data.records.clock import Clock, seconds_in
 from parinv.data.signals import Signal, read_signal
+from parinv.data.tables.units import converted
 from parinv.data.well_settings import MAX_LOGGED, Surveys
 from parinv.inference.guesses import Guesses, GuessName, stated
 from parinv.inference.run import Run
@@ -25,6 +28,8 @@ from parinv.pde.siting import check_units, require_inside, wells_on
 from parinv.pde.transient.drives import Drive
 
 _USUAL_SENSORS = 25
+_WETTEST = 0.1
+"""In m/d: three times the wettest place's mean."""
 
 
 def loggers_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like: Loggers | None = None) -> Loggers:
@@ -56,7 +61,13 @@ def loggers_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, li
         )
     check_units(loggers.wells, domain, pde)
     require_inside(domain, loggers.wells)
-    return loggers
+    if not like or loggers.tests != [""]:
+        return loggers
+    if len(like.tests) > 1:
+        raise InputError(
+            f"{loggers.wells.source}: say which test these records are of, by a column `test` or predictions.tests"
+        )
+    return replace(loggers, tests=like.tests)
 
 
 def _table(source: Any) -> Path | pd.DataFrame:
@@ -78,12 +89,11 @@ def _planned(domain: Domain, given: Surveys, pde: Pde, run: Run, stream: Stream,
     return loggers.where(stream.child("gaps").generator().random(len(loggers.times)) >= given.missing)
 
 
-def own_drives(equation: Equation, clock: Clock) -> list[Drive]:
-    def signal(name: str, given: Any) -> Signal:
-        source = Path(given) if isinstance(given, str | PathLike) else given
-        return read_signal(source, f"inputs.{name}", clock, before="zero")
-
-    return [Drive.of(name, signal(name, given)) for name, given in equation.inputs.items()]
+def own_drives(equation: Equation) -> list[Drive]:
+    sources = {name: Path(each) if isinstance(each, str | PathLike) else each for name, each in equation.inputs.items()}
+    return [
+        Drive.dated(name, partial(read_signal, each, f"inputs.{name}", before="zero")) for name, each in sources.items()
+    ]
 
 
 def weather_drives(
@@ -99,14 +109,32 @@ def weather_drives(
     drives = [Drive.of(name, Signal.constant(1.0 if factor else stated(given.mean)), factor)]
     for key, weather, sign in (("forcing.rain", given.rain, 1), ("forcing.evaporation", given.evaporation, -1)):
         if weather:
-            unit, until = f"{length}/{time}" if length and time else None, float(loggers.times.max())
-            signal = read_signal(
-                weather.file, key, loggers.clock, column=weather.column, before="mean", unit=unit, until=until
+            factor, unit = (
+                guesses.name_of(f"{key}.share", weather.share),
+                f"{length}/{time}" if length and time else None,
             )
-            factor = guesses.name_of(f"{key}.share", weather.share)
+            read = partial(
+                read_signal,
+                weather.file,
+                key,
+                column=weather.column,
+                before="mean",
+                unit=unit,
+                until=float(loggers.times.max()),
+            )
             size = sign * weather.scale * (1.0 if factor else stated(weather.share))
-            drives.append(Drive.of(name, scaled(signal, size), factor)._replace(is_weather=True))
+            drives.append(Drive.dated(name, scaling(read, size), factor)._replace(is_weather=True))
+            mean = weather.scale * drives[-1].signal("", loggers.clock).before / size
+            if unit and (converted(mean, unit, "m/d") or 0.0) > _WETTEST:
+                raise InputError(
+                    f"{weather.file}: its mean of {mean:.3g} {unit} is more than falls anywhere; "
+                    f"state the unit in the column's title, as in 'rain (mm)', or give {key}.scale"
+                )
     return given.model_copy(update={"mean": name}), drives
+
+
+def scaling(read: Callable[[Clock], Signal], scale: float, shift: float = 0.0) -> Callable[[Clock], Signal]:
+    return lambda clock: scaled(read(clock), scale, shift)
 
 
 def scaled(signal: Signal, scale: float, shift: float = 0.0) -> Signal:

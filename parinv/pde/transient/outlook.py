@@ -12,10 +12,10 @@ from parinv.base.randomness import NINETY_PERCENT, Stream
 from parinv.data.loggers import Loggers
 from parinv.inference.unknowns import Values
 from parinv.pde.geometry import Indices
+from parinv.pde.transient.bands import cleaner
 from parinv.pde.transient.curves import Curves, LinearCurves, series_of
 from parinv.pde.transient.nuisances import Nuisances
 from parinv.pde.transient.periodograms import Periodograms
-from parinv.pde.transient.statistics import RecordStatistics
 from parinv.uncertainty.forecast import gaussian_draws
 from parinv.uncertainty.posterior import Posterior
 from parinv.uncertainty.verification import MEMBERS, Trial
@@ -53,16 +53,15 @@ def places_table(loggers: Loggers) -> pd.DataFrame:
 
 def of_curves(
     curves: Curves,
-    statistics: RecordStatistics,
-    nuisances: Nuisances,
     values: Values,
     posterior: Posterior | None,
     widening: float,
+    scatter: float,
     stream: Stream,
 ) -> RecordOutlook:
-    """With the unknowns' uncertainty, the drift and the noise."""
+    """With the unknowns' uncertainty, the drift and the noise, which is at least the `scatter`."""
     loggers, covariance = curves.recorder.loggers, block_diag(*curves.covariances(values))
-    modelled, noises = curves.recorder.means(values), statistics.noises(values, loggers.wells)[loggers.well]
+    modelled, noises = curves.recorder.means(values), curves.statistics.noises(values, loggers.wells)[loggers.well]
     if posterior:
         curves.means(values)
         slopes = curves.jacobian(posterior.space, posterior.point)
@@ -70,11 +69,11 @@ def of_curves(
             slopes[each.bins] = each.scored.T @ (each.scored @ slopes[each.bins])
         covariance += posterior.covariance(slopes)
     covariance = widening**2 * (covariance - np.diag(curves.averaged(noises) ** 2 / curves.counts))
-    variances = np.empty(len(noises))
+    variances, noises = np.empty(len(noises)), noises.clip(scatter)
     for each in curves.series:
         variances[each.readings] = np.interp(loggers.times[each.readings], each.times, covariance.diagonal()[each.bins])
     judged = np.cumsum(curves.counts) - (curves.counts + 1) // 2
-    predicted = modelled + _nuisances_in(loggers, loggers.values - modelled, nuisances)
+    predicted = modelled + _nuisances_in(loggers, loggers.values - modelled, curves.nuisances)
     std = np.sqrt(variances.clip(0) + noises**2)
     return RecordOutlook(
         loggers,
@@ -124,30 +123,36 @@ def from_other_wells(
     sources: int,
     loggers: Loggers,
     modelled: Array,
-    first: int,
+    columns: Indices,
     nuisances: Nuisances,
     values: Values,
     stream: Stream,
 ) -> RecordOutlook:
-    """Each well by the records of the first so many `sources`, less its own. Those of `loggers` start at `first`."""
-    (anomalies, _, law), lattice, wells = records.anomalies(values), records.lattice, first + loggers.well
+    """Each well by the records of the first so many `sources`, less its own. `columns` has its place among all."""
+    (anomalies, law), lattice, wells = records.anomalies(values), records.lattice, columns[loggers.well]
     is_inside = np.abs(loggers.times - lattice.times.mean()) <= lattice.count * lattice.interval / 2
-    implied = law.from_others(anomalies[:, :sources, None])[:, first:, 0]
+    implied = law.from_others(anomalies[:, :sources, None])[:, columns, 0]
     predicted = modelled + is_inside * lattice.at_readings(implied, loggers)
     predicted += _nuisances_in(loggers, loggers.values - predicted, nuisances)
 
     # The same is done to draws of the records. Turned round in time, a few of those make many members.
     draws = law.drawn(np.moveaxis(stream.normal(range(_DRAWS), *anomalies.shape), 0, -1))
-    kept = (lambda series: series) if records.bands.has_level else records.bands.cleaned
-    misses = kept(draws - law.from_others(law.filled(draws, records.is_gap, records.bands.cleaned)[:, :sources]))
-    misses[records.is_gap & (np.arange(draws.shape[1]) < sources)] = np.nan
-    sizes, free = np.sqrt(np.nanmean(misses**2, axis=(0, 2))), np.sqrt(np.mean(draws**2, axis=(0, 2)))
-    std = np.where(is_inside, sizes[wells], free[wells])
-    judged = np.unique(np.linspace(0, len(std) - 1, _MOST_JUDGED).astype(int))
-    turns = stream.child("turns").generator().integers(lattice.count, size=(MEMBERS, 1))
-    rows = (np.rint((loggers.times[judged] - lattice.start) / lattice.interval).astype(int) + turns) % lattice.count
-    errors = misses[rows, wells[judged], np.arange(MEMBERS)[:, None] % _DRAWS] / sizes[wells[judged]]
-    errors = np.where(np.isnan(errors), stream.child("gaps").generator().standard_normal(errors.shape), errors)
+    misses = draws - law.from_others(law.filled(draws, records.is_gap, records.cleaned)[:, :sources])
+    std, judged = np.empty(len(wells)), np.unique(np.linspace(0, len(wells) - 1, _MOST_JUDGED).astype(int))
+    errors, turns = (
+        np.empty((MEMBERS, len(judged))),
+        stream.child("turns").generator().integers(lattice.count, size=(MEMBERS, 1)),
+    )
+    for own in series_of(loggers):
+        times, well = loggers.times[own], wells[own.start]
+        rows = np.rint((times - lattice.start) / lattice.interval).astype(int) % lattice.count
+        drawn = np.where(is_inside[own, None], misses[rows, well], draws[rows, well])
+        drawn = cleaner(nuisances.at(times, (times[0], times[-1])))(drawn) if loggers.has_readings else drawn
+        for part in (is_inside[own], ~is_inside[own]):
+            std[own][part] = np.sqrt(np.sum(drawn[part] ** 2) / max(drawn[part].size, 1))
+        is_own = (judged >= own.start) & (judged < own.stop)
+        turned = (judged[is_own] - own.start + turns) % len(times)
+        errors[:, is_own] = (drawn / std[own, None].clip(1e-300))[turned, np.arange(MEMBERS)[:, None] % _DRAWS]
     return RecordOutlook(loggers, modelled, predicted, std, judged, std[judged] * errors)
 
 

@@ -4,7 +4,7 @@ That is the Dawid–Sebastiani score of their Fourier coefficients, or Whittle's
 means, and the periodograms get the power that those lack, as in the EM algorithm.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -15,7 +15,8 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError, SolveError
 from parinv.base.randomness import Stream
 from parinv.inference.unknowns import Values
-from parinv.pde.transient.bands import Bands
+from parinv.pde.transient.band_rules import EnsembleRule
+from parinv.pde.transient.bands import Bands, cleaner
 from parinv.pde.transient.drives import added
 from parinv.pde.transient.hydrographs import ByShifts
 from parinv.pde.transient.nuisances import Nuisances
@@ -24,12 +25,10 @@ from parinv.pde.transient.recorder import Recorder
 from parinv.pde.transient.spectra import Spectra
 from parinv.pde.transient.statistics import RecordStatistics
 from parinv.pde.transient.timetable import Timetable
+from parinv.pde.transient.windows import Window, windows_of
 
 MAX_LOGGERS, FEWEST_TIMES = 150, 24
 _DRAWS = 4
-
-BandRule = Callable[[Any], tuple[float, Any]]
-"""Of the bands' matrices: a value, and its slope in each."""
 
 
 class Periodograms:
@@ -44,57 +43,66 @@ class Periodograms:
                 f"{MAX_LOGGERS} wells; these have {lattice.count}, in {len(recorder.sensors)}"
             )
         self.recorder, self.lattice, times = recorder, lattice, lattice.times
-        columns = replace(nuisances, has_level=True).at(times, (times[0], times[-1]))
-        self.bands, self.observed = (
-            Bands(lattice.count, columns, not (nuisances.has_level or loggers.is_drawdown)),
-            lattice.nearest(loggers),
-        )
-        self.spectra, self.is_gap = Spectra(recorder, self.bands, statistics), np.isnan(self.observed)
+        self.observed, always = lattice.nearest(loggers), replace(nuisances, has_level=True)
+        self.is_gap, span = np.isnan(self.observed), (times[0], times[-1])
+        self.windows, self.cleaned = windows_of(self.is_gap), cleaner(always.at(times, span))
+        first = times[: self.windows[0].times.stop - self.windows[0].times.start]
+        has_level = not (nuisances.has_level or loggers.is_drawdown)
+        self.bands = Bands(len(first), always.at(first, span), has_level, lattice.count)
+        self.spectra = Spectra(recorder, self.bands, statistics)
         self._timetable = Timetable.of(np.zeros(len(times), int), times, loggers.is_drawdown)[0]
         self.course = recorder.course(self._timetable)
-        self.filled, self._lacking = bridged(self.observed[..., None], self.is_gap)[..., 0], np.zeros(())
-        self._errors = np.zeros(self.is_gap.sum())
-        self.rule: BandRule | None = None
-        """If another than the default, which then holds the residuals fixed."""
+        self.is_off_time = bool(recorder.drives.varying) and not np.isin(loggers.times, times).all()
+        """Whether the known stresses move the heads between a reading and its even time, which is then allowed for."""
+        self._filled = bridged(self.observed[..., None], self.is_gap)[..., 0]
+        self._errors, self._lacking = 0 * self._filled, [np.zeros(())] * len(self.windows)
+        self.rules: list[EnsembleRule] = []
+        """For each window, if the spectra have another than the default. The mean is then scored under fixed ones."""
 
-    def anomalies(self, values: Values) -> tuple[Array, Array, WellProcess]:
-        """The residuals less their nuisances, with conditional means in the gaps; the rest; and their law."""
-        means = self.course.outputs(values)
-        matrices = self.spectra.at(values)
-        law = WellProcess(self.spectra.at_angles(), self.bands.angles, len(means))
-        residuals = law.filled((self.observed - means)[..., None], self.is_gap, self.bands.cleaned)[..., 0]
-        anomalies = self.bands.cleaned(residuals)
-        if self.bands.has_level:
-            anomalies += residuals.mean(axis=0)
-            law.spectra[0] = matrices[0].real
-        return anomalies, means + residuals - anomalies, law
+    def anomalies(self, values: Values) -> tuple[Array, WellProcess]:
+        """The whole records' residuals less their nuisances, with conditional means in the gaps; and their law."""
+        matrices, residuals = self.spectra.at(values), self._residuals(values)
+        law = WellProcess(self.spectra.at_angles(), self.bands.angles, len(residuals))
+        residuals = law.filled(residuals[..., None], self.is_gap, self.cleaned)[..., 0]
+        if not self.bands.has_level:
+            return self.cleaned(residuals), law
+        law.spectra[0] = matrices[0].real
+        return self.cleaned(residuals) + residuals.mean(axis=0), law
 
-    def gaps_at(self, values: Values, stream: Stream) -> dict[str, Any]:
+    def gaps_at(self, values: Values, stream: Stream) -> dict[str, Array]:
         """What `with_gaps` takes."""
-        anomalies, rest, law = self.anomalies(values)
-        draws = law.drawn(np.moveaxis(stream.normal(range(_DRAWS), *rest.shape), 0, -1))
-        errors = np.moveaxis(draws - law.filled(draws, self.is_gap, self.bands.cleaned), -1, 0)
-        lacking = np.mean([self.bands.pooled(each) for each in errors], axis=0)
-        return {
-            "means": (rest + anomalies)[self.is_gap],
-            "errors": errors[0][self.is_gap],
-            "lacking": np.array([lacking.real, lacking.imag]),
-        }
+        self.spectra.at(values)
+        spectra, residuals, bands = self.spectra.at_angles(), self._residuals(values), self.bands
+        (filled, errors), found = np.zeros((2, *residuals.shape)), {}
+        for number, window in enumerate(self.windows):
+            own, is_gap = window.of(residuals)[..., None], window.of(self.is_gap)
+            law = WellProcess(window.among(spectra), bands.angles, len(own))
+            draws = law.drawn(np.moveaxis(stream.child(str(number)).normal(range(_DRAWS), *is_gap.shape), 0, -1))
+            means = law.filled(np.concatenate([own, draws], axis=2), is_gap, bands.cleaned)
+            misses = np.moveaxis(draws - means[..., 1:], -1, 0)
+            filled[window], errors[window] = means[..., 0], misses[0]
+            found[f"lacking {number}"] = np.mean([bands.pooled(each) for each in misses], axis=0).view(float)
+        return found | {"filled": filled + self.course.outputs(values), "errors": errors}
 
-    def with_gaps(self, means: Array, errors: Array, lacking: Array) -> Self:
+    def with_gaps(self, gaps: Mapping[str, Array]) -> Self:
         other = copy(self)
-        other.filled, other._errors, other._lacking = self.observed.copy(), errors, lacking[0] + 1j * lacking[1]
-        other.filled[self.is_gap] = means
+        other._filled, other._errors = gaps["filled"], gaps["errors"]
+        other._lacking = [gaps[f"lacking {number}"].view(complex) for number in range(len(self.windows))]
         return other
 
-    def completed(self, values: Values) -> list[Any]:
-        """The residuals' coefficients, with a draw in each gap."""
-        residuals = self.filled - self.course.outputs(values)
-        residuals[self.is_gap] += self._errors
-        return self.bands.coefficients(residuals)
+    def completed(self, values: Values) -> list[list[Any]]:
+        """For each window, the residuals' coefficients, with a draw in each gap."""
+        residuals = self._filled - self.course.outputs(values) + self._errors
+        return [self.bands.coefficients(each.of(residuals)) for each in self.windows]
 
-    def pooled(self, values: Values) -> Any:
-        return self.bands.pooled(self.filled - self.course.outputs(values)) + self._lacking
+    def powers(self, values: Values) -> Array:
+        """Of each well's residuals in each band; NaN if it is in no window."""
+        residuals = self._filled - self.course.outputs(values)
+        total, counts = np.zeros((2, len(self.bands.counts), residuals.shape[1]))
+        for window, lacking in zip(self.windows, self._lacking, strict=True):
+            total[:, window.wells] += np.einsum("bii->bi", self.bands.pooled(window.of(residuals)) + lacking).real
+            counts[:, window.wells] += 1
+        return total / np.where(counts, counts, np.nan)
 
     def value(self, values: Values) -> float:
         return self._scored(values)[0]
@@ -106,48 +114,75 @@ class Periodograms:
             return value, added(response.gradient(self.course.weights.T @ -pull, modal), of_statistics)
         return value, added(response.gradient(0 * response.gains, modal), self.course.gradient(-pull), of_statistics)
 
-    def information(self, values: Values, groups: tuple[int, int]) -> Iterator[dict[str, Array]]:
-        """Blocks of rows of gradients, whose outer products add up to the Fisher information: this group's share.
-
-        The wells count in the order of how much of their records they have, each given those before, by its share.
-        """
-        shares = 1 - self.is_gap.mean(axis=0)
-        order, (first, second) = np.argsort(-shares, kind="stable"), np.tril_indices(len(shares))
-        roots = np.linalg.inv(_cholesky(self.spectra.at(values)[:, order][:, :, order])) @ np.eye(len(order))[order]
-        own = slice(groups[0], None, groups[1])
-        for halves, root, count in zip(self.spectra.slopes(), roots, self.bands.counts, strict=True):
-            weights, rows = np.sqrt(count * shares[order][first] * np.where(first == second, 1, 2))[:, None], {}
-            for name, half in halves.items():
-                white = root.conj() @ (root @ half.reshape(len(root), -1)).reshape(half.shape)
-                lower = weights * (white[first, second] + white[second, first].conj())
-                rows[name] = np.vstack([lower.real, lower.imag[first > second]])[own]
-            yield rows
+    def information(self, values: Values, own: slice) -> Iterator[dict[str, Array]]:
+        """Blocks of rows of gradients, whose outer products add up to the Fisher information; of each, these rows."""
+        matrices = self.spectra.at(values)
+        whitenings = [self._whitening(window, matrices) for window in self.windows]
+        for band, halves in enumerate(self.spectra.slopes()):
+            parts = [_rows(halves, roots[band], self.bands.counts[band] * shares) for roots, shares in whitenings]
+            yield {name: np.vstack([each[name] for each in parts])[own] for name in halves}
         if self.recorder.drives.varying or self.bands.has_level:
-            yield self._of_mean(np.sqrt(shares[order])[:, None] * roots, own)
+            yield self._of_mean([np.sqrt(shares)[:, None] * roots for roots, shares in whitenings], own)
 
-    def _of_mean(self, roots: Any, own: slice) -> dict[str, Array]:
+    def _whitening(self, window: Window, matrices: Any) -> tuple[Any, Array]:
+        """Its wells count in the order of how much of it they have read, each given those before, by that share."""
+        shares = 1 - window.of(self.is_gap).mean(axis=0)
+        ordered = window._replace(wells=window.wells[order := np.argsort(-shares, kind="stable")])
+        return np.linalg.inv(_cholesky(ordered.among(matrices))) @ np.eye(len(matrices[0]))[ordered.wells], shares[
+            order
+        ]
+
+    def _of_mean(self, whitenings: list[Any], own: slice) -> dict[str, Array]:
         """If it takes steps, the linearised flow stands in for it."""
         response = self.recorder.response
-        weights = ByShifts(response, self.recorder.drives, self._timetable).weights
-        parts = zip(self.bands.coefficients(weights), roots, self.bands.counts, strict=True)
-        rows = np.vstack([np.kron(np.linalg.qr(each, "r"), np.sqrt(2 * count) * root) for each, root, count in parts])
-        rows = np.linalg.qr(np.vstack([rows.real, rows.imag]), "r")[own]
-        return {name: rows @ slopes for name, slopes in response.jacobian().items()}
+        weights, rows = (
+            ByShifts(response, self.recorder.drives, self._timetable).weights,
+            np.empty((0, response.gains.size)),
+        )
+        for window, roots in zip(self.windows, whitenings, strict=True):
+            parts = zip(self.bands.coefficients(weights[window.times]), roots, self.bands.counts, strict=True)
+            more = np.vstack([np.kron(np.linalg.qr(each, "r"), np.sqrt(2 * n) * root) for each, root, n in parts])
+            rows = np.linalg.qr(np.vstack([rows, more.real, more.imag]), "r")
+        return {name: rows[own] @ slopes for name, slopes in response.jacobian().items()}
+
+    def _residuals(self, values: Values) -> Array:
+        if not self.is_off_time:
+            return self.observed - self.course.outputs(values)
+        loggers = self.recorder.loggers
+        return self.lattice.nearest(replace(loggers, values=loggers.values - self.recorder.means(values)))
 
     def _scored(self, values: Values) -> tuple[float, Any, Array]:
         """With its slopes in the matrices, and in the residuals."""
-        matrices, counts = self.spectra.at(values), self.bands.counts
-        if self.rule:
-            self.course.outputs(values)
-            return *self.rule(matrices), np.zeros(self.filled.shape)
-        coefficients = self.bands.coefficients(self.filled - self.course.outputs(values))
-        pooled = np.array([each.T @ each.conj() for each in coefficients]) + self._lacking
-        halved = np.log(np.einsum("bii->bi", _cholesky(matrices)).real).sum(axis=1)
-        precisions = np.linalg.inv(matrices)
-        ratios = precisions @ pooled
-        value = float(counts @ (2 * halved + np.einsum("bii->b", ratios).real))
+        matrices, residuals = self.spectra.at(values), self._filled - self.course.outputs(values)
+        total, slopes, pull = 0.0, np.zeros_like(matrices), np.zeros_like(residuals)
+        for number, window in enumerate(self.windows):
+            value, own, pull[window] = self._of_window(number, window.among(matrices), window.of(residuals))
+            slopes[:, window.wells[:, None], window.wells] += own
+            total += value
+        return total, slopes, pull
+
+    def _of_window(self, number: int, matrices: Any, residuals: Array) -> tuple[float, Any, Array]:
+        coefficients, counts = self.bands.coefficients(residuals), self.bands.counts
+        precisions = self.rules[number].precisions if self.rules else np.linalg.inv(matrices)
+        ratios = precisions @ (np.array([each.T @ each.conj() for each in coefficients]) + self._lacking[number])
+        if self.rules:
+            value, slopes = self.rules[number](matrices)
+        else:
+            value = 2 * counts @ np.log(np.einsum("bii->bi", _cholesky(matrices)).real).sum(axis=1)
+            slopes = counts[:, None, None] * (precisions - ratios @ precisions)
         pulls = [2 * count * each @ own.T for count, each, own in zip(counts, coefficients, precisions, strict=True)]
-        return value, counts[:, None, None] * (precisions - ratios @ precisions), self.bands.pulled_back(pulls)
+        return float(value + counts @ np.einsum("bii->b", ratios).real), slopes, self.bands.pulled_back(pulls)
+
+
+def _rows(halves: Mapping[str, Any], root: Any, counts: Array) -> dict[str, Array]:
+    """The entries of a whitened matrix's derivative, each with the weight of its row."""
+    first, second = np.tril_indices(len(root))
+    weights, rows = np.sqrt(counts[first] * np.where(first == second, 1, 2))[:, None], {}
+    for name, half in halves.items():
+        white = root.conj() @ np.tensordot(root, half, 1)
+        lower = weights * (white[first, second] + white[second, first].conj())
+        rows[name] = np.vstack([lower.real, lower.imag[first > second]])
+    return rows
 
 
 def _cholesky(matrices: Any) -> Any:

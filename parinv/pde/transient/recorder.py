@@ -42,7 +42,7 @@ class Recorder:
         forms, wells = simulator.forms, loggers.wells
         layers = np.array([each.layer for each in wells.channels]) if wells.has_layers else None
         self.sensors = Sensors(forms.domain, forms.space, wells.points, forms.equation.observed, layers)
-        self.drives = Drives(simulator.drives, loggers.tests)
+        self.drives = Drives(simulator.drives, loggers)
         self.timetable, self.instants = Timetable.of(loggers.test, loggers.times, loggers.is_drawdown)
         self.takes_steps = simulator.takes_steps and bool(self.drives.varying)
 
@@ -50,7 +50,10 @@ class Recorder:
     def shifts(self) -> Shifts:
         shortest, longest = self.timetable.lags(self.drives)
         if lattice := self.lattice:
-            shortest, longest = lattice.interval, max(longest, lattice.interval * lattice.count)
+            shortest, longest = (
+                min(lattice.interval, np.inf if self.takes_steps else shortest),
+                max(longest, lattice.interval * lattice.count),
+            )
         return Shifts(min(shortest, longest or 1.0), longest, bool(self._simulator.site), is_rough=bool(lattice))
 
     @cached_property

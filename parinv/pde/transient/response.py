@@ -77,10 +77,14 @@ class Response:
         self._sizes = np.array([each.size(values) for each in self._varying])
         self.gains = np.vstack([self._levels, *(self._sizes[:, None, None] * self._unit_gains)])
 
+    def by_drive(self, gains: Array) -> Array:
+        """A view of the drives' rows of the `gains` or their like, as (drives, shifts + 1, wells, …)."""
+        return gains[1:].reshape(len(self._varying), len(self.shifts) + 1, *gains.shape[1:])
+
     def gradient(self, of_gains: Array, of_modal: Array | None = None) -> dict[str, Array]:
         """From the cotangents of the two. The result is whole in every group, and has one row."""
         forms, system, is_first = self._forms, self._system, self._layout.across.rank == 0
-        by_drive = of_gains[1:].reshape(self._unit_gains.shape)
+        by_drive = self.by_drive(of_gains)
         unit, numbers = self._sizes[:, None, None] * by_drive, list(self._influences)
         forced = dict.fromkeys(numbers, np.zeros(()))
         if of_modal is not None and numbers:  # all at once, since each pass over the modes reads them all
@@ -114,7 +118,7 @@ class Response:
         """Of the `gains`, by name, with a row for each of their entries in order."""
         forms, count, wells = self._forms, len(self._varying), len(self.sensors)
         found = {name: np.zeros((*self.gains.shape, len(self._values[name]))) for name in forms.names}
-        by_drive = {name: rows[1:].reshape(*self._unit_gains.shape, rows.shape[-1]) for name, rows in found.items()}
+        by_drive = {name: self.by_drive(rows) for name, rows in found.items()}
         with together(self._layout.across):
             for chain in self._solves.chains if count else ():
                 for name, rows in self._rows([chain], lambda n, chain=chain: self._in_turn(chain, n)).items():

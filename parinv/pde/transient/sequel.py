@@ -71,11 +71,14 @@ class Sequel:
         return found
 
     def _of_forcing(self, lags: Array) -> tuple[Array, Array]:
-        """The mean and the covariance of its effect, given the records' last readings."""
+        """The mean and the covariance of its effect, given the records' last readings; or those of the drift alone."""
         score, wells = self._score, len(self.loggers.wells.points)
         if isinstance(score, Curves):
-            return np.zeros((len(lags), wells)), np.zeros((len(lags) * wells,) * 2)
-        anomalies, _, _ = score.anomalies(self._values)
+            statistics, span = self._simulator.statistics, self.end - self.start
+            likeness = np.exp(-np.abs(lags[:, None] - lags) / (statistics.persistence(self._values) * span))
+            covariance: Array = statistics.drift(self._values) ** 2 * np.kron(likeness, np.eye(wells)).astype(float)
+            return np.zeros((len(lags), wells)), covariance
+        anomalies, _ = score.anomalies(self._values)
         back = np.unique(np.geomspace(1, len(anomalies) / 4, _RECENT).astype(int))
         places = np.append(1 - back, np.rint(lags / score.lattice.interval).astype(int))
         joint = score.spectra.covariance(places)
@@ -95,7 +98,7 @@ class Sequel:
         if not weather:
             return total
         recorder.response.hold(values)
-        gains = recorder.response.gains[1:].reshape(len(drives.varying), len(recorder.shifts) + 1, -1)
+        gains = recorder.response.by_drive(recorder.response.gains)
         first, last = max(each.times[0] for _, each in weather), min(each.times[-1] for _, each in weather) - lags[-1]
         start = generator.uniform(first, max(first, last))
         if year and last - first >= year:

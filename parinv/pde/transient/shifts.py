@@ -90,7 +90,7 @@ class Shifts:
         return rates, np.cumprod(np.insert(gains[:, :-1], 0, 1.0, axis=1), axis=1) / (rates[:, None] + self.values)
 
     def _fitted(self, response: Callable[[Any], Any], rate: float) -> Any:
-        """RecordErrors count against the response's size, which stops growing below this rate."""
+        """Errors count against the response's size, which stops growing below this rate."""
         rates, solves = self._samples
         weights = np.abs(rates) + rate
         design = weights[:, None] * solves

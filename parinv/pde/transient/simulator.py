@@ -31,14 +31,17 @@ from parinv.pde.newton import NewtonSystem
 from parinv.pde.outputs import add_maps
 from parinv.pde.placement import MeshSimulator
 from parinv.pde.plan import Size
-from parinv.pde.transient.comparison import RecordComparison
+from parinv.pde.transient.band_comparison import BandComparison
+from parinv.pde.transient.curve_comparison import CurveComparison
 from parinv.pde.transient.curves import Curves
+from parinv.pde.transient.drives import Drives
 from parinv.pde.transient.even_times import EvenTimes
 from parinv.pde.transient.inputs import loggers_on, own_drives, weather_drives
 from parinv.pde.transient.nuisances import Nuisances
 from parinv.pde.transient.periodograms import Periodograms
 from parinv.pde.transient.recorder import Recorder
 from parinv.pde.transient.statistics import RecordStatistics
+from parinv.pde.transient.timetable import Timetable
 from parinv.problem.definition import Problem, Term
 from parinv.storage.results import Result
 
@@ -58,12 +61,13 @@ class RecordSimulator(MeshSimulator):
         _refuse_idle(pde, term)
         self.scenarios, guesses = term.scenarios or SCENARIOS, problem.guesses_of(term)
         self.loggers = loggers_on(domain, term.data, pde, run, stream.child("sensors"))
+        self.further = None if term.held_out is None else self._other_loggers(term.held_out)
         self.notes += self.loggers.notes
         self.site = pde.flow.placed_in_time(self, guesses) if pde.flow else None
         equation = self.site.equation if self.site else own
         assert equation
         self.ln_k, given = (self.site.fields, self.site.forcing) if self.site else ([], pde.forcing)
-        self.drives = list(self.site.drives) if self.site else own_drives(equation, self.loggers.clock)
+        self.drives = list(self.site.drives) if self.site else own_drives(equation)
         self.is_random = bool(stated(given.std) or given.nugget)
         duration = (given.duration or EvenTimes.of(self.loggers).interval) if self.is_random else None
         self.statistics = RecordStatistics(term, self.loggers, duration, guesses)
@@ -112,12 +116,18 @@ class RecordSimulator(MeshSimulator):
         return SECONDS["years"] / seconds if seconds else None
 
     def accepted(self, data: Any) -> Loggers:
-        loggers = self.loggers
-        if data is not self.term.data:
-            loggers = loggers_on(self.domain, data, self.pde, self.run, self.stream.child("other sensors"), loggers)
+        loggers = self.loggers if data is self.term.data else self.further if data is self.term.held_out else None
+        loggers = loggers or self._other_loggers(data)
         if self.is_random and len(loggers.tests) > 1:
             raise InputError("forcing.std: a random forcing needs one record of all wells, and these are several tests")
-        self.uses(loggers)
+        with together(self.run.layout.world):
+            drives, timetable = Drives(self.drives, loggers), Timetable.of(loggers.test, loggers.times)[0]
+            self.uses(loggers)
+            if self.site and loggers.has_readings:
+                self.site.check(loggers)
+        if not (self.is_random or timetable.lags(drives)[1]):
+            source = f"{loggers.wells.source}: " if loggers.wells.source.name else ""
+            raise InputError(f"{source}nothing changes before the last reading; give pumping, a series, or forcing.std")
         return loggers
 
     def has_readings(self, data: Loggers) -> bool:
@@ -157,11 +167,15 @@ class RecordSimulator(MeshSimulator):
         result.summary["predicted_bytes_per_rank"] = needs
         result.note("field.memory", needs=needs)
 
-    def compared(self, data: Loggers) -> RecordComparison:
-        return RecordComparison(self, data)
+    def compared(self, data: Loggers) -> CurveComparison | BandComparison:
+        score = self._fitted_score(data)
+        return CurveComparison(self, data, score) if isinstance(score, Curves) else BandComparison(self, data, score)
 
     def add_clock(self, result: Result) -> None:
-        clock = self.loggers.clock
+        clock, drives = self.loggers.clock, Drives(self.drives, self.loggers)
+        result.arrays["records/first_period"] = min(
+            np.append(drives.changes(n), [np.inf] * 2)[1] for n in range(len(drives.signals))
+        )
         result.arrays["records/is_drawdown"] = self.loggers.is_drawdown
         if clock.unit:
             result.arrays["records/unit"] = clock.unit
@@ -176,30 +190,35 @@ class RecordSimulator(MeshSimulator):
     def nuisances(self, loggers: Loggers) -> Nuisances:
         errors, is_head = self.term.errors or RecordErrors(), not loggers.is_drawdown
         year = self.year if is_head and errors.seasonal else None
-        return Nuisances(
-            is_head and bool(self.site) and errors.offset is None, year, self.forms.equation.initial == "uncertain"
+        has_level, is_uncertain = (
+            is_head and bool(self.site) and errors.offset is None,
+            self.forms.equation.initial == "uncertain",
         )
+        return Nuisances(has_level, year, is_uncertain, self.site.losses(loggers) if self.site else ())
 
     def recorder(self, loggers: Loggers, forcing: RandomField) -> Recorder:
         return Recorder(self, loggers, forcing, EvenTimes.of(loggers) if self.is_random else None, self.run.layout)
 
-    def score_of(self, loggers: Loggers) -> Curves | Periodograms:
-        recorder, nuisances = self.recorder(loggers, self.forms.forcing), self.nuisances(loggers)
-        if self.is_random:
-            return Periodograms(recorder, self.statistics, nuisances)
-        if not recorder.timetable.lags(recorder.drives)[1]:
-            raise InputError(
-                "nothing changes before the last reading: give pumping, a series of rain or of stages, or forcing.std"
-            )
-        return Curves(recorder, self.statistics, nuisances)
+    def curves_of(self, loggers: Loggers) -> Curves:
+        return Curves(self.recorder(loggers, self.forms.forcing), self.statistics, self.nuisances(loggers))
 
-    def fitted_score(self, loggers: Loggers) -> Curves | Periodograms:
-        """Of the readings that are fitted."""
+    def periodograms_of(self, loggers: Loggers) -> Periodograms:
+        return Periodograms(self.recorder(loggers, self.forms.forcing), self.statistics, self.nuisances(loggers))
+
+    def _other_loggers(self, data: Any) -> Loggers:
+        return loggers_on(self.domain, data, self.pde, self.run, self.stream.child("other sensors"), self.loggers)
+
+    def _fitted_score(self, loggers: Loggers) -> Curves | Periodograms:
+        """Of the readings that are fitted. The search for a level may have made it already."""
+        if not (self.statistics.noise.name or self.statistics.noise.made):
+            raise InputError("records in time need the sensor noise: give observations.noise")
         if id(loggers) not in self._scores:
-            if not (self.statistics.noise.name or self.statistics.noise.made):
-                raise InputError("records in time need the sensor noise: give observations.noise")
-            is_fitted = self.uses(loggers) == "fitted"
-            self._scores[id(loggers)] = loggers, self.score_of(loggers if is_fitted.all() else loggers.where(is_fitted))
+            own = loggers
+            if not (is_fitted := self.uses(loggers) == "fitted").all():
+                own = loggers.where(is_fitted).of_wells(
+                    np.isin(range(len(loggers.wells.points)), loggers.well[is_fitted])
+                )
+            self._scores[id(loggers)] = loggers, self.periodograms_of(own) if self.is_random else self.curves_of(own)
         return self._scores[id(loggers)][1]
 
     def _check(self, equation: Equation) -> None:
@@ -228,15 +247,16 @@ class RecordSimulator(MeshSimulator):
         loggers = self.made() if can_make and not self.loggers.has_readings else self.loggers
         if not loggers.has_readings or is_drawn((self.problem.truth or {}).get(self.pde.unknown)):
             return None
-        score, costs = self.fitted_score(loggers), dict[float, float]()
+        score, costs = self._fitted_score(loggers), dict[float, float]()
         with self.run.progress.task("looking for the level of ln k"):
             for level in _LEVELS.tolist():
                 with suppress(SolveError), np.errstate(all="ignore"):
                     costs[level] = self.run.layout.world.bcast(score.value(self.start(level)))
+                # Past the best, the fit soon gets worse than at the highest level, where the heads hardly move.
                 if (
                     costs
-                    and min(costs, key=costs.__getitem__) >= level + 6
-                    and costs.get(level, np.inf) > 1 + max([*costs.values()][:1])
+                    and costs.get(level, np.inf) > 1 + costs[max(costs)]
+                    and min(costs, key=costs.__getitem__) > level + 4
                 ):
                     break
         return min(costs, key=costs.__getitem__, default=None)

@@ -118,7 +118,7 @@ class Spectra:
         (forcing, errors), windows = self._in_time(values), self._bands.windows
         ahead, back = (np.tensordot(windows[:, sign] * forcing, self._pairs, 1) for sign in (0, 1))
         errors = windows.sum(axis=1) @ errors
-        errors[0] += self._lattice.count * (self._statistics.offset(values) or 0.0) ** 2
+        errors[: self._bands.has_level] += len(self._bands) * (self._statistics.offset(values) or 0.0) ** 2
         power = windows * forcing
         central = (power[:, 0] @ self._weights + power[:, 1] @ self._weights.conj()) / np.sqrt(power.sum(axis=(1, 2)))[
             :, None

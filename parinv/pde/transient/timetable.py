@@ -11,6 +11,7 @@ from parinv.pde.transient.drives import Drives
 
 _WIDEST = 1e6
 """The most that the longest lag may be of the shortest."""
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,7 @@ class Timetable:
         shortest, longest = np.inf, 0.0
         for test in np.unique(self.tests).tolist():
             times, changes = self.times[self.of_test(test)], drives.changes(test)
-            if len(changes) and len(later := times[times > changes[0]]):
-                since = later - changes[np.searchsorted(changes, later) - 1]
-                # A reading that happens to follow a change by a moment has hardly felt it.
-                shortest = min(shortest, max(since.min(), np.diff(later).min(initial=since.max()) / 4))
-                longest = max(longest, later[-1] - changes[0])
+            if len(changes) and (span := times[-1] - changes[0]) > 0:
+                latest = np.searchsorted(changes, times - _ROUNDING * span) - 1
+                shortest, longest = min(shortest, (times - changes[latest])[latest >= 0].min()), max(longest, span)
         return (max(shortest, longest / _WIDEST), longest) if longest else (np.inf, 0.0)

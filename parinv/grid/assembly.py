@@ -18,6 +18,7 @@ from parinv.dynamics.system import Binding, Expression
 from parinv.grid.case import Branch, RawCase
 from parinv.grid.devices import MODELS
 from parinv.grid.machines import Machine
+from parinv.grid.meters import Meter, branch_end, reading
 from parinv.grid.power_flow import PowerFlow
 from parinv.grid.unit import Phasor, Unit, larger
 
@@ -41,6 +42,8 @@ class Meters:
     angle: float = 1.0
     frequency: float = 1.0
     frequency_lag: float = 0.05
+    currents: Mapping[str, Meter] = field(default_factory=dict)
+    """The currents and powers that are measured, by name."""
 
 
 class Assembly:
@@ -56,6 +59,9 @@ class Assembly:
         self._given: dict[str, Expression] = {}
         self._outputs: list[str] = []
         self._held: list[str] = []
+        self._switches: dict[Branch, str] = {}
+        self._currents: dict[str, tuple[Phasor, Binding]] = {}
+        """Out of each machine, by its label, with what the local names in it stand for."""
         self.noises: list[str] = []
         """The random inputs, each of mean 0 and variance 1."""
         self.passive: list[str] = []
@@ -90,6 +96,7 @@ class Assembly:
         entries += [(name, (bus, bus, admittance)) for name, (bus, admittance) in faults.items()]
         self._add_currents(_FAR_VOLTAGE.times(_SCALE), [_entry(*entry) | {"scale": name} for name, entry in entries])
         self._held += [*switched, *faults]
+        self._switches = {branch: name for name, branches in switched.items() for branch in branches}
 
     def add_loads(self, demand: Mapping[int, complex], constant_power: bool, noisy: Collection[int] = ()) -> None:
         """A noisy load is multiplied by 1 + `LOAD_NOISE` × its own random input."""
@@ -116,6 +123,7 @@ class Assembly:
             measured = {"angle_out": f"delta_{machine.label}", "speed_out": f"speed_{machine.label}"}
             copies[kind].append(self._at_rest(machine, _declared(*kind)[0]) | measured | {"unit": angle_unit})
             self._outputs += measured.values()
+            self._currents[machine.label] = Phasor(*(_declared(*kind)[1][k] for k in ("vr", "vi"))), copies[kind][-1]
         outputs = {"angle_out": Symbol("unit") * Symbol("delta"), "speed_out": Symbol("speed")}
         self._parts += [Part(_declared(*kind)[1], outputs, bindings) for kind, bindings in copies.items()]
 
@@ -129,6 +137,7 @@ class Assembly:
             ]
             self._parts.append(Part(outputs={"out": _SCALE * value}, copies=copies))
             self._outputs += [f"{prefix}_{bus}" for bus in buses]
+        self._add_current_meters(meters.currents)
         if not meters.frequency_buses:
             return
         rate = -_VOLTAGE.to_rotor(Symbol("phase")).real / (_VOLTAGE.magnitude * meters.frequency_lag)
@@ -138,6 +147,24 @@ class Assembly:
         self._given |= {f"phase.{bus}": cmath.phase(self._voltage(bus)) for bus in meters.frequency_buses}
         self.passive += [f"phase.{bus}" for bus in meters.frequency_buses]
         self._outputs += [f"f_{bus}" for bus in meters.frequency_buses]
+
+    def _add_current_meters(self, meters: Mapping[str, Meter]) -> None:
+        copies: defaultdict[tuple[str, Phasor], list[Binding]] = defaultdict(list)
+        for name, meter in meters.items():
+            current, binding = self._currents[meter.machine.label] if meter.machine else self._branch_current(meter)
+            copies[meter.kind, current].append({"meter.on": 1.0, **binding, "meter": name, "meter.scale": meter.scale})
+        for (kind, current), bindings in copies.items():
+            # The switch stays outside, since a current of 0 has no angle and its magnitude no derivative.
+            value = Symbol("meter.scale") * Symbol("meter.on") * reading(kind, _VOLTAGE, current)
+            self._parts.append(Part(outputs={"meter": value}, copies=bindings))
+        self._outputs += meters
+
+    def _branch_current(self, meter: Meter) -> tuple[Phasor, Binding]:
+        assert meter.branch
+        far, own, mutual = branch_end(meter.branch, meter.bus)
+        current = _VOLTAGE.times(Symbol("own_g"), Symbol("own_b")).plus(_FAR_VOLTAGE.times(_G, _B))
+        binding = {"own_g": own.real, "own_b": own.imag, "meter.on": self._switches.get(meter.branch, 1.0)}
+        return current, {**_entry(meter.bus, far, mutual), **binding}
 
     def _voltage(self, bus: int) -> complex:
         return complex(self._flow.voltages[self._case.position[bus]])

@@ -8,6 +8,7 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.data.records import Records
+from parinv.grid.meters import branch_end
 from parinv.grid.network import PowerSystem
 from parinv.grid.pmus import VOLTS, Pmus, buses_of
 from parinv.storage.results import Result
@@ -15,6 +16,8 @@ from parinv.storage.results import Result
 _VOLTAGE_SLACK, _FREQUENCY_SLACK = 0.25, 0.05
 """A record further than this from the power flow is in other units."""
 _LEAST_WANDER, _ANGLE_SLACK = math.radians(5), math.radians(5)
+_OTHER_UNIT, _LEAST_FLOW = 20.0, 0.1
+"""No other dispatch multiplies a flow of at least this many per unit by so much, nor divides a machine's."""
 
 
 class Plausibility:
@@ -38,6 +41,9 @@ class Plausibility:
                 )
         if self._buses:
             self._check_angle_unit()
+        for name in self._columns:
+            if name.startswith(("p_", "im_")):
+                self._check_flow(name)
 
     def check_reference(self) -> None:
         """With no infinite bus, ambient angles wander together far more than they move apart."""
@@ -84,6 +90,25 @@ class Plausibility:
         raise InputError(
             f"{self._source}: vm_{bus} is about {usual:.5g}, but the case has {expected:.5g} there; {advice}"
         )
+
+    def _check_flow(self, name: str) -> None:
+        meter, values = self._pmus.meter(name), self._columns[name]
+        voltage = self._voltages[meter.bus]
+        if meter.branch:
+            far, own, mutual = branch_end(meter.branch, meter.bus)
+            power = voltage * (own * voltage + mutual * self._voltages[far]).conjugate()
+        else:
+            assert meter.machine
+            power = self._grid.flow.generation[meter.machine.generator]
+        if abs(flow := power.real if meter.kind == "p" else abs(power / voltage)) < _LEAST_FLOW:
+            return
+        # The first values, which come before any event.
+        usual, expected = np.median(values[np.isfinite(values)][:9]), flow * meter.scale
+        fact = f"{self._source}: {name} starts at about {usual:.5g}, but the case has {expected:.5g} there"
+        if abs(usual / expected) > _OTHER_UNIT or (meter.machine and abs(expected) > _OTHER_UNIT * abs(usual)):
+            raise InputError(f"{fact}; look at observations.{'power' if meter.kind == 'p' else 'current'}_unit")
+        if meter.machine and usual * expected < 0:
+            raise InputError(f"{fact}; a machine's powers count out of it, so change the signs of its P and Q")
 
     def _check_angle_unit(self) -> None:
         angles, flow = self._angles, np.array([self._voltages[bus] for bus in self._buses])

@@ -8,6 +8,7 @@ import numpy as np
 
 from parinv.base.chain import Array, Mask
 from parinv.data.records import Records
+from parinv.grid.meters import ANGLES, OF_ROTORS
 from parinv.storage.results import Result
 
 _CHANCE = 0.05
@@ -47,7 +48,7 @@ class Screen:
         masks = {}
         for name, rows in self.records.columns.items():
             bends = np.diff(rows, 2)
-            if name.startswith(("va_", "delta_")):
+            if name.partition("_")[0] in ANGLES:
                 bends = (bends + self._turn / 2) % self._turn - self._turn / 2
             sizes = np.abs(bends)
             # Coarsely rounded records are mostly flat, and their smallest step is no glitch.
@@ -58,8 +59,8 @@ class Screen:
     def _by_pmu(self) -> dict[str, dict[str, Array]]:
         pmus: defaultdict[str, dict[str, Array]] = defaultdict(dict)
         for name, rows in self.records.columns.items():
-            kind, _, bus = name.partition("_")
-            if kind in ("vm", "va", "f") and not np.isnan(rows).all():
+            kind, bus, *_ = name.split("_")
+            if kind not in OF_ROTORS and not np.isnan(rows).all():
                 pmus[bus][name] = rows
         return pmus
 

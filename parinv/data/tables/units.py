@@ -11,6 +11,7 @@ _TRAILING = re.compile(
 )
 _DATUM = re.compile(r"(?<=\w)[ ,]+(a\.?s\.?l|a?msl|above|a?od|n?nh?n|nap|n[ag]vd|ahd|ü).*|(?<=m)(asl|aod)|rms$", re.I)
 _SPELLINGS = {"KV": "kV", "kv": "kV", "v": "V", "M": "m", "S": "s", "H": "h", "Min": "min", "°": "deg", "hz": "Hz"}
+_SPELLINGS["mvar"] = "Mvar"
 
 
 def bare(title: str) -> str:
@@ -67,4 +68,5 @@ def _registry() -> Any:
     registry: Any = pint.UnitRegistry()
     for definition in ("cfs = foot ** 3 / second", "gpm = gallon / minute", "pu = [per_unit]"):
         registry.define(definition)
+    registry.define("var = volt * ampere = _ = VAr = VAR = Var")
     return registry

@@ -8,7 +8,6 @@ import cmath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import sympy
 from sympy import Symbol
@@ -16,17 +15,15 @@ from sympy import Symbol
 from parinv.dynamics import Part, Start, System
 from parinv.dynamics.system import Binding, Expression
 from parinv.grid.case import Branch, RawCase
-from parinv.grid.devices import MODELS
+from parinv.grid.kinds import Kind, declared, kind_of
 from parinv.grid.machines import Machine
 from parinv.grid.power_flow import PowerFlow
-from parinv.grid.unit import Phasor, Unit, larger
+from parinv.grid.rest import resting
+from parinv.grid.unit import Phasor, Unit, larger, substituted
 
 LOAD_NOISE = "load_noise"
 _LOW_VOLTAGE = 0.7
 """Below it a constant-power load becomes an impedance, or a fault would have no solution."""
-_LIMIT_SLACK = 1e-6
-_ROOM = 0.05
-"""A limit that the power flow violates is moved this share of the range beyond the value at rest."""
 
 _VOLTAGE, _FAR_VOLTAGE = Unit.voltage, Phasor(Symbol("far_vr"), Symbol("far_vi"))
 _G, _B, _SCALE = sympy.symbols("g b scale")
@@ -106,18 +103,27 @@ class Assembly:
 
     def add_machines(self, machines: Iterable[Machine], angle_unit: float = 1.0) -> None:
         """`delta_3` and `speed_3`, the rotor's angle and its speed less 1, can be measured."""
-        copies: defaultdict[tuple[tuple[str, ...], frozenset[str]], list[Binding]] = defaultdict(list)
-        for machine in machines:
+        kinds: defaultdict[Kind, list[Machine]] = defaultdict(list)
+        for machine in (machines := list(machines)):
             machine.check()
-            models = [device.model for device in machine.devices.values()]
-            zeros = {name for model in models for name in model.marked("?") if machine.values[name] == 0}
-            zeros |= {name for model in models for name in model.lacks}
-            kind = tuple(device.name for device in machine.devices.values()), frozenset(zeros)
-            measured = {"angle_out": f"delta_{machine.label}", "speed_out": f"speed_{machine.label}"}
-            copies[kind].append(self._at_rest(machine, _declared(*kind)[0]) | measured | {"unit": angle_unit})
-            self._outputs += measured.values()
+            kinds[kind_of(machine)].append(machine)
+        numbers: dict[str, dict[str, float]] = {}
+        for alike in kinds.values():
+            values, widened = resting(alike, self._case, self._flow, self._step)
+            numbers |= {each.label: {k: float(v[row]) for k, v in values.items()} for row, each in enumerate(alike)}
+            self.widened += widened
+        copies: defaultdict[Kind, list[Binding]] = defaultdict(list)
+        rotors: list[Binding] = []
+        for machine in machines:
+            kind = kind_of(machine)
+            copies[kind].append(binding := self._at_rest(machine, declared(kind)[0], numbers[machine.label]))
+            if machine.has_rotor:
+                measured = {"angle_out": f"delta_{machine.label}", "speed_out": f"speed_{machine.label}"}
+                rotors.append({"delta": binding["delta"], "speed": binding["speed"], **measured})
+                self._outputs += measured.values()
+        self._parts += [Part(declared(kind)[1], copies=bindings) for kind, bindings in copies.items()]
         outputs = {"angle_out": Symbol("unit") * Symbol("delta"), "speed_out": Symbol("speed")}
-        self._parts += [Part(_declared(*kind)[1], outputs, bindings) for kind, bindings in copies.items()]
+        self._parts.append(Part(outputs=outputs, copies=[{**rotor, "unit": angle_unit} for rotor in rotors]))
 
     def add_meters(self, meters: Meters) -> None:
         """Frequency is the rate of an angle that follows the voltage's with a lag."""
@@ -147,69 +153,25 @@ class Assembly:
         if copies:
             self._parts.append(Part(dict(zip(("vr", "vi"), voltage.times(-_G, -_B), strict=True)), copies=copies))
 
-    def _at_rest(self, machine: Machine, unit: Unit) -> dict[str, str | float]:
+    def _at_rest(self, machine: Machine, unit: Unit, numbers: Mapping[str, float]) -> dict[str, str | float]:
         """Start the unit's states, and give what its local names stand for.
 
         A constant that depends on a free parameter, such as a set point, becomes a state that never changes.
         """
-        generator, case = machine.generator, self._case
-        voltage, base = self._voltage(generator.bus), generator.mva / case.mva
-        current = (self._flow.generation[generator] / base / voltage).conjugate()
-        numbers = {
-            **machine.values,
-            **{"vr0": voltage.real, "vi0": voltage.imag, "ir0": current.real, "ii0": current.imag},
-            **{"ZR": generator.impedance.real, "ZX": generator.impedance.imag, "base": base},
-            **{"radians_per_second": case.radians_per_second, "step": self._step},
-        }
-        named = {name: full for name in machine.values if (full := f"{name}_{machine.label}") in self._symbolic}
-        binding: dict[str, str | float] = {**numbers, **named, **_at(generator.bus)}
-        values = {Symbol(name): sympy.Float(value) for name, value in numbers.items()}
-        formulas = values | {Symbol(name): Symbol(full) for name, full in named.items()}
-        varying = set(map(Symbol, named))
+        named = {name: full for name in machine.names if (full := f"{name}_{machine.label}") in self._symbolic}
+        binding: dict[str, str | float] = {**numbers, **named, **_at(machine.generator.bus)}
+        formulas = {Symbol(name): Symbol(full) for name, full in named.items()}
         for name, rest in unit.rest.items():
-            symbol = Symbol(name)
-            values[symbol] = formulas[symbol] = rest.xreplace(values).evalf()
-            if not values[symbol].is_real:
-                raise machine.devices["machine"].record.error(f"this unit has no state of rest ({name} is not finite)")
-            if rest.free_symbols & varying:
-                formulas[symbol] = rest.xreplace(formulas)
-                varying.add(symbol)
-            binding[name] = float(values[symbol])
-            if name in unit.rates or symbol in varying:
+            varies = bool(formulas) and not formulas.keys().isdisjoint(used := rest.free_symbols)
+            if varies:
+                meanings = {each: formulas.get(each, sympy.Float(numbers[each.name])) for each in used}
+                formulas[Symbol(name)] = substituted(rest, meanings)
+            if varies or name in unit.rates:
                 binding[name] = state = f"{name}.{machine.label}"
-                self._given[state] = formulas[symbol] if symbol in varying else float(values[symbol])
+                self._given[state] = formulas[Symbol(name)] if varies else numbers[name]
                 if name not in unit.rates:
                     self.passive.append(state)
-        values |= {Symbol("vr"): values[Symbol("vr0")], Symbol("vi"): values[Symbol("vi0")]}
-        for name, limited in unit.limited.items():
-            binding |= self._room(machine, name, *(float(item.xreplace(values)) for item in limited))
         return binding
-
-    def _room(self, machine: Machine, name: str, low: float, value: float, high: float) -> dict[str, float]:
-        """How far a signal's limits must move for it to rest between them."""
-        device = machine.devices["governor" if name == "valve" else "exciter"]
-        if low >= high:
-            raise device.record.error(f"{device.name} at bus {device.bus}: its lower limit is not below its upper")
-        room = _ROOM * (high - low)
-        below = low - value + room if value < low - _LIMIT_SLACK else 0.0
-        above = value - high + room if value > high + _LIMIT_SLACK else 0.0
-        if below or above:
-            self.widened.append(
-                f"{device.name} at bus {device.bus} (line {device.record.line}) rests at {value:.4g}, "
-                f"outside {low:.4g} to {high:.4g}"
-            )
-        return {f"{name}_below": below, f"{name}_above": above}
-
-
-@cache
-def _declared(names: tuple[str, ...], zeros: frozenset[str]) -> tuple[Unit, dict[str, Expression]]:
-    """A kind of unit, and its terms of the equations."""
-    unit = Unit(zeros)
-    signals = {MODELS[name].role: MODELS[name].declare(unit) for name in names}
-    links = {unit.field: signals.get("exciter", unit.field0), unit.torque: signals.get("governor", unit.torque0)}
-    current = signals["machine"].times(unit.base)
-    rates = {name: rate.xreplace(links) for name, rate in unit.rates.items()}
-    return unit, rates | {"vr": current.real, "vi": current.imag}
 
 
 def _at(bus: int) -> dict[str, str | float]:

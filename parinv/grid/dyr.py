@@ -26,7 +26,8 @@ class Device:
         return MODELS[self.name]
 
     def field(self, parameter: str) -> Token:
-        return self.record.fields[_HEAD + self.model.parameters.index(parameter)]
+        """Its name may start with the role."""
+        return self.record.fields[_HEAD + self.model.layout.index(parameter.removeprefix(f"{self.model.role}_"))]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _records(path: Path, lines: Sequence[str]) -> Iterator[Record]:
 
 
 def _device(name: str, record: Record) -> Device:
-    parameters = MODELS[name].parameters
+    parameters = MODELS[name].layout
     if len(record.fields) != _HEAD + len(parameters):
         raise record.error(
             f"{name} has {len(parameters)} values after the machine's identifier ({' '.join(parameters)}), "

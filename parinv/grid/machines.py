@@ -4,10 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from parinv.base.errors import InputError
 from parinv.grid.case import Generator, RawCase, Unsupported
-from parinv.grid.devices import MODELS
+from parinv.grid.devices import MODELS, ROLES
 from parinv.grid.dyr import Device, Dynamics
 
 _LISTED_LINES = 8
@@ -22,23 +23,40 @@ class Machine:
     """By role, the machine first."""
 
     @property
+    def names(self) -> Mapping[str, tuple[str, str]]:
+        """For each parameter, the role of its device and its name there."""
+        return names_in_unit(tuple(device.name for device in self.devices.values()))
+
+    @property
     def values(self) -> dict[str, float]:
-        return {name: value for device in self.devices.values() for name, value in device.values.items()}
+        return {name: self.devices[role].values[own] for name, (role, own) in self.names.items()}
+
+    @property
+    def has_rotor(self) -> bool:
+        """A converter has none."""
+        return "H" in self.devices["machine"].values
 
     @property
     def is_infinite(self) -> bool:
-        return self.devices["machine"].values["H"] == 0
+        return self.devices["machine"].values.get("H") == 0
+
+    @property
+    def has_inertia(self) -> bool:
+        return self.has_rotor and not self.is_infinite
 
     def device_with(self, parameter: str) -> Device:
-        return next(device for device in self.devices.values() if parameter in device.values)
+        return self.devices[self.names[parameter][0]]
+
+    def is_marked(self, parameter: str, mark: str) -> bool:
+        """As in `DeviceModel.record`."""
+        return self.names[parameter][1] in self.device_with(parameter).model.marked(mark)
 
     def with_values(self, values: Mapping[str, float]) -> "Machine":
         """`values` go by their full names, such as H_3."""
-
-        def changed(device: Device) -> Device:
-            return replace(device, values={k: values.get(f"{k}_{self.label}", v) for k, v in device.values.items()})
-
-        return replace(self, devices={role: changed(device) for role, device in self.devices.items()})
+        tables = {role: dict(device.values) for role, device in self.devices.items()}
+        for name, (role, own) in self.names.items():
+            tables[role][own] = values.get(f"{name}_{self.label}", tables[role][own])
+        return replace(self, devices={role: replace(self.devices[role], values=tables[role]) for role in tables})
 
     def check(self) -> None:
         """Refuse values for which its equations mean nothing, or would leave something out."""
@@ -54,18 +72,30 @@ class Machine:
                 raise control.record.error(f"{control.name} can have no effect on {kind}; remove it")
 
 
+@cache
+def names_in_unit(models: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    """A parameter goes by its own name, or by one such as stabiliser_T1 if an earlier device has taken that."""
+    names, taken = {}, set()
+    for model in (MODELS[name] for name in models):
+        for own in model.parameters:
+            names[f"{model.role}_{own}" if own.casefold() in taken else own] = model.role, own
+        taken |= {own.casefold() for own in model.parameters}
+    return names
+
+
 def _fault(device: Device) -> str | None:
     values = defaultdict(float, device.values)
     for mark, rule in (("!", "be positive"), ("+", "not be negative")):
         for name in device.model.marked(mark):
             if values[name] < 0 or (mark == "!" and values[name] == 0):
                 return f"{name} must {rule}, but is {values[name]:g}"
-    for gain, time in (("KF", "TF"), ("TC", "TB"), ("T2", "T3")):
+    for gain, time in (pair.split("/") for pair in device.model.needs.split()):
         if values[gain] and not values[time]:
             return f"{time} may be 0 only if {gain} is"
-    if values["SWITCH"]:
-        return "SWITCH must be 0"
-    if device.name == "GENROU" and values["Xl"] in (values["Xd"], values["Xdp"], values["Xqp"]):
+    for name, codes in (dict.fromkeys(device.model.marked("="), (0,)) | dict(device.model.codes)).items():
+        if values[name] not in codes:
+            return f"{name} = {values[name]:g} is not supported; it must be {' or '.join(map(str, codes))}"
+    if "Xl" in values and values["Xl"] in (device.values.get(name) for name in ("Xd", "Xdp", "Xqp")):
         return "Xl must differ from Xd, Xdp and Xqp"
     for x1, s1, x2, s2 in ((1.0, values["S10"], 1.2, values["S12"]), (values[k] for k in ("E1", "SE1", "E2", "SE2"))):
         if x1 * s1 * x2 * s2 and (x2 - x1) * (x2 * s2 - x1 * s1) <= 0:
@@ -116,10 +146,7 @@ def machines_of(case: RawCase, dynamics: Dynamics) -> tuple[list[Machine], list[
         label = str(generator.bus) + ("_" + re.sub(r"\W", "_", generator.id) if crowds[generator.bus] > 1 else "")
         if label in machines:
             raise InputError(f"{case.path}, line {generator.line}: give this generator a letter or digit as identifier")
-        ordered: dict[str, Device] = {
-            role: devices[role] for role in ("machine", "exciter", "governor") if role in devices
-        }
-        machines[label] = Machine(label, generator, ordered)
+        machines[label] = Machine(label, generator, {role: devices[role] for role in ROLES if role in devices})
     return list(machines.values()), unmodelled
 
 

@@ -45,7 +45,7 @@ def _add_inertias(
     posterior: Posterior | None,
 ) -> None:
     """Each machine's H on its own base, and the kinetic energy Σ H × MVA of them all."""
-    machines, errors = [each for each in grid.machines if not each.is_infinite], result.summary["standard_errors"]
+    machines, errors = [each for each in grid.machines if each.has_inertia], result.summary["standard_errors"]
     ratings = {f"H_{machine.label}": machine.generator.mva for machine in machines}
     if not (fitted := {name: rating for name, rating in ratings.items() if name in errors}):
         return

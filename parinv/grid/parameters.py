@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from parinv.base.errors import InputError
 from parinv.grid.assembly import LOAD_NOISE
+from parinv.grid.devices import ROLES
 from parinv.grid.machines import Machine
 from parinv.grid.settings import Fitted, PmuFit
 from parinv.inference.unknowns import Scalar
@@ -26,7 +27,7 @@ class Parameters:
     """By full name, such as H_3."""
 
     owners: Mapping[str, tuple[Machine, str]]
-    """The machine that has each device parameter, and its short name."""
+    """The machine that has each device parameter, and its name there, such as H or stabiliser_T1."""
     free: Mapping[str, Scalar]
     known: Mapping[str, float]
     """All the values before the fit: the file's, or the user's in their place."""
@@ -74,34 +75,46 @@ class Parameters:
 
 
 def _shapes_equations(owner: tuple[Machine, str] | None) -> bool:
-    return owner is not None and owner[1] in owner[0].device_with(owner[1]).model.marked("?")
+    return owner is not None and owner[0].is_marked(owner[1], "?")
 
 
 def _spelled_out(
     table: Mapping[str, T], owners: Mapping[str, tuple[Machine, str]], where: str
 ) -> Iterator[tuple[str, T]]:
     """Entries for every machine come first, so that one for a single machine overrules them."""
-    single = {name.casefold(): name for name in (*owners, LOAD_NOISE)}
+    single = {f"{'_'.join(each.names[name])}_{each.label}".casefold(): full for full, (each, name) in owners.items()}
+    single |= {name.casefold(): name for name in (*owners, LOAD_NOISE)}
     for key in sorted(table, key=lambda key: key.casefold() in single):
         if key.casefold() in single:
             yield single[key.casefold()], table[key]
             continue
-        # Not an infinite bus, nor a block that the file has switched off.
-        found = [
-            full
-            for full, (machine, name) in owners.items()
-            if name.casefold() == key.casefold()
-            and not machine.is_infinite
-            and (machine.values[name] or not _shapes_equations((machine, name)))
-        ]
-        if not found:
+        if not (found := _of_every_machine(key, owners)):
             short = list(dict.fromkeys(name for _, name in owners.values()))
-            close = difflib.get_close_matches(key, [*short, *single.values()], n=3)
+            close = difflib.get_close_matches(key, [*short, *owners, LOAD_NOISE], n=3)
             raise InputError(
                 f"{where}.{key}: no device in service uses such a parameter; "
                 + (f"did you mean {' or '.join(close)}?" if close else f"they have {', '.join(short)}")
             )
         yield from ((name, table[key]) for name in found)
+
+
+def _of_every_machine(key: str, owners: Mapping[str, tuple[Machine, str]]) -> list[str]:
+    """A key such as governor_T1, or T1 for the first role that has one in any unit."""
+    roles = {
+        full: machine.names[name][0]
+        for full, (machine, name) in owners.items()
+        if key.casefold() in (name.casefold(), "_".join(machine.names[name]).casefold())
+    }
+    first = min(roles.values(), key=ROLES.index, default=None)
+    # Not an infinite bus, nor a block that the file has switched off.
+    return [
+        full
+        for full, (machine, name) in owners.items()
+        if full in roles
+        and roles[full] == first
+        and not machine.is_infinite
+        and (machine.values[name] or not _shapes_equations((machine, name)))
+    ]
 
 
 def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | None) -> Scalar:
@@ -117,9 +130,8 @@ def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | N
 
 
 def _usual_bounds(machine: Machine, name: str, start: float) -> tuple[float, float]:
-    model = machine.device_with(name).model
     if name in ("D", "Dt"):
         return min(0.0, _RANGE * start), max(_MOST_DAMPING, _RANGE * start)
-    if name in (*model.marked("!"), *model.marked("+")):
+    if machine.is_marked(name, "!") or machine.is_marked(name, "+"):
         return (start / _RANGE, start * _RANGE) if start > 0 else (0.0, math.inf)
     return -math.inf, math.inf

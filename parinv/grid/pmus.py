@@ -28,7 +28,8 @@ class Pmus:
         self._section, self._case = section, case
         self._machine_buses = list(dict.fromkeys(machine.generator.bus for machine in machines))
         self.measurable = [f"{kind}_{bus}" for bus in case.buses if bus > 0 for kind in KINDS]
-        self.measurable += [f"{kind}_{machine.label}" for machine in machines for kind in ("delta", "speed")]
+        rotors = [machine for machine in machines if machine.has_rotor]
+        self.measurable += [f"{kind}_{machine.label}" for machine in rotors for kind in ("delta", "speed")]
         self.turn = 360.0 if section.angle_unit == "degrees" else 2 * math.pi
         self.nominal_frequency = case.hertz if section.frequency_unit == "hz" else 1.0
         if absent := set(section.buses or ()) - set(case.buses):

@@ -1,6 +1,6 @@
-"""The terms in which devices are declared. A unit is a machine with its exciter and its governor."""
+"""The terms in which devices are declared. A unit is a machine or a converter, with its controls."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import sympy
@@ -10,6 +10,10 @@ from parinv.dynamics import non_windup
 from parinv.dynamics.system import Expression
 
 Limits = tuple[Expression, Expression]
+"""The lower and the upper. Either may be None."""
+
+_FREQUENCY_LAG = 0.04
+_HAIR = 1e-9
 
 
 class Phasor(NamedTuple):
@@ -26,6 +30,10 @@ class Phasor(NamedTuple):
     def times(self, real: Expression, imag: Expression = 0) -> "Phasor":
         return Phasor(self.real * real - self.imag * imag, self.real * imag + self.imag * real)
 
+    def power(self, current: "Phasor") -> "Phasor":
+        """P and Q of a current at this voltage."""
+        return self.times(current.real, -current.imag)
+
     def to_rotor(self, angle: Expression) -> "Phasor":
         """Its d and q parts, for a q axis at this angle."""
         return self.times(sympy.sin(angle), sympy.cos(angle))
@@ -34,48 +42,117 @@ class Phasor(NamedTuple):
         return self.times(sympy.sin(angle), -sympy.cos(angle))
 
 
-class Unit:
-    """Collects equations in local names, on the machine's base. `unit.H` is the parameter H, or 0 if it is among the
-    `zeros`: those whose value of 0 takes a block away.
+class Limited(NamedTuple):
+    """A signal and its limits, at rest."""
 
-    Every block is told its value at rest, as an expression in the parameters and the power flow.
-    """
+    role: str
+    low: Expression
+    value: Expression
+    high: Expression
+
+
+class Unit:
+    """The equations of a kind of unit, on the machine's base. A control's names start with its role."""
 
     voltage = Phasor(Symbol("vr"), Symbol("vi"))
     voltage_at_rest = Phasor(Symbol("vr0"), Symbol("vi0"))
     current_at_rest = Phasor(Symbol("ir0"), Symbol("ii0"))
-    field, torque = Symbol("field"), Symbol("torque")
-    """What the machine takes from its exciter and its governor. It defines `field0` and `torque0`, their rest."""
 
-    def __init__(self, zeros: Collection[str]) -> None:
-        self._zeros = zeros
+    def __init__(self) -> None:
         self.rest: dict[str, Expression] = {}
         """Of each state and constant, each in terms of those before it."""
         self.rates: dict[str, Expression] = {}
-        self.limited: dict[str, tuple[Expression, Expression, Expression]] = {}
-        """The lower limit, value and upper limit of signals at rest. NAME_below and NAME_above widen them."""
+        self.roles: dict[str, str] = {}
+        """Of the device that has each state and constant."""
+        self.limited: dict[str, Limited] = {}
+        """The constants NAME_below and NAME_above widen each one's limits."""
+        self.signals: dict[str, Expression] = {}
+        """What devices give each other, such as the `field` voltage, the `mechanical` power and the `field_current`."""
+
+
+class Blocks:
+    """One device's part of a unit. `u.H` is its parameter H, or a number if that number shapes the equations.
+
+    Every block is told its value at rest, as an expression in the parameters and the power flow.
+    """
+
+    voltage, voltage_at_rest, current_at_rest = Unit.voltage, Unit.voltage_at_rest, Unit.current_at_rest
+    terminal, terminal0 = voltage.magnitude, voltage_at_rest.magnitude
+    power0 = voltage_at_rest.power(current_at_rest)
+    ZR, ZX, MBASE, radians_per_second, step = sympy.symbols("ZR ZX MBASE radians_per_second step")
+    speed, field0, mechanical0 = sympy.symbols("speed field0 mechanical0")
+    """The machine defines these."""
+
+    def __init__(self, unit: Unit, role: str, parameters: Mapping[str, Expression]) -> None:
+        self._unit, self._role, self._parameters = unit, role, parameters
+        self._prefix = "" if role == "machine" else f"{role}_"
 
     def __getattr__(self, name: str) -> Expression:
-        return sympy.S.Zero if name in self._zeros else Symbol(name)
+        try:
+            return self._parameters[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def give(self, **signals: Expression) -> None:
+        """For the unit's other devices, in place of what an earlier one gave."""
+        self._unit.signals |= signals
+
+    def take(self, name: str) -> Expression:
+        """What an earlier device gave."""
+        return self._unit.signals[name]
+
+    def awaited(self, name: str, otherwise: Expression) -> Expression:
+        """What a later device will give."""
+        self._unit.signals[name] = otherwise
+        return Symbol(f"awaited {name}")
+
+    @property
+    def current(self) -> Phasor:
+        return Phasor(self.take("ir"), self.take("ii"))
+
+    @property
+    def power(self) -> Phasor:
+        return self.voltage.power(self.current)
 
     def at_rest(self, name: str, value: Expression) -> Expression:
         """A constant, worked out once; or a state that starts there, if it is then given a rate."""
-        self.rest[name] = sympy.sympify(value, strict=True)
+        name = self._prefix + name
+        assert name not in self._unit.rest, name
+        self._unit.rest[name], self._unit.roles[name] = sympy.sympify(value, strict=True), self._role
         return Symbol(name)
+
+    def move(self, state: Symbol, rate: Expression, limits: Limits | None = None) -> Expression:
+        """Give a state its rate, with limits that do not wind up."""
+        if limits:
+            low, high = self._widened(state.name, state, limits)
+            if low is None:
+                rate = smaller(rate, (high - state) / self.step)
+            elif high is None:
+                rate = larger(rate, (low - state) / self.step)
+            else:
+                rate = non_windup(rate, state, low, high, self.step)
+        self._unit.rates[state.name] = rate
+        return state
+
+    def limit(self, name: str, signal: Expression, rest: Expression, limits: Limits) -> Expression:
+        return clipped(signal, *self._widened(self._prefix + name, rest, limits))
+
+    def _widened(self, name: str, rest: Expression, limits: Limits) -> Limits:
+        low, high = limits
+        self._unit.limited[name] = Limited(self._role, low, sympy.sympify(rest, strict=True), high)
+        return (
+            None if low is None else low - Symbol(f"{name}_below"),
+            None if high is None else high + Symbol(f"{name}_above"),
+        )
 
     def lag(
         self, name: str, signal: Expression, time: Expression, rest: Expression, limits: Limits | None = None
     ) -> Expression:
-        """1/(1 + s time), with limits that do not wind up."""
-        if limits:
-            self.limited[name] = limits[0], rest, limits[1]
-            limits = limits[0] - Symbol(f"{name}_below"), limits[1] + Symbol(f"{name}_above")
+        """1/(1 + s time)"""
         if time == 0:
-            return larger(sympy.Min(signal, limits[1], evaluate=False), limits[0]) if limits else signal
+            return self.limit(name, signal, rest, limits) if limits else signal
         state = self.at_rest(name, rest)
-        rate = (signal - state) / time
-        self.rates[name] = non_windup(rate, state, *limits, self.step) if limits else rate
-        return state
+        return self.move(state, (signal - state) / time, limits)
 
     def lead_lag(
         self, name: str, signal: Expression, lead: Expression, lag: Expression, rest: Expression
@@ -89,6 +166,21 @@ class Unit:
     ) -> Expression:
         """s gain/(1 + s time)"""
         return 0 if gain == 0 else gain / time * (signal - self.lag(name, signal, time, rest))
+
+    def pi(self, name: str, error: Expression, gains: Limits, rest: Expression, limits: Limits) -> Expression:
+        """proportional + integral/s, whose integrator stops at the limits of the sum. With none, `rest` is a bias."""
+        proportional, integral = gains
+        state = self.at_rest(name, rest)
+        if integral != 0:
+            self.move(state, integral * error, limits)
+        return self.limit(name, state + proportional * error, rest, limits)
+
+    def frequency(self) -> Expression:
+        """Of the terminal voltage, less 1: the rate of an angle that follows the voltage's with a lag."""
+        phase = self.at_rest("phase", sympy.atan2(self.voltage_at_rest.imag, self.voltage_at_rest.real))
+        rate = -self.voltage.to_rotor(phase).real / (self.terminal * _FREQUENCY_LAG)
+        self.move(phase, rate)
+        return rate / self.radians_per_second
 
     def saturation(self, name: str, *points: tuple[Expression, Expression]) -> "Saturation":
         """Through two points (x, S(x)). There is none if any of these numbers is 0."""
@@ -110,6 +202,38 @@ class Saturation(NamedTuple):
         return self.gain * larger(x - self.knee, 0) ** 2
 
 
+def dead_band(signal: Expression, low: Expression, high: Expression) -> Expression:
+    """No small signal passes, unless both edges are 0."""
+    return signal if low == 0 and high == 0 else signal - clipped(signal, low or -_HAIR, high or _HAIR)
+
+
+def clipped(signal: Expression, low: Expression, high: Expression) -> Expression:
+    signal = signal if high is None else smaller(signal, high)
+    return signal if low is None else larger(signal, low)
+
+
 def larger(a: Expression, b: Expression) -> Expression:
     # Left to itself, SymPy spends long trying to tell which is greater.
     return sympy.Max(a, b, evaluate=False)
+
+
+def smaller(a: Expression, b: Expression) -> Expression:
+    return sympy.Min(a, b, evaluate=False)
+
+
+def substituted(expression: Expression, meanings: Mapping[Expression, Expression]) -> Expression:
+    """Like `xreplace`, but it compares no arguments of Max and Min, and visits a shared part once."""
+    done = dict(meanings)
+
+    def visit(part: Expression) -> Expression:
+        if part not in done:
+            arguments = tuple(map(visit, part.args))
+            if arguments == part.args:
+                done[part] = part
+            elif isinstance(part, sympy.Max | sympy.Min):
+                done[part] = part.func(*arguments, evaluate=False)
+            else:
+                done[part] = part.func(*arguments)
+        return done[part]
+
+    return visit(expression)

@@ -33,7 +33,7 @@ class Meter:
 def reading(kind: str, voltage: Phasor, current: Phasor) -> Expression:
     """Of vm, va, im, ia, p or q, in per unit or radians."""
     if kind in ("p", "q"):
-        power = voltage.times(current.real, -current.imag)
+        power = voltage.power(current)
         return power.real if kind == "p" else power.imag
     phasor = {"v": voltage, "i": current}[kind[0]]
     return sympy.atan2(phasor.imag, phasor.real) if kind in ANGLES else phasor.magnitude
@@ -43,7 +43,7 @@ def meters_of(case: RawCase, machines: Sequence[Machine]) -> Iterator[tuple[str,
     """All that there could be, by name and in per unit."""
     yield from ((f"{kind}_{bus}", Meter(kind, bus, 1.0)) for bus in case.buses if bus > 0 for kind in OF_BUSES)
     for machine in machines:
-        for kind in (*OF_ROTORS, *OF_CURRENTS):
+        for kind in (*OF_ROTORS, *OF_CURRENTS) if machine.has_rotor else OF_CURRENTS:
             yield f"{kind}_{machine.label}", Meter(kind, machine.generator.bus, 1.0, machine=machine)
     parallel = Counter(frozenset(branch.buses) for branch in case.branches)
     for branch in case.branches:

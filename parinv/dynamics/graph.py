@@ -115,7 +115,7 @@ class Graph:
     def push(self, roots: list[Node], seeds: Mapping[Node, Node]) -> list[Node]:
         """The change of each root, given that of some leaves."""
         changes, zero = dict(seeds), self.constant(0.0)
-        for node in _needed(roots):
+        for node in needed(roots):
             if any(argument in changes for argument in node.arguments):
                 changes[node] = sum((slope * changes[a] for a, slope in _partials(node) if a in changes), zero)
         return [changes.get(root, zero) for root in roots]
@@ -126,7 +126,7 @@ class Graph:
         zero = self.constant(0.0)
         for root, weight in weighted:
             slopes[root] = slopes.get(root, zero) + weight
-        for node in reversed(_needed(slopes)):
+        for node in reversed(needed(slopes)):
             for argument, slope in _partials(node):
                 slopes[argument] = slopes.get(argument, zero) + slopes[node] * slope
         return {node: slope for node, slope in slopes.items() if slope is not zero}
@@ -134,7 +134,7 @@ class Graph:
     def sizes(self, roots: list[Node]) -> list[Node]:
         """For each root, what its rounding error is a few units in the last place of, however its terms cancel."""
         sizes: dict[Node, Node] = {}
-        for node in _needed(roots):
+        for node in needed(roots):
             cancelling = any(sizes[argument] is not abs(argument) for argument in node.arguments)
             if not node.arguments or (node.operation in ("*", "inverse", "sqrt") and not cancelling):
                 sizes[node] = abs(node)
@@ -168,7 +168,7 @@ def statements(additions: list[tuple[str, Node]]) -> list[str]:
         if node.value != 0:
             places.setdefault(node, []).append(place)
     lines = []
-    for node in _needed(places):
+    for node in needed(places):
         names = [f"v{argument.number}" for argument in node.arguments]
         if node.operation in ("+", "*"):
             code = f" {node.operation} ".join(names)
@@ -196,7 +196,7 @@ def _partials(node: Node) -> list[tuple[Node, Node]]:
     return list(zip(node.arguments, slopes, strict=True))
 
 
-def _needed(roots: Iterable[Node]) -> list[Node]:
+def needed(roots: Iterable[Node]) -> list[Node]:
     found, waiting = set(), list(roots)
     while waiting:
         node = waiting.pop()

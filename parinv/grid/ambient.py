@@ -1,67 +1,227 @@
-"""The default score of ambient records, from the exact covariance of small fluctuations."""
+"""Ambient records beside the exact statistics of a grid's small fluctuations, with the case itself as a guess."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
-from parinv.base.chain import MomentModel
-from parinv.base.errors import InputError
-from parinv.dynamics import Ensemble
-from parinv.dynamics.stationary import Filter, LinearisedSystem, Stationary
-from parinv.objective import Objective
-from parinv.scores import DawidSebastiani
-from parinv.scores.features import Composed
-from parinv.scores.noise import WithExactNoise
-from parinv.series.batches import Batches
-from parinv.series.objective import NOTHING_TO_SCORE, BatchScores, ScoredExperiment, known_noise, scored_rows
-from parinv.series.scoring import Scored
-from parinv.series.setup import Setup
+from parinv.base.chain import Array
+from parinv.base.notes import Note
+from parinv.base.parallel import on_root, together
+from parinv.data.records import Records
+from parinv.dynamics.oscillations import Oscillations
+from parinv.grid import inertia_prior, modes
+from parinv.grid.ambient_records import AmbientRecords
+from parinv.grid.ambient_score import MOST_DIRECTIONS, AmbientAt, AmbientScore, Unknowns
+from parinv.grid.ambient_settings import Ambient
+from parinv.grid.fluctuations import Fluctuations
+from parinv.grid.levels import Levels
+from parinv.grid.linear import LinearGrid
+from parinv.grid.tolerances import guessed_values
+from parinv.inference.total import by_name, parameters_of
+from parinv.inference.unknowns import Scalar, Space, Values
+from parinv.problem.roles import Against, Informative
+from parinv.series.comparison import AGAINST, SeriesComparison
+from parinv.series.simulator import SeriesSimulator
+from parinv.storage.results import Result
+from parinv.uncertainty.posterior import Posterior
+from parinv.uncertainty.verification import MEMBERS, Trial
 
-_SLIGHT_DECAY = 1e-5
-"""In 1/s. It bounds the wandering frequency of a grid that has no governors."""
+CASE = "case"
+_LEAST_DECAY = 0.02
+"""In 1/s: a damping ratio of 0.3% at 1 Hz. No real swing has less."""
 _LEAST_NOISE = 1e-2
 """Relative to a series' spread. Below it, the score would weigh what is not linear in the grid's response."""
+_MOVED = 2.5
+"""In standard deviations of a shift by chance."""
+_MOST_JUDGED, _EXCESS = 3000, 0.15
+"""Entries of the score; and the share by which their mean square may pass 1, beyond chance."""
 
 
-def ambient_scores(setup: Setup, batches: Batches, scored: Scored, ensembles: Sequence[Ensemble]) -> BatchScores:
-    [ensemble], run, timeline = ensembles, setup.run, batches.timeline
-    if not len(rows := scored_rows(scored, batches.observed)):
-        raise InputError(NOTHING_TO_SCORE)
-    values, linear = Composed(scored.features)(batches.observed)[0], _filter(batches, scored)
-    length, own = values.shape[1], len(setup.names) - len(setup.sensors)
-    covariance = linear.noise_covariance(known_noise(setup), length)
-    floor = np.tile(np.ma.masked_invalid(values).var(axis=(0, 1)).filled(1.0), length) * _LEAST_NOISE**2
-    covariance += np.diag(
-        (floor - np.diag(linear.noise_covariance(setup.noise * setup.term.score.noise, length))).clip(0)
-    )
-    score = DawidSebastiani(rows.reshape(-1, rows.shape[2]), covariance)
-    with run.timings.phase("compilation"):
-        system = replace(ensemble.integrator.system, parameters=setup.names[:own])
-        linearised = LinearisedSystem(system, ensemble.start, setup.model.processes, setup.box.start[:own])
-    # An oscillation with no damping gains variance for as long as the records last.
-    least, modes = 1 / (len(rows) * np.ptp(timeline.samples)), linearised.modes
-    decay = least if (modes.real[modes.imag > least] > -least).any() else _SLIGHT_DECAY
-    stride = int(timeline.sampled[1] - timeline.sampled[0])
-    step = float(timeline.samples[1] - timeline.samples[0]) / stride
-    model: MomentModel = Stationary(linearised, linear, length, step, stride, decay, run.layout)
-    if sensors := [linear.noise_covariance(factors, length) for factors in setup.sensors.values()]:
-        model = WithExactNoise(model, sensors, run.layout)
-    objective = Objective(model, score, 0, run.layout, weight=score.batches, timings=run.timings)
-    return BatchScores.of(setup, [ScoredExperiment(objective, objective, ensemble, rows)], np.inf, own)
+@dataclass(frozen=True)
+class AmbientSimulator(SeriesSimulator):
+    """It makes records with the whole model, and compares them with the linearised one."""
+
+    ambient: Ambient = field(kw_only=True)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [*self.setup.names, *self.guesses]
+
+    @cached_property
+    def guesses(self) -> Mapping[str, Scalar]:
+        return self.ambient.guesses(self.setup.problem.guesses_of(self.setup.term))
+
+    def compared(self, data: Records) -> "AmbientComparison":  # type: ignore[override]
+        return AmbientComparison(self, data)
 
 
-def is_undamped(scores: BatchScores) -> bool:
-    model: object = scores.experiments[0].objective.model
-    model = model.model if isinstance(model, WithExactNoise) else model
-    return isinstance(model, Stationary) and model.decay != _SLIGHT_DECAY
+@dataclass(frozen=True)
+class _White:
+    """A `Block` of standard normal numbers."""
+
+    mean: Array
+    keys = None
+
+    def colour(self, block: Array) -> Array:
+        return block
+
+    whiten_gradients = colour
 
 
-def _filter(batches: Batches, scored: Scored) -> Filter:
-    """The pullback of the features, short of the pooling, gives their taps."""
-    assert scored.section and batches.interval
-    entries = scored.section.series.values()
-    period = max(round((scored.section.block or 0) / batches.interval), 1)
-    span = period * (1 + max(entry.differences for entry in entries))
-    offsets, pullback = Composed(scored.features[:-1])(np.zeros((len(entries), span, len(batches.quantities))))
-    return Filter(pullback(np.eye(len(entries))[:, None]).transpose(1, 0, 2), period, offsets[0, 0])
+class AmbientComparison(Informative):
+    objective: AmbientScore
+    priors = {}  # noqa: RUF012
+
+    def __init__(self, simulator: AmbientSimulator, records: Records) -> None:
+        setup, ambient, run = simulator.setup, simulator.ambient, simulator.setup.run
+        self._simulator, self._setup, self._run, self.names = simulator, setup, run, [*simulator.names, CASE]
+        with together(run.layout.world):
+            self._records = found = AmbientRecords.of(setup, records, ambient.features)
+            meters = {name: ambient.meters[name] for name in found.quantities}
+            with run.timings.phase("compilation"):
+                linear = LinearGrid(ambient.grid, ambient.starts, [*meters.values()], ambient.noisy, ambient.frequency_lag)
+            first = linear.at(linear.start)
+            levels = Levels(records.columns, meters, ambient.grid, first)
+        decay = max(_LEAST_DECAY - on_root(run.layout.world, lambda: modes.least_decay(Oscillations(first.network))), 0)
+        unknowns, scalars = self._unknowns(linear), {**setup.problem.scalars, **simulator.guesses}
+        starts = np.array([scalars[name].first for name in simulator.names])
+        scales, noise = np.array([each.scale for each in meters.values()]), found.filters.of_noise(1)[0]
+        noise *= (unknowns.fixed + unknowns.placing @ starts)[-len(meters) :] ** 2
+        floor = (_LEAST_NOISE**2 * np.nanvar(found.values, axis=(0, 1)) - noise).clip(0)
+        model = Fluctuations(linear, found.filters, scales, found.length, decay, floor, run.layout)
+        start, weight = np.append(starts, np.zeros(len(unknowns.case) + 1)), setup.term.score.weight or 1.0
+        self.objective = AmbientScore(model, unknowns, found.innovations(), levels, self._ties(), start, weight)
+        if len(unknowns.case) > MOST_DIRECTIONS:
+            with run.progress.task("finding the values of the case that the records see"):
+                self.objective = self.objective.narrowed(start, setup.stream.child("probes"))
+        self._start = start[: len(starts) + (size := self.objective.unknowns.basis.shape[1] + 1)]
+        self.blocks, self.looseness = {CASE: _White(np.zeros(size))}, len(self._start) ** 0.5 / 4
+        self.further_bytes = 8.0 * len(self._start) * self.objective.innovations.entries
+
+    def renewed(self, values: Values, stage: str) -> Self:
+        other, parameters = copy(self), parameters_of(self.names, values)
+        if not np.array_equal(parameters, self._start):
+            other.objective = self.objective.resolved(parameters)
+        return other
+
+    def curvature(self, space: Space, point: Array) -> Array:
+        values = space.values(point)
+        information = self._at(values).information(self._run.pause)
+        sizes = np.sqrt(information.diagonal()).clip(1e-150)
+        curvatures, axes = self._run.layout.world.bcast(np.linalg.eigh(information / sizes / sizes[:, None]))
+        return space.pull_back(point, by_name(self.names, values, (axes * np.sqrt(curvatures.clip(0))).T * sizes))
+
+    def describe(self, result: Result) -> None:
+        found, score = self._records, self.objective
+        result.summary |= {
+            "batches": len(found.values),
+            "scored_rows": score.innovations.rows,
+            "scored_outputs": len(found.names),
+            "frequencies": len(score.rule.angles),
+            "features": found.features.model_dump(exclude_none=True),
+        }
+        sizes = {"series": len(found.names), "guessed": len(score.unknowns.case), "most": MOST_DIRECTIONS}
+        seconds = {"block": found.filters.block, "past": found.filters.block * (found.length - 1)}
+        result.note("grid.innovations", source=found.records.source, **sizes, **seconds)
+        self._simulator.ambient.note_noise(result, self._setup)
+        if score.model.decay:
+            result.note("grid.undamped")
+        self._setup.add_records(result, found.records)
+        result.note("series.unused", names=found.records.ignored)
+        result.note("series.gaps", share=np.isnan(found.values).mean())
+
+    def report(self, result: Result, values: Values, posterior: Posterior | None) -> None:
+        unknowns = self.objective.unknowns
+        if not len(case := unknowns.case):
+            return
+        shifts, left = unknowns.shifts(parameters_of(self.names, values)), np.full(len(case), np.nan)
+        if posterior:
+            gradients = posterior.space.pull_back(posterior.point, {CASE: np.eye(len(values[CASE]))[:-1]})
+            told = unknowns.basis @ (np.eye(len(gradients)) - posterior.covariance(gradients))
+            left = 1 - (unknowns.basis * told).sum(axis=1).clip(0, 1)
+        estimates = case["value"] * np.exp(case["tolerance"] * shifts)
+        table = result.tables[CASE] = pd.DataFrame(
+            {
+                "name": case["name"],
+                "in the files": case["value"],
+                "tolerance": case["tolerance"],
+                "estimate": estimates,
+                "standard error": estimates.abs() * case["tolerance"] * np.sqrt(left),
+                "moved": shifts**2 > np.maximum(_MOVED**2 * (1 - left), 1.0),
+            }
+        )
+        moved = table.iloc[np.argsort(-np.abs(shifts), kind="stable")].query("moved")
+        result.note("grid.moved", values=moved[["name", "in the files", "estimate"]].to_numpy().tolist())
+
+    def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Records | None) -> None:
+        hertz, observed = self._records.densities()
+        before = self.objective.resolved(self._start).at(self._start).fluctuations.densities(hertz)
+        at = self._at(values)
+        found = {"names": self._records.names, "hertz": hertz, "observed": observed, "before": before}
+        found["fitted"] = at.fluctuations.densities(hertz)
+        result.arrays |= {f"spectra/{name}": each for name, each in found.items()}
+
+        def covariance(gradients: Array) -> Array:
+            assert posterior
+            rows = by_name(self.names, values, at.from_numbers(at.fluctuations.grid.pull_back(gradients)))
+            return posterior.covariance(posterior.space.pull_back(posterior.point, rows))
+
+        with together(self._run.layout.world):
+            table = modes.mode_table(Oscillations(at.fluctuations.grid.network), covariance if posterior else None)
+        if len(table):
+            result.tables["modes"] = table
+            result.note("grid.swing", mode=table.iloc[table["damping %"].argmin()].tolist())
+
+    def trial(self, values: Values, posterior: Posterior | None, data: Records, against: Against) -> Trial | None:
+        """Any variance can be fitted, so it is the correlations that are judged: each series' with all the past."""
+        lags, found, stream = self._at(values).fluctuations.lags, self._records, self._setup.stream.child("trial")
+        with together(self._run.layout.world):
+            score = self.objective.innovations if data is found.records else found.like(self._setup, data).innovations()
+            misfits = score.at(lags).misfits()
+        excess = float(np.mean(misfits**2)) - 1
+        is_beyond = against != "truth" and excess > _EXCESS + 4 * math.sqrt(2 / len(misfits))
+        some = misfits[None, :: 1 + len(misfits) // _MOST_JUDGED]
+        doubts = [Note("grid.correlations", {"excess": excess})] * is_beyond
+        members = stream.normal(range(MEMBERS), some.size)
+        return Trial(f"the correlations in {AGAINST[against]}", members, some, doubts=doubts)
+
+    def forecaster(self, data: Records, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
+        """By the whole model, with the case as it stands."""
+        setup = self._setup
+        table, outputs = SeriesComparison(setup, self._records.records, self._simulator.treatment).forecaster(data, values)
+        return table, lambda parameters, number: outputs(parameters[: len(setup.names)], number)
+
+    def _at(self, values: Values) -> AmbientAt:
+        return self.objective.at(parameters_of(self.names, values))
+
+    def _unknowns(self, linear: LinearGrid) -> Unknowns:
+        setup, ambient, names = self._setup, self._simulator.ambient, self._simulator.names
+        channels, count = [setup.quantities.index(name) for name in self._records.quantities], len(linear.start)
+        noise = setup.noise[channels] * setup.term.score.noise
+        fixed = np.concatenate([linear.start, ambient.statistics, noise])
+        placing = sparse.lil_array((len(fixed), len(names)))
+        for column, name in enumerate(names):
+            if name in setup.sensors:
+                placing[count + 2 :, [column]] = setup.sensors[name][channels][:, None]
+            elif name in linear.places:
+                placing[linear.places[name], column] = 1.0
+            else:
+                placing[count:, [column]] = ambient.placing(name, self._records.quantities, noise)[:, None]
+        fixed[placing.nonzero()[0]] = 0.0
+        case = guessed_values(linear, ambient.tolerances, ambient.stated)
+        return Unknowns(fixed, placing.tocsr(), case, sparse.eye_array(len(case), format="csr"))
+
+    def _ties(self) -> Array:
+        grid, names = self._simulator.ambient.grid, self._simulator.names
+        areas = {f"H_{each.label}": grid.case.buses[each.generator.bus].area for each in grid.machines}
+        tied = [column for column, name in enumerate(names) if name in areas]
+        ties = np.zeros((len(tied), len(names)))
+        ties[:, tied] = inertia_prior.ties([areas[names[column]] for column in tied])
+        return ties

@@ -1,0 +1,137 @@
+"""The objective of ambient records: their innovations, their levels, and what inertias have in common."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.linalg import orth
+
+from parinv.base.chain import Array
+from parinv.base.randomness import Stream
+from parinv.base.parallel import summed, together
+from parinv.grid.fluctuations import Fluctuations, FluctuationsAt, Inputs
+from parinv.grid.levels import REFERENCE, Levels
+from parinv.scores.innovations import Innovations, InnovationsAt
+
+MOST_DIRECTIONS, _PROBES = 300, 8
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """The parameters are scalars; then standard normal variables for the case; and last one for the reference angle."""
+
+    fixed: Array
+    """The inputs with each scalar at 0, and the case as it stands."""
+    placing: sparse.csr_array
+    """What the scalars add to them."""
+    case: pd.DataFrame
+    basis: sparse.csr_array
+    """Orthonormal columns, in the logarithms of the case's values over their tolerances."""
+
+    @property
+    def scalars(self) -> int:
+        return int(self.placing.shape[1])
+
+    def shifts(self, parameters: Array) -> Array:
+        """Of the case's values, in their tolerances."""
+        return self.basis @ parameters[self.scalars : -1]
+
+    def inputs(self, parameters: Array) -> tuple[Array, sparse.csc_array]:
+        """And their Jacobian, which lacks the reference angle."""
+        inputs, places = self.fixed + self.placing @ parameters[: self.scalars], self.case["place"].to_numpy()
+        tolerances = self.case["tolerance"].to_numpy()
+        inputs[places] *= np.exp((tolerances * self.shifts(parameters)).clip(-10, 10))
+        slopes = sparse.csr_array((tolerances * inputs[places], (places, range(len(places)))), (len(inputs), len(places)))
+        return inputs, sparse.hstack([self.placing, slopes @ self.basis], format="csc")
+
+
+class AmbientScore:
+    """Every rank makes one, and calls each method."""
+
+    def __init__(
+        self,
+        model: Fluctuations,
+        unknowns: Unknowns,
+        innovations: Innovations,
+        levels: Levels,
+        ties: Array,
+        start: Array,
+        weight: float,
+    ) -> None:
+        """Each row of `ties` is standard normal, times the logarithms of the scalars over their `start`."""
+        self.model, self.unknowns, self.innovations, self._levels = model, unknowns, innovations, levels
+        self._tied = np.flatnonzero(ties.any(axis=0))
+        self._ties, self._centres, self._weight = ties[:, self._tied], start[self._tied], weight
+        self.rule = self.resolved(start).rule
+
+    def resolved(self, parameters: Array) -> Self:
+        """With frequencies that suit these parameters."""
+        other, inputs = copy(self), self.model.split(self.unknowns.inputs(parameters)[0])
+        other.rule = self.model.resolved(inputs, self.innovations.rows * self.model.filters.block)
+        return other
+
+    def at(self, parameters: Array) -> "AmbientAt":
+        return AmbientAt(self, parameters)
+
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        at = self.at(parameters)
+        return at.value, at.gradient()
+
+    def value(self, parameters: Array) -> float:
+        return self.at(parameters).value
+
+    def narrowed(self, start: Array, stream: Stream) -> Self:
+        """With `MOST_DIRECTIONS` for the case: the values that the records see best, and what they see of all the rest
+        together. Gradients for other records that the case might give tell which those are."""
+        at, own = self.at(start), slice(self.unknowns.scalars, -1)
+        probes = np.array([at.from_lags(at.scored.chance_slope(stream.generator(n))) for n in range(_PROBES)])
+        seen = np.vstack([probes / _PROBES**0.5, at.rows[: MOST_DIRECTIONS // 2]])[:, own]
+        best = np.argsort(-np.sum(seen**2, axis=0), kind="stable")[: MOST_DIRECTIONS - len(seen)]
+        seen[:, best] = 0.0
+        basis = np.zeros((seen.shape[1], MOST_DIRECTIONS))
+        basis[best, range(len(best))] = 1.0
+        basis[:, len(best) :][:, : (together := orth(seen.T)).shape[1]] = together
+        other = copy(self)
+        other.unknowns = replace(self.unknowns, basis=sparse.csr_array(self.model.layout.world.bcast(basis)))
+        return other
+
+
+class AmbientAt:
+    def __init__(self, score: AmbientScore, parameters: Array) -> None:
+        inputs, self._jacobian = score.unknowns.inputs(parameters)
+        self._score, model = score, score.model
+        self.fluctuations = FluctuationsAt(model, score.rule, model.split(inputs))
+        with together(model.layout.world):
+            self.scored = score.innovations.at(self.fluctuations.lags)
+        value, rows, weights = score.levels.at(self.fluctuations.grid, REFERENCE * parameters[-1])
+        tied, ties = parameters[score.tied], np.zeros((len(score.ties), len(parameters)))
+        ties[:, score.tied], pulls = score.ties / tied, score.ties @ np.log(tied / score.centres)
+        self.rows = np.vstack([np.column_stack([self.from_numbers(rows[:, :-1])[:, :-1], REFERENCE * rows[:, -1]]), ties])
+        """Their outer products add up to the curvature of the levels and the ties."""
+        self._weights = np.append(weights, pulls)
+        self.value = score.weight * self.scored.value + value + pulls @ pulls / 2
+
+    def gradient(self) -> Array:
+        return self._score.weight * self.from_lags(self.scored.slope) + self._weights @ self.rows
+
+    def from_lags(self, cotangent: Array) -> Array:
+        return np.append(self.fluctuations.pull_back(cotangent) @ self._jacobian, 0.0)
+
+    def from_numbers(self, gradients: Array) -> Array:
+        """From rows of gradients in the linear grid's numbers."""
+        return np.pad(gradients @ self._jacobian[: gradients.shape[1]], ((0, 0), (0, 1)))
+
+    def information(self) -> Array:
+        """Fisher's, as a matrix. The groups share the whitening."""
+        layout, count, rows = self._score.model.layout, self._jacobian.shape[1], self.rows
+        own, found = layout.share(count), np.zeros((count + 1, self.scored.entries))
+        for column in range(count):
+            change = self.fluctuations.push_forward(self._jacobian[:, [column]].toarray()[:, 0])
+            if column in own:
+                found[column] = self.scored.informed(change)
+        found = summed(layout.across, found)
+        return self._score.weight * found @ found.T + rows.T @ rows

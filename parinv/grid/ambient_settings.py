@@ -1,0 +1,60 @@
+"""What a job says of an ambient fit, beyond what any fit to time series has."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from parinv.base.chain import Array
+from parinv.grid.meters import Meter
+from parinv.grid.network import PowerSystem
+from parinv.grid.settings import CaseSection, LoadNoiseSection
+from parinv.inference.guesses import Guess, Guesses, stated
+from parinv.inference.unknowns import Scalar
+from parinv.scores.series import Features
+
+_NOISE = "observations.noise."
+_REACTIVE_ERROR = 0.25
+
+
+@dataclass(frozen=True)
+class Ambient:
+    grid: PowerSystem
+    starts: Mapping[str, float]
+    """Of every device's parameters and of the load noise."""
+    stated: Collection[str]
+    """Those that the job gives or fits. The others are guesses."""
+    tolerances: CaseSection
+    forcing: LoadNoiseSection
+    noisy: Sequence[int]
+    """The buses whose loads fluctuate."""
+    features: Features
+    meters: Mapping[str, Meter]
+    noise: Mapping[str, float]
+    """Of the scored quantities for which the job gives it."""
+    frequency_lag: float
+
+    @property
+    def statistics(self) -> Array:
+        return np.array([stated(self.forcing.length), stated(self.forcing.reactive)], dtype=float)
+
+    def guesses(self, collected: Guesses) -> dict[str, Scalar]:
+        """The noises of one kind keep their ratios."""
+        reactive = self.forcing.reactive
+        if collected.by_default and isinstance(reactive, int | float):
+            reactive = Guess(reactive, std=_REACTIVE_ERROR + reactive)
+        collected.name_of("forcing.length", self.forcing.length)
+        collected.name_of("forcing.reactive", reactive)
+        for kind, level in self._levels.items():
+            collected.name_of(_NOISE + kind, level)
+        return collected.scalars
+
+    def placing(self, guess: str, quantities: Sequence[str], noise: Array) -> Array:
+        """What a value of 1 adds to the `statistics`, and to the `noise` of these quantities."""
+        kind = guess.partition(_NOISE)[2]
+        is_own = np.array([name in self.noise and self.meters[name].kind == kind for name in quantities])
+        return np.array([guess.endswith(".length"), guess.endswith(".reactive"), *is_own * noise / self._levels.get(kind, 1)])
+
+    @property
+    def _levels(self) -> dict[str, float]:
+        return {self.meters[name].kind: level for name, level in reversed([*self.noise.items()]) if level}

@@ -1,0 +1,122 @@
+"""The covariances of the PMUs' series under fluctuating loads, with their derivatives. Groups share the frequencies."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parinv.base.chain import Array
+from parinv.base.parallel import Layout, summed, together
+from parinv.dynamics.lags import Filters, Lags, adapted_panels, fading, fading_slope
+from parinv.dynamics.spectra import Spectra
+from parinv.grid.linear import LinearGrid, LinearGridAt
+
+_FIRST_EDGES = np.array([0, 0.06, 0.2, 0.5, 0.9, 1.4, 2.2, 4, 10])
+"""In hertz."""
+
+
+class Inputs(NamedTuple):
+    """All that the covariances depend on; or a step or a gradient in that, with `np.concatenate` for one vector."""
+
+    numbers: Array
+    """The linear grid's."""
+    length: Array
+    """The loads' correlation time."""
+    reactive: Array
+    """The variance of their reactive noise, over that of their scaling."""
+    noise: Array
+    """Of each meter's samples."""
+
+
+@dataclass(frozen=True)
+class Fluctuations:
+    linear: LinearGrid
+    filters: Filters
+    scales: Array
+    """Of the meters."""
+    length: int
+    """How many lags are wanted."""
+    decay: float
+    """Added to every mode's, so that one with none of its own has a finite variance."""
+    floor: Array
+    """Variances that are added to the series."""
+    layout: Layout
+
+    def split(self, vector: Array) -> Inputs:
+        return Inputs(*np.split(vector, len(self.linear.start) + np.arange(3)))
+
+    def resolved(self, inputs: Inputs, seconds: float) -> Lags:
+        """Frequencies that are enough near these inputs, for records of so many `seconds`."""
+        filters, grid, steps = self.filters, self.linear.at(inputs.numbers), inputs.length[0] / self.filters.step
+
+        def spectra(angles: Array) -> Any:
+            found = np.zeros((len(angles), len(self.scales), len(self.scales)), complex)
+            with together(self.layout.world):
+                for part in np.array_split(self.layout.share(len(angles)), 1 + len(angles) * len(inputs.numbers) // 10**6):
+                    if len(part):
+                        found[part] = self.spectra(grid, inputs, angles[part]).matrices
+            return summed(self.layout.across, found)
+
+        def noise(angles: Array) -> Array:
+            passed = filters.stride * np.abs(inputs.noise * filters.smooth(angles, filters.differences)) ** 2
+            return (passed + filters.hop * self.floor) / fading(angles, steps)[:, None]
+
+        edges = 2 * np.pi * filters.step * _FIRST_EDGES
+        edges = np.append(edges[edges < 0.7 * np.pi], np.pi)
+        panels = adapted_panels(edges, spectra, noise, filters.hop * self.length, seconds / filters.step)
+        return Lags(filters, self.length, panels, steps)
+
+    def spectra(self, grid: LinearGridAt, inputs: Inputs, angles: Array) -> Spectra:
+        gains = self.scales * self.filters.smooth(angles, self.filters.differences)
+        variances = np.repeat([1.0, inputs.reactive[0]], len(self.linear.noisy))
+        return Spectra(grid.network, self.filters.s(angles) + self.decay, gains, variances)
+
+
+class FluctuationsAt:
+    """Its `lags` are E[y(t + lag) y(t)ᵀ]. Every rank makes one, and calls each method."""
+
+    def __init__(self, model: Fluctuations, rule: Lags, inputs: Inputs) -> None:
+        self._model, self._rule, self._inputs, layout = model, rule, inputs, model.layout
+        share = layout.share(len(rule.angles))
+        self._own, self._series = slice(share.start, share.stop), np.arange(len(model.scales))
+        angles, steps = rule.angles[self._own], inputs.length[0] / model.filters.step
+        with together(layout.world):
+            self.grid = model.linear.at(inputs.numbers)
+            self._spectra = model.spectra(self.grid, inputs, angles)
+        self._fading = (fading(angles, steps) / fading(angles, rule.steps))[:, None, None]
+        reactive = self._spectra.transfers[:, len(model.linear.noisy) :]
+        by_length = self._spectra.matrices * (fading_slope(angles, steps) / inputs.length[0])[:, None, None]
+        self._by_statistics = np.array([by_length, reactive.mT @ reactive.conj()])
+        self._of_noise = model.filters.of_noise(model.length)
+        self.lags = summed(layout.across, rule(self._fading * self._spectra.matrices, self._own))
+        self.lags[:, self._series, self._series] += self._of_noise * inputs.noise**2
+        self.lags[0, self._series, self._series] += model.floor
+
+    def pull_back(self, of_lags: Array) -> Array:
+        """A gradient in the inputs."""
+        cotangents = self._fading * self._rule.pull_back(of_lags, self._own)
+        of_statistics = np.tensordot(self._by_statistics, cotangents, 3).real
+        whole = summed(self._model.layout.across, np.append(self._spectra.pull_back(cotangents), of_statistics))
+        of_noise = 2 * self._inputs.noise * np.einsum("lii,li->i", of_lags, self._of_noise)
+        return np.concatenate([self.grid.pull_back(whole[None, :-2])[0], whole[-2:], of_noise])
+
+    def push_forward(self, vector: Array) -> Array:
+        """The change of the lags with a step in the inputs."""
+        step = self._model.split(vector)
+        change = self._spectra.push_forward(self.grid.completed(step.numbers))
+        if step.length or step.reactive:
+            change += np.tensordot(np.append(step.length, step.reactive), self._by_statistics, 1)
+        lags = summed(self._model.layout.across, self._rule(self._fading * change, self._own))
+        lags[:, self._series, self._series] += 2 * self._of_noise * self._inputs.noise * step.noise
+        return lags
+
+    def densities(self, hertz: Array) -> Array:
+        """The one-sided spectral density of each series."""
+        model, filters = self._model, self._model.filters
+        powers = np.zeros((len(self._rule.angles), len(self._series)))
+        powers[self._own] = np.einsum("nii->ni", self._fading * self._spectra.matrices).real
+        lags = self._of_noise * self._inputs.noise**2
+        lags[0] = (lags[0] + model.floor) / 2
+        noise = 4 * filters.block * np.cos(2 * np.pi * filters.block * np.outer(hertz, range(len(lags)))) @ lags
+        return self._rule.densities(summed(model.layout.across, powers), hertz) + noise

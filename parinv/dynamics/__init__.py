@@ -2,7 +2,7 @@
 
 from parinv.dynamics.ensemble import Ensemble
 from parinv.dynamics.forcing import ForcingDraws, Process
-from parinv.dynamics.initial import Start, modes
+from parinv.dynamics.initial import Start, modes, participation
 from parinv.dynamics.integrator import SCHEMES, Integrator, Paths
 from parinv.dynamics.kernels import Kernels
 from parinv.dynamics.system import Part, System, non_windup
@@ -22,4 +22,5 @@ __all__ = [
     "Timeline",
     "modes",
     "non_windup",
+    "participation",
 ]

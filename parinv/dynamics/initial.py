@@ -8,7 +8,9 @@ from itertools import compress, product
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg, sparse
 from scipy.optimize import least_squares
+from scipy.sparse.linalg import splu
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
@@ -19,6 +21,9 @@ _AT_REST, _SINGULAR = 1e-13, 1e-12
 _NEWTON_STEPS, _PATIENT_STEPS = 12, 200
 """Toward a multiple root, such as rest under a quadratic drag, each step only takes a share off the error."""
 _BALANCINGS = 100
+_DENSE = 300
+"""The most constraints that are solved as a dense matrix."""
+_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,12 @@ class Start:
         def slopes(equations: Linearised) -> Array:
             return equations.jacobian[free][:, free].toarray()
 
+        def change(equations: Linearised, residuals: Array) -> Array:
+            if len(free) > _DENSE and free[0] >= len(system.states):
+                with suppress(RuntimeError):  # singular
+                    return splu(equations.jacobian[free][:, free].tocsc()).solve(residuals)
+            return _least_change(slopes(equations), residuals[:, None])[:, 0]
+
         def newton(values: Array, steps: int = _NEWTON_STEPS) -> Array | None:
             for _ in range(steps):
                 equations = at(values)
@@ -81,7 +92,7 @@ class Start:
                     return values
                 # Rounding is not chased. It would stir the unknowns that rest at zero, whose equations allow none.
                 residuals[np.abs(residuals) <= allowed / 10] = 0.0
-                values = values - _least_change(slopes(equations), residuals[:, None])[:, 0]
+                values = values - change(equations, residuals)
             return None
 
         def searched(values: Array) -> Array | None:
@@ -104,17 +115,41 @@ class Start:
 
 def modes(kernels: Kernels, point: Array, without: Collection[str] = ()) -> NDArray[np.complex128]:
     """The eigenvalues of the system linearised at `point`, the least damped first. The states `without` stay put."""
-    kept = ~np.isin(kernels.system.unknowns, list(without))
-    jacobian, states = (
-        kernels.linearised(point).jacobian[kept][:, kept].toarray(),
-        len(kernels.system.states) - len(without),
-    )
+    jacobian, names = _moving(kernels, point, without)
+    states = len(names)
+    rates = jacobian[:states, :states].toarray(order="F")
     try:
-        following = np.linalg.solve(jacobian[states:, states:], jacobian[states:, :states])
-        values = np.linalg.eigvals(jacobian[:states, :states] - jacobian[:states, states:] @ following)
-    except np.linalg.LinAlgError:
+        if jacobian.shape[0] > states:
+            constraints = splu(jacobian[states:, states:])
+            for first in range(0, states, _COLUMNS):
+                columns = slice(first, min(first + _COLUMNS, states))
+                rates[:, columns] -= jacobian[:states, states:] @ constraints.solve(
+                    jacobian[states:, columns].toarray()
+                )
+        values = linalg.eigvals(rates, overwrite_a=True)
+    except (RuntimeError, ValueError):  # singular, or not finite
         raise SolveError("the equations cannot be linearised there: the constraints are singular") from None
     return np.sort_complex(values)[::-1]
+
+
+def participation(kernels: Kernels, point: Array, mode: complex, without: Collection[str] = ()) -> dict[str, float]:
+    """Each state's share in one of the `modes`: the product of its left and right eigenvectors, scaled to sum to 1."""
+    jacobian, names = _moving(kernels, point, without)
+    is_state = np.arange(jacobian.shape[0]) < len(names)
+    # Inverse iteration, from just beside the mode so that the matrix is not singular.
+    factors = splu((jacobian - sparse.diags_array(complex(mode) * (1 + 1e-7) * is_state)).tocsc())
+    left = right = np.cos(np.arange(len(is_state))).astype(complex)
+    for _ in range(3):
+        left, right = factors.solve(is_state * left, "T"), factors.solve(is_state * right)
+        left, right = left / np.abs(left).max(), right / np.abs(right).max()
+    shares = np.abs(left * right)[is_state]
+    return dict(zip(names, (shares / shares.sum()).tolist(), strict=True))
+
+
+def _moving(kernels: Kernels, point: Array, without: Collection[str]) -> tuple[sparse.csc_array, list[str]]:
+    """The Jacobian less these states, and the names of the others."""
+    kept = ~np.isin(kernels.system.unknowns, list(without))
+    return kernels.linearised(point).jacobian[kept][:, kept].tocsc(), list(compress(kernels.system.states, kept))
 
 
 def _values_and_slopes(formulas: Mapping[int, Expression], system: System, parameters: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from sympy import Symbol
 from parinv.dynamics import Part, Start, System
 from parinv.dynamics.system import Binding, Expression
 from parinv.grid.case import Branch, RawCase
-from parinv.grid.kinds import Kind, declared, kind_of
+from parinv.grid.kinds import Kind, declared, kind_of, parts_of
 from parinv.grid.machines import Machine
 from parinv.grid.power_flow import PowerFlow
 from parinv.grid.rest import resting
@@ -121,7 +121,7 @@ class Assembly:
                 measured = {"angle_out": f"delta_{machine.label}", "speed_out": f"speed_{machine.label}"}
                 rotors.append({"delta": binding["delta"], "speed": binding["speed"], **measured})
                 self._outputs += measured.values()
-        self._parts += [Part(declared(kind)[1], copies=bindings) for kind, bindings in copies.items()]
+        self._parts += parts_of(copies)
         outputs = {"angle_out": Symbol("unit") * Symbol("delta"), "speed_out": Symbol("speed")}
         self._parts.append(Part(outputs=outputs, copies=[{**rotor, "unit": angle_unit} for rotor in rotors]))
 

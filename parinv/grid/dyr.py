@@ -25,6 +25,21 @@ class Device:
     def model(self) -> DeviceModel:
         return MODELS[self.name]
 
+    @property
+    def left_out(self) -> list[str]:
+        """The values in its record that the equations do without."""
+        model, values = self.model, self.values
+        remote = [name for name in model.marked("@") if values[name] not in (0, self.bus)]
+        leads = [
+            lead for lead, lag in (pair.split("/") for pair in model.drops.split()) if values[lead] and not values[lag]
+        ]
+        spare = self.record.fields[_HEAD + len(model.layout) :]
+        return [
+            *(f"{name} = {values[name]:g} (it measures at its own terminals)" for name in remote),
+            *(f"{name} = {values[name]:g} (a lead with no lag)" for name in leads),
+            *(f"{field.text[:20]} (one value too many)" for field in spare),
+        ]
+
     def field(self, parameter: str) -> Token:
         """Its name may start with the role."""
         return self.record.fields[_HEAD + self.model.layout.index(parameter.removeprefix(f"{self.model.role}_"))]
@@ -77,11 +92,13 @@ def _records(path: Path, lines: Sequence[str]) -> Iterator[Record]:
 
 
 def _device(name: str, record: Record) -> Device:
-    parameters = MODELS[name].layout
-    if len(record.fields) != _HEAD + len(parameters):
+    model = MODELS[name]
+    parameters, unread = model.layout, model.marked("~")
+    if not 0 <= len(record.fields) - _HEAD - len(parameters) <= model.spare:
         raise record.error(
             f"{name} has {len(parameters)} values after the machine's identifier ({' '.join(parameters)}), "
             f"but this record has {max(len(record.fields) - _HEAD, 0)}"
         )
-    values = {key: record.number(_HEAD + position, f"{name}'s {key}") for position, key in enumerate(parameters)}
+    read = {key: _HEAD + position for position, key in enumerate(parameters) if key not in unread}
+    values = {key: record.number(position, f"{name}'s {key}") for key, position in read.items()}
     return Device(name, record.whole(0, "the bus number"), record.text(2, "1").upper(), values, record)

@@ -47,6 +47,12 @@ class Record:
     def is_number(self, position: int) -> bool:
         return bool(_NUMBER.fullmatch(self.text(position)))
 
+    def is_quoted(self, position: int) -> bool:
+        if position >= len(self.fields):
+            return False
+        text, (start, end) = self.fields[position].text, self.fields[position].span
+        return end - start >= len(text) + 2
+
     def is_blank(self, start: int = 0) -> bool:
         """A spreadsheet pads every line with commas."""
         return not any(field.text for field in self.fields[start:])

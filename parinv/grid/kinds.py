@@ -1,18 +1,21 @@
 """Kinds of unit. The units of a kind share their equations, and differ only in numbers."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import sympy
 from sympy import Symbol
 
-from parinv.dynamics.system import Expression
+from parinv.dynamics.system import Binding, Expression, Part
 from parinv.grid.devices import MODELS
 from parinv.grid.machines import Machine, names_in_unit
-from parinv.grid.unit import Blocks, Unit, substituted
+from parinv.grid.unit import Blocks, Limited, Unit, substituted
 
 Kind = tuple[tuple[str, tuple[tuple[str, int], ...]], ...]
 """Each device's model, and those of its values that shape its equations."""
 
+_FEW = 6
 _ORDER = ("machine", "governor", "stabiliser", "exciter", "electrical", "plant")
 """A device can take the signals of those before it."""
 
@@ -41,4 +44,20 @@ def declared(kind: Kind) -> tuple[Unit, dict[str, Expression]]:
     for name in reversed(unit.signals):
         links[Symbol(f"awaited {name}")] = unit.signals[name] = substituted(sympy.sympify(unit.signals[name]), links)
     unit.rates = dict(zip(unit.rates, substituted(sympy.Tuple(*unit.rates.values()), links), strict=True))
+    for name, (role, *levels) in unit.limited.items():
+        unit.limited[name] = Limited(role, *(each and substituted(sympy.sympify(each), links) for each in levels))
     return unit, unit.rates | {"vr": Symbol("base") * unit.signals["ir"], "vi": Symbol("base") * unit.signals["ii"]}
+
+
+def parts_of(copies: Mapping[Kind, Sequence[Binding]]) -> list[Part]:
+    """A part for each of a few kinds. Many would take minutes to compile, so they share the terms that are alike."""
+    if len(copies) <= _FEW:
+        return [Part(declared(kind)[1], copies=bindings) for kind, bindings in copies.items()]
+    users: defaultdict[tuple[str, Expression], list[Kind]] = defaultdict(list)
+    for kind in copies:
+        for term in declared(kind)[1].items():
+            users[term].append(kind)
+    shared: defaultdict[tuple[Kind, ...], dict[str, Expression]] = defaultdict(dict)
+    for (name, expression), kinds in users.items():
+        shared[tuple(kinds)][name] = expression
+    return [Part(terms, copies=[each for kind in kinds for each in copies[kind]]) for kinds, terms in shared.items()]

@@ -67,9 +67,19 @@ class Machine:
         if machine.name == "GENCLS" and not self.generator.impedance:
             raise machine.record.error("GENCLS needs a source impedance, but ZR and ZX are 0 in the RAW file")
         for control in controls:
-            if self.is_infinite or (machine.name == "GENCLS" and control.model.role == "exciter"):
-                kind = "an infinite bus" if self.is_infinite else "GENCLS"
-                raise control.record.error(f"{control.name} can have no effect on {kind}; remove it")
+            if obstacle := self._obstacle(control.model.role):
+                raise control.record.error(f"{control.name} can have no effect on {obstacle}; remove it")
+
+    def _obstacle(self, role: str) -> str | None:
+        name = self.devices["machine"].name
+        if self.is_infinite:
+            return "an infinite bus"
+        if self.has_rotor == (role in ("electrical", "plant")) or (name, role) == ("GENCLS", "exciter"):
+            return name
+        for control, driven, lack in (("stabiliser", "exciter", "exciter"), ("plant", "electrical", "REECB1")):
+            if role == control and driven not in self.devices:
+                return f"a {name} with no {lack}"
+        return None
 
 
 @cache
@@ -100,7 +110,7 @@ def _fault(device: Device) -> str | None:
     for x1, s1, x2, s2 in ((1.0, values["S10"], 1.2, values["S12"]), (values[k] for k in ("E1", "SE1", "E2", "SE2"))):
         if x1 * s1 * x2 * s2 and (x2 - x1) * (x2 * s2 - x1 * s1) <= 0:
             return "saturation must grow with the voltage"
-    return None
+    return device.model.fault(values) if device.model.fault else None
 
 
 def refuse_unsupported(records: Sequence[Unsupported], ignore: Collection[str]) -> None:
@@ -148,6 +158,17 @@ def machines_of(case: RawCase, dynamics: Dynamics) -> tuple[list[Machine], list[
             raise InputError(f"{case.path}, line {generator.line}: give this generator a letter or digit as identifier")
         machines[label] = Machine(label, generator, {role: devices[role] for role in ROLES if role in devices})
     return list(machines.values()), unmodelled
+
+
+def left_out(machines: Sequence[Machine]) -> list[str]:
+    """What to tell of the values that the equations do without, with alike records together."""
+    lines: defaultdict[str, list[int]] = defaultdict(list)
+    for device in (device for machine in machines for device in machine.devices.values()):
+        for value in device.left_out:
+            lines[f"{device.name}'s {value}"].append(device.record.line)
+    return [
+        f"{what} on line {first}" + (f" and {len(more)} more" if more else "") for what, (first, *more) in lines.items()
+    ]
 
 
 def strays(case: RawCase, dynamics: Dynamics) -> list[Device]:

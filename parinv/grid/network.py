@@ -12,7 +12,7 @@ from parinv.dynamics import Process
 from parinv.grid.assembly import LOAD_NOISE, Assembly, Meters
 from parinv.grid.case import Branch, RawCase
 from parinv.grid.dyr import read_dyr
-from parinv.grid.machines import listed, machines_of, refuse_unsupported, strays
+from parinv.grid.machines import left_out, listed, machines_of, refuse_unsupported, strays
 from parinv.grid.parameters import Parameters
 from parinv.grid.power_flow import solve_power_flow
 from parinv.grid.raw import read_raw
@@ -89,6 +89,7 @@ class PowerSystem:
         note("grid.absent", names=sorted(ignore - {record.model for record in ignored}))
         skipped = [f"{e.name} of '{e.id}' at bus {e.bus} (line {e.record.line})" for e in strays(case, dynamics)]
         note("grid.strays", raw=case.path.name, dyr=dynamics.path.name, records=skipped)
+        note("grid.left_out", dyr=dynamics.path.name, values=left_out(self.machines))
         note("grid.at_load_buses", generators=_generators(case.at_load_buses))
 
 

@@ -1,7 +1,7 @@
 """What a grid engineer takes away: inertias, a DYR file, the power flow and the modes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -110,8 +110,13 @@ def add_flow(result: Result, grid: PowerSystem) -> None:
     result.note("grid.flow", **sizes, hertz=case.hertz, magnitude=magnitude, angle=angle, raw=case.path.name)
 
 
-def add_swings(result: Result, modes: NDArray[np.complex128]) -> None:
+def add_swings(
+    result: Result, modes: NDArray[np.complex128], devices_in: Callable[[complex], list[tuple[str, float]]]
+) -> None:
     result.summary["modes"] = [[mode.real, mode.imag] for mode in modes]
     swings = [(-mode.real / abs(mode), mode.imag / (2 * math.pi)) for mode in modes if mode.imag > _STILL]
     growth = modes[0].real if modes[0].real > _STILL else 0.0
     result.note("grid.modes", count=len(modes), swing=min(swings, default=None), growth=growth)
+    if growth:
+        devices = result.summary["growing_mode"] = dict(devices_in(modes[0]))
+        result.note("grid.growing", hertz=abs(modes[0].imag) / (2 * math.pi), devices=devices)

@@ -11,8 +11,9 @@ from parinv.base.errors import InputError
 from parinv.base.parallel import on_root
 from parinv.base.randomness import Stream
 from parinv.data.records import Records
-from parinv.dynamics import modes
+from parinv.dynamics import modes, participation
 from parinv.grid import ambient, outputs
+from parinv.grid.instability import devices_in
 from parinv.grid.network import PowerSystem
 from parinv.grid.plausibility import Plausibility
 from parinv.grid.pmus import USUAL_NOISE, Pmus
@@ -120,7 +121,11 @@ class GridPhysics:
         add_sizes(result, setup)
         ensemble = first_ensemble(setup)
         kernels, point = ensemble.integrator.kernels, ensemble.initial(setup.box.start)[0]
-        outputs.add_swings(result, on_root(setup.run.layout.world, lambda: modes(kernels, point, self.passive)))
+        outputs.add_swings(
+            result,
+            on_root(setup.run.layout.world, lambda: modes(kernels, point, self.passive)),
+            lambda mode: devices_in(participation(kernels, point, mode, self.passive), self.reader.system.machines),
+        )
 
     def _describe(self, result: Result, comparison: SeriesComparison) -> None:
         setup, batches, scores = comparison.setup, comparison.batches, comparison.objective

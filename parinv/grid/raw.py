@@ -1,4 +1,4 @@
-"""The reader of PSS/E RAW files, versions 29 to 35."""
+"""The reader of PSS/E RAW files, versions 23 to 35."""
 
 import cmath
 import math
@@ -13,7 +13,7 @@ from parinv.grid.case import ISOLATED_BUS, LOAD_BUS, Branch, Bus, Generator, Loa
 from parinv.grid.fields import Record, read_lines, split, uncommented
 
 MAX_BUSES = 10_000
-_VERSIONS = range(29, 36)
+_VERSIONS = range(23, 36)
 _VERSION_IN_COMMENT = re.compile(r"/\s*PSS\S{0,3}E[-\s]*(\d\d)\b", re.IGNORECASE)
 _SWITCHED_SHUNTS = "switched shunts"
 
@@ -23,21 +23,17 @@ def read_raw(path: Path, hertz: float | None = None) -> RawCase:
     return _Reader(path, hertz).read()
 
 
-def _version(header: Record, line: str, first_bus: Record | None) -> int:
-    """Before version 31 it is at most in a comment, and otherwise the buses' layout must tell."""
-    if header.text(2):
-        version = header.whole(2, "the version")
-    elif named := _VERSION_IN_COMMENT.search(line):
-        version = int(named[1])
-    elif first_bus and first_bus.text(10) and not first_bus.is_number(9):  # the bus's name comes tenth
-        version = 23
-    elif first_bus and first_bus.text(9) and first_bus.is_blank(11):
-        version = 30
-    else:
-        version = 33
+def _version(header: Record, line: str, first_bus: Record | None) -> tuple[int, bool]:
+    """And whether it is stated. Before version 31 it is at most in a comment, and otherwise the layout must tell."""
+    named = _VERSION_IN_COMMENT.search(line)
+    if not (header.text(2) or named):
+        if first_bus and (first_bus.is_quoted(9) or (first_bus.text(10) and not first_bus.is_number(9))):
+            return 23, False  # the bus's name comes tenth
+        return 30 if first_bus and first_bus.text(9) and first_bus.is_blank(11) else 33, False
+    version = int(named[1]) if named and not header.text(2) else header.whole(2, "the version")
     if version not in _VERSIONS:
         raise header.error(f"this is RAW version {version}; save the case as one of {_VERSIONS[0]} to {_VERSIONS[-1]}")
-    return version
+    return version, True
 
 
 class _Reader:
@@ -65,26 +61,25 @@ class _Reader:
         filled = (record for record in records if not record.is_blank())
         first_bus = next(filled, None)
         self._records: Iterator[Record] = chain([first_bus] if first_bus else [], filled)
-        self._version = _version(header, first, first_bus)
+        self._version, self._is_stated = _version(header, first, first_bus)
         self._ratings = 12 if self._version >= 34 else 3
 
     def read(self) -> RawCase:
-        newer = self._version >= 34
         self._read_buses()
-        needed: dict[str, Callable[[Record], None]] = {
-            "load": self._load,
-            **({"fixed shunt": self._fixed_shunt} if self._version >= 31 else {}),
-            "generator": self._generator,
-            "branch": self._line,
-            **({"system switching device": self._switch} if newer else {}),
-            "transformer": self._transformer,
-        }
-        for name, add in needed.items():
-            for record in self._section(name):
-                add(record)
+        self._read("load", self._load, self._version >= 24)
+        self._read("fixed shunt", self._fixed_shunt, self._version >= 31)
+        self._read("generator", self._generator)
+        self._read("branch", self._line)
+        self._read("system switching device", self._switch, self._version >= 34)
+        self._read("transformer", self._transformer, self._version >= 27)
+        for record in self._section(None) if self._version < 27 else ():  # the adjustment of transformers
+            if record.whole(9, "TABLE", 0):
+                self._case.unsupported.append(Unsupported("IMPEDANCE CORRECTION", self._path, record.line))
         # Sections with no name hold areas, zones, owners, groupings and tables, which are no equipment.
         later = ["", "TWO-TERMINAL DC", "VSC DC", "", "MULTI-TERMINAL DC", "", "", "", "", "FACTS"]
         later.insert(len(later) if self._version >= 31 else 3, _SWITCHED_SHUNTS)
+        if self._version < 29:
+            later.remove("VSC DC")
         for name in (*later, "GNE", "INDUCTION MACHINE"):
             for record in self._section(None):
                 if name == _SWITCHED_SHUNTS:
@@ -92,6 +87,10 @@ class _Reader:
                 elif name:
                     self._case.unsupported.append(Unsupported(name, self._path, record.line))
         return self._case
+
+    def _read(self, name: str, add: Callable[[Record], None], is_present: bool = True) -> None:
+        for record in self._section(name) if is_present else ():
+            add(record)
 
     def _section(self, needed: str | None) -> Iterator[Record]:
         """Up to the record that is a 0. A Q ends this section and all later ones, and a `needed` one must end so."""
@@ -123,12 +122,14 @@ class _Reader:
             raise record.error(f"bus {number} is defined twice")
         if len(self._buses) == MAX_BUSES:
             raise record.error(f"the case is past the limit of {MAX_BUSES:,} buses")
-        vm = 7 if self._version >= 31 else 8
+        kind_at, kv, vm = (1, 10, 7) if self._version == 23 else (3, 2, 7 if self._version >= 31 else 8)
         voltage = cmath.rect(record.number(vm, "VM", 1.0) or 1.0, math.radians(record.number(vm + 1, "VA", 0.0)))
-        kind = record.whole(3, "IDE", LOAD_BUS, range(1, 5))
-        self._buses[number] = Bus(number, abs(record.number(2, "BASKV", 0.0)), kind, voltage)
+        kind = record.whole(kind_at, "IDE", LOAD_BUS, range(1, 5))
+        self._buses[number] = Bus(number, abs(record.number(kv, "BASKV", 0.0)), kind, voltage)
         if self._version < 31:
             self._shunt(record, self._pair(record, 4, "GL", "BL"))
+        if self._version == 23 and kind != ISOLATED_BUS and (power := self._pair(record, 2, "PL", "QL")):
+            self._case.loads.append(Load(number, power / self._case.mva, 0j, 0j))
 
     def _at(self, record: Record, position: int = 0) -> Bus:
         number = abs(record.whole(position, "the bus number"))  # a minus marks a branch's metered end
@@ -170,7 +171,7 @@ class _Reader:
     def _switched_shunt(self, record: Record) -> None:
         if self._version == 30 and not record.is_number(5):
             raise record.error("this switched shunt has no RMPCT, as in version 29; put the version in the case record")
-        setting = {29: 6, 30: 7, 31: 7, 35: 11}.get(self._version, 9)
+        setting = 5 if self._version < 29 else {29: 6, 30: 7, 31: 7, 35: 11}.get(self._version, 9)
         if self._version < 32 or record.is_on(4 if self._version >= 35 else 3):
             self._shunt(record, 1j * record.number(setting, "BINIT", 0.0))
 
@@ -205,17 +206,25 @@ class _Reader:
         )
         case.generators.append(generator)
 
-    def _connect(self, record: Record, impedance: complex, shunts: tuple[complex, complex]) -> None:
+    def _connect(self, record: Record, impedance: complex, shunts: tuple[complex, complex], ratio: complex = 1) -> None:
         if buses := self._live(record, ends=2):
-            self._case.branches.append(Branch.of((buses[0], buses[1]), record.text(2, "1").upper(), impedance, shunts))
+            circuit = record.text(2, "1").upper()
+            self._case.branches.append(Branch.of((buses[0], buses[1]), circuit, impedance, shunts, (ratio, 1)))
 
     def _line(self, record: Record) -> None:
-        shunts = 6 + (self._version >= 34) + self._ratings
+        """Before version 27 it may be a transformer, whose ratio and angle come before the shunts."""
+        if self._version == 30 and not self._is_stated and "." in record.text(13) and record.number(13, "ST") != 1:
+            self._version = 26  # a later one has its status there
+        shunts = 6 + (self._version >= 34) + self._ratings + 2 * (self._version < 27)
         if not record.is_on(shunts + 4):
             return
-        charging = 0.5j * record.number(5, "B", 0.0)
-        ends = self._pair(record, shunts, "GI", "BI") + charging, self._pair(record, shunts + 2, "GJ", "BJ") + charging
-        self._connect(record, complex(record.number(3, "R", 0.0), record.number(4, "X")), ends)
+        size, angle = 0.0, 0.0
+        if self._version < 27:
+            size, angle = record.number(9, "RATIO", 0.0), math.radians(record.number(10, "ANGLE", 0.0))
+        ratio, charging = cmath.rect(size or 1.0, angle), 0.5j * record.number(5, "B", 0.0)
+        near = self._pair(record, shunts, "GI", "BI") + charging / abs(ratio) ** 2
+        ends = near, self._pair(record, shunts + 2, "GJ", "BJ") + charging
+        self._connect(record, complex(record.number(3, "R", 0.0), record.number(4, "X")), ends, ratio)
 
     def _switch(self, record: Record) -> None:
         if record.whole(4 + self._ratings, "the status", 1, range(3)) != 0:  # 2 is stuck closed

@@ -13,7 +13,9 @@ Limits = tuple[Expression, Expression]
 """The lower and the upper. Either may be None."""
 
 _FREQUENCY_LAG = 0.04
-_HAIR = 1e-9
+_EDGE = 1e-3
+HAIR = 1e-9
+"""Less than any signal that matters. It keeps a corner off the state of rest."""
 
 
 class Phasor(NamedTuple):
@@ -154,6 +156,19 @@ class Blocks:
         state = self.at_rest(name, rest)
         return self.move(state, (signal - state) / time, limits)
 
+    def ramp(
+        self,
+        name: str,
+        signal: Expression,
+        time: Expression,
+        rest: Expression,
+        rates: Limits,
+        limits: Limits | None = None,
+    ) -> Expression:
+        """A lag whose rate is limited."""
+        state = self.at_rest(name, rest)
+        return self.move(state, self.limit(f"{name}_rate", (signal - state) / time, 0, rates), limits)
+
     def lead_lag(
         self, name: str, signal: Expression, lead: Expression, lag: Expression, rest: Expression
     ) -> Expression:
@@ -167,7 +182,9 @@ class Blocks:
         """s gain/(1 + s time)"""
         return 0 if gain == 0 else gain / time * (signal - self.lag(name, signal, time, rest))
 
-    def pi(self, name: str, error: Expression, gains: Limits, rest: Expression, limits: Limits) -> Expression:
+    def pi(
+        self, name: str, error: Expression, gains: tuple[Expression, Expression], rest: Expression, limits: Limits
+    ) -> Expression:
         """proportional + integral/s, whose integrator stops at the limits of the sum. With none, `rest` is a bias."""
         proportional, integral = gains
         state = self.at_rest(name, rest)
@@ -175,9 +192,9 @@ class Blocks:
             self.move(state, integral * error, limits)
         return self.limit(name, state + proportional * error, rest, limits)
 
-    def frequency(self) -> Expression:
+    def frequency(self, name: str = "phase") -> Expression:
         """Of the terminal voltage, less 1: the rate of an angle that follows the voltage's with a lag."""
-        phase = self.at_rest("phase", sympy.atan2(self.voltage_at_rest.imag, self.voltage_at_rest.real))
+        phase = self.at_rest(name, sympy.atan2(self.voltage_at_rest.imag, self.voltage_at_rest.real))
         rate = -self.voltage.to_rotor(phase).real / (self.terminal * _FREQUENCY_LAG)
         self.move(phase, rate)
         return rate / self.radians_per_second
@@ -204,7 +221,13 @@ class Saturation(NamedTuple):
 
 def dead_band(signal: Expression, low: Expression, high: Expression) -> Expression:
     """No small signal passes, unless both edges are 0."""
-    return signal if low == 0 and high == 0 else signal - clipped(signal, low or -_HAIR, high or _HAIR)
+    return signal if low == 0 and high == 0 else signal - clipped(signal, low or -HAIR, high or HAIR)
+
+
+def within(signal: Expression, low: Expression, high: Expression) -> Expression:
+    """1 between the limits and 0 outside, with a steep slope between, since Newton's method needs no jumps."""
+    margins = [sign * (signal - limit) for sign, limit in ((1, low), (-1, high)) if limit is not None]
+    return sympy.Mul(*(clipped(1 + margin / _EDGE, 0, 1) for margin in margins))
 
 
 def clipped(signal: Expression, low: Expression, high: Expression) -> Expression:

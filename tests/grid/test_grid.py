@@ -13,7 +13,7 @@ from support import ROOT, comparison, data_of, python, shared, simulator, taylor
 
 from parinv.base.errors import InputError, SolveError
 from parinv.base.progress import Progress
-from parinv.grid import read_dyr
+from parinv.grid import read_dyr, resting
 from parinv.job.execute import Request, execute, study_of
 from parinv.objective import apply_features
 from parinv.report.page import write_report
@@ -60,7 +60,13 @@ def steady(*settings):
 )
 def test_power_flows_and_modes_are_those_of_andes(public, name, raw, dyr):
     reference = json.loads(shared("reference/grid_modes.json").read_text())[name]
-    result = public(raw, dyr, renamed=("EXDC2 ", "IEEEX1") if "ieeex1" in name else ("", "")).check()
+    renamed = ("EXDC2 ", "IEEEX1") if "ieeex1" in name else ("", "")
+    # ANDES does not divide the mechanical power by the speed, which is to add that power to D.
+    grid, dampings = public(raw, dyr).problem.terms[0].model.reader.system, []
+    for machine in grid.machines:
+        at_rest = resting([machine], grid.case, grid.flow, 0.01).values
+        dampings.append(f"parameters.D_{machine.label}={(at_rest['D'] - at_rest['mechanical0'])[0]}")
+    result = public(raw, dyr, *dampings, renamed=renamed).check()
     flow = result.tables["power_flow"]
     np.testing.assert_allclose(flow["vm"], reference["vm"], atol=1e-6, rtol=0)
     np.testing.assert_allclose(np.radians(flow["va"]), np.radians(reference["va_deg"]), atol=1e-6, rtol=0)
@@ -82,12 +88,12 @@ def test_the_rotor_follows_psse_through_a_line_trip(public, variant):
     )
     ours = made(study)
     assert np.ptp(angles) > 4
-    assert np.abs(np.interp(times, ours["time"], ours["delta_102"]) - angles).max() < 0.1
+    assert np.abs(np.interp(times, ours["time"], ours["delta_102"]) - angles).max() < 0.01
 
 
 def test_what_is_left_out_or_changed_is_refused_or_told(public):
-    with pytest.raises(InputError, match=r"ST2CUT \(lines 4, 19\), ESST3A .* EXST1 .* IEEEG1 .* IEEEST \(line 35\)"):
-        public("andes/ieee14.raw", "andes/ieee14.dyr")
+    with pytest.raises(InputError, match=r"PSS2A \(lines 4, 19\): these records are not supported"):
+        public("andes/ieee14.raw", "andes/ieee14.dyr", renamed=("ST2CUT", "PSS2A"))
     with pytest.raises(InputError, match="have no machine model: '1' at bus 4"):
         public(KUNDUR, "andes/kundur_gencls.dyr", renamed=("4 'GENCLS'", "4 'Toggle'"))
     netted = public(KUNDUR, "andes/kundur_gencls.dyr", "model.unmodelled=load", renamed=("4 'GENCLS'", "4 'Toggle'"))

@@ -106,6 +106,31 @@ def test_an_old_version_gives_the_same_case(case, text):
     np.testing.assert_allclose(voltages(case(text)), voltages(case(loads=["3,'2',1,1,1,0,0,0,0,0,7"])), atol=1e-12)
 
 
+def ancient_text(version, head):
+    """The same before version 29. Before 27 a transformer is a branch, and before 24 a load is part of its bus."""
+    buses = ["1,'A',20,3,0,0,1,1,1,0,1", "2,'B',230,1,0,0,4,1,1,0,1", "3,'C',110,1,1,5,1,7,1,0,1"]
+    first = [buses, ["3,'1',1,1,1,60,20"]]
+    if version == 23:
+        first = [["1,3,0,0,0,0,1,1,0,'1',20,1", "2,1,0,0,0,0,1,1,0,'2',230,1", "3,1,60,20,1,5,1,1,0,'3',110,1"]]
+    branches = [["2,3,'1',0.01,0.08,0.02,0,0,0,0.01,0.02,0.03,0.04,1"], PLAIN]
+    if version < 27:
+        tapped = f"1,-2,'1',{0.005 * 0.98**2},{0.1 * 0.98**2},0,0,0,0,{1.05 / 0.98},30,0.002,-0.01,0.0,0.0,1"
+        branches = [
+            [tapped, "2,3,'1',0.01,0.08,0.02,0,0,0,0,0,0.01,0.02,0.03,0.04,1"],
+            ["1,2,'1',2,1.1,0.9,1,1,0.01,0"],
+        ]
+    sections = [*first, ["1,'1',0,0,99,-99,1.02,0,200,0,0.3,0,0,1,1"], *branches, [], [], ["3,1,1.1,0.9,0,7,1,9"]]
+    return f"{head}\n\n\n" + "".join("\n".join([*section, "0\n"]) for section in sections)
+
+
+@pytest.mark.parametrize(
+    ("version", "head"), [(23, "0 100.0"), (24, "0 100.0 / PSS/E-24.1"), (26, "0 100.0"), (28, "0 100.0 / PSS/E-28.0")]
+)
+def test_a_version_before_29_gives_the_same_case(case, version, head):
+    expected = voltages(case(loads=["3,'2',1,1,1,0,0,0,0,0,7"]))
+    np.testing.assert_allclose(voltages(case(ancient_text(version, head))), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_a_case_from_windows_is_the_same(case, tmp_path, encoding):
     (tmp_path / "saved.raw").write_text(raw_text().replace("'B'", "'MÜHLE SÜD'"), encoding=encoding, newline="\r\n")
@@ -193,8 +218,7 @@ def test_with_reactive_limits_the_flow_is_the_one_that_psse_saved(name):
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
-        ({"version": 26}, "line 1: this is RAW version 26; save the case as one of 29 to 35"),
-        ({"text": "0 100.0\n\n\n1,3,0,0,0,0,1,1.04,0,'ONE',100,2\n0\n"}, "line 1: this is RAW version 23"),
+        ({"version": 22}, "line 1: this is RAW version 22; save the case as one of 23 to 35"),
         ({"text": old_text("0, 100.0", SHUNT_29)}, "this switched shunt has no RMPCT, as in version 29"),
         ({"loads": ["9,'1',1"]}, "line 9: there is no bus 9"),
         ({"text": raw_text().replace("title\n\n", "title\n")}, "no bus 1, since line 3 is one of the two titles"),

@@ -1,5 +1,9 @@
-"""Synchronous machines. As usual in stability studies, the stator's equations take the speed as 1."""
+"""Synchronous machines. As usual in stability studies, the stator's equations take the speed as 1.
 
+As in PSS/E, the torque that drives a rotor is the mechanical power, less that of the damping, over the speed.
+"""
+
+import math
 from collections.abc import Callable
 
 import sympy
@@ -19,7 +23,7 @@ def _rotor(u: Blocks, rest: Expression, emf: Phasor, reactance: Expression) -> P
     speed = u.at_rest("speed", 0)
     if u.H != 0:
         u.move(angle, u.radians_per_second * speed)
-        u.move(speed, (mechanical - u.D * speed - emf.power(current).real) / (2 * u.H))
+        u.move(speed, ((mechanical - u.D * speed) / (1 + speed) - emf.power(current).real) / (2 * u.H))
     real, imag = current.to_network(angle)
     u.give(ir=real, ii=imag, stabilising=sympy.S.Zero)
     return current
@@ -61,9 +65,37 @@ def genrou(u: Blocks) -> None:
     _round_rotor(u, lambda flux: quadratic(flux) / flux)
 
 
+def genroe(u: Blocks) -> None:
+    if u.S10 * u.S12 == 0:
+        return _round_rotor(u, lambda flux: 0)
+    exponent = u.at_rest("flux_exponent", sympy.log(u.S12 / u.S10) / math.log(1.2))
+    return _round_rotor(u, lambda flux: u.S10 * flux**exponent)
+
+
+def gensal(u: Blocks) -> None:
+    """Salient poles: one winding on the q axis, and saturation of the d axis's transient flux alone."""
+    saturation = u.saturation("flux", (1.0, u.S10), (1.2, u.S12))
+    d1, d2 = u.at_rest("d1", (u.Xdpp - u.Xl) / (u.Xdp - u.Xl)), u.at_rest("d2", (u.Xdp - u.Xdpp) / (u.Xdp - u.Xl) ** 2)
+
+    behind, axis = (u.voltage_at_rest.plus(u.current_at_rest.times(u.ZR, x)) for x in (u.Xdpp, u.Xq))
+    angle = u.at_rest("delta0", sympy.atan2(axis.imag, axis.real))
+    (e_d, e_q), (i_d, i_q) = behind.to_rotor(angle), u.current_at_rest.to_rotor(angle)
+    eq, ed = u.at_rest("eq", e_q + (u.Xdp - u.Xdpp) * i_d), u.at_rest("ed", e_d)
+    kd = u.at_rest("kd", eq - (u.Xdp - u.Xl) * i_d)
+    field = u.awaited("field", u.at_rest("field0", eq + saturation(eq) + (u.Xd - u.Xdp) * i_d))
+
+    i_d, i_q = _rotor(u, angle, Phasor(ed, d1 * eq + (1 - d1) * kd), u.Xdpp)
+    u.give(field_current=eq + saturation(eq) + (u.Xd - u.Xdp) * (d2 * (eq - kd) + d1 * i_d))
+    u.move(eq, (field - u.take("field_current")) / u.Tdop)
+    u.move(ed, ((u.Xq - u.Xdpp) * i_q - ed) / u.Tqopp)
+    u.move(kd, (eq - kd - (u.Xdp - u.Xl) * i_d) / u.Tdopp)
+
+
 _ROUND = "Tdop! Tdopp! Tqop! Tqopp! H! D Xd! Xq! Xdp! Xqp! Xdpp! Xl+ S10+? S12+?"
 
 MODELS = {
-    "GENCLS": DeviceModel("machine", gencls, "H+? D"),
+    "GENCLS": DeviceModel("machine", gencls, "H+? D", spare=1),
     "GENROU": DeviceModel("machine", genrou, _ROUND),
+    "GENROE": DeviceModel("machine", genroe, _ROUND),
+    "GENSAL": DeviceModel("machine", gensal, "Tdop! Tdopp! Tqopp! H! D Xd! Xq! Xdp! Xdpp! Xl+ S10+? S12+?"),
 }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -23,11 +23,13 @@ from parinv.grid.ambient_settings import Ambient
 from parinv.grid.fluctuations import Fluctuations
 from parinv.grid.levels import Levels
 from parinv.grid.linear import LinearGrid
+from parinv.grid.pmus import USUAL_NOISE
 from parinv.grid.tolerances import guessed_values
 from parinv.inference.total import by_name, parameters_of
 from parinv.inference.unknowns import Scalar, Space, Values
 from parinv.problem.roles import Against, Informative
 from parinv.series.comparison import AGAINST, SeriesComparison
+from parinv.series.method import scanned
 from parinv.series.simulator import SeriesSimulator
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
@@ -102,7 +104,8 @@ class AmbientComparison(Informative):
             with run.progress.task("finding the values of the case that the records see"):
                 self.objective = self.objective.narrowed(start, setup.stream.child("probes"))
         self._start = start[: len(starts) + (size := self.objective.unknowns.basis.shape[1] + 1)]
-        self.blocks, self.looseness = {CASE: _White(np.zeros(size))}, len(self._start) ** 0.5 / 4
+        self.method = None if simulator.treatment.method is scanned else simulator.treatment.method
+        self.blocks, self.looseness = {CASE: _White(np.zeros(size))}, 1 + len(self._start) ** 0.5 / 4
         self.further_bytes = 8.0 * len(self._start) * self.objective.innovations.entries
 
     def renewed(self, values: Values, stage: str) -> Self:
@@ -130,7 +133,8 @@ class AmbientComparison(Informative):
         sizes = {"series": len(found.names), "guessed": len(score.unknowns.case), "most": MOST_DIRECTIONS}
         seconds = {"block": found.filters.block, "past": found.filters.block * (found.length - 1)}
         result.note("grid.innovations", source=found.records.source, **sizes, **seconds)
-        self._simulator.ambient.note_noise(result, self._setup)
+        if levels := {name: USUAL_NOISE[name] for name in self._setup.sensors}:
+            result.note("grid.unstated_noise", levels=levels, is_fitted=True)
         if score.model.decay:
             result.note("grid.undamped")
         self._setup.add_records(result, found.records)

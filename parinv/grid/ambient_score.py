@@ -1,8 +1,8 @@
 """The objective of ambient records: their innovations, their levels, and what inertias have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,9 +13,10 @@ from scipy.linalg import orth
 from parinv.base.chain import Array
 from parinv.base.randomness import Stream
 from parinv.base.parallel import summed, together
-from parinv.grid.fluctuations import Fluctuations, FluctuationsAt, Inputs
+from parinv.dynamics.lags import Lags
+from parinv.grid.fluctuations import Fluctuations, FluctuationsAt
 from parinv.grid.levels import REFERENCE, Levels
-from parinv.scores.innovations import Innovations, InnovationsAt
+from parinv.scores.innovations import Innovations
 
 MOST_DIRECTIONS, _PROBES = 300, 8
 
@@ -63,15 +64,15 @@ class AmbientScore:
         weight: float,
     ) -> None:
         """Each row of `ties` is standard normal, times the logarithms of the scalars over their `start`."""
-        self.model, self.unknowns, self.innovations, self._levels = model, unknowns, innovations, levels
-        self._tied = np.flatnonzero(ties.any(axis=0))
-        self._ties, self._centres, self._weight = ties[:, self._tied], start[self._tied], weight
-        self.rule = self.resolved(start).rule
+        self.model, self.unknowns, self.innovations, self.levels = model, unknowns, innovations, levels
+        self.tied = np.flatnonzero(ties.any(axis=0))
+        self.ties, self.centres, self.weight = ties[:, self.tied], start[self.tied], weight
+        self.rule = self._rule_at(start)
 
     def resolved(self, parameters: Array) -> Self:
         """With frequencies that suit these parameters."""
-        other, inputs = copy(self), self.model.split(self.unknowns.inputs(parameters)[0])
-        other.rule = self.model.resolved(inputs, self.innovations.rows * self.model.filters.block)
+        other = copy(self)
+        other.rule = self._rule_at(parameters)
         return other
 
     def at(self, parameters: Array) -> "AmbientAt":
@@ -94,10 +95,14 @@ class AmbientScore:
         seen[:, best] = 0.0
         basis = np.zeros((seen.shape[1], MOST_DIRECTIONS))
         basis[best, range(len(best))] = 1.0
-        basis[:, len(best) :][:, : (together := orth(seen.T)).shape[1]] = together
+        basis[:, len(best) :][:, : (joint := orth(seen.T)).shape[1]] = joint
         other = copy(self)
         other.unknowns = replace(self.unknowns, basis=sparse.csr_array(self.model.layout.world.bcast(basis)))
         return other
+
+    def _rule_at(self, parameters: Array) -> Lags:
+        inputs = self.model.split(self.unknowns.inputs(parameters)[0])
+        return self.model.resolved(inputs, self.innovations.rows * self.model.filters.block)
 
 
 class AmbientAt:
@@ -125,11 +130,12 @@ class AmbientAt:
         """From rows of gradients in the linear grid's numbers."""
         return np.pad(gradients @ self._jacobian[: gradients.shape[1]], ((0, 0), (0, 1)))
 
-    def information(self) -> Array:
+    def information(self, pause: Callable[[], None]) -> Array:
         """Fisher's, as a matrix. The groups share the whitening."""
         layout, count, rows = self._score.model.layout, self._jacobian.shape[1], self.rows
-        own, found = layout.share(count), np.zeros((count + 1, self.scored.entries))
+        own, found = layout.share(count), np.zeros((count + 1, self._score.innovations.entries))
         for column in range(count):
+            pause()
             change = self.fluctuations.push_forward(self._jacobian[:, [column]].toarray()[:, 0])
             if column in own:
                 found[column] = self.scored.informed(change)

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from parinv.base.chain import Array
 from parinv.grid.meters import Meter
 from parinv.grid.network import PowerSystem
-from parinv.grid.settings import CaseSection, LoadNoiseSection
+from parinv.grid.parameters import Parameters
+from parinv.grid.pmus import Pmus
+from parinv.grid.settings import CaseSection, LoadNoiseSection, PmuFit
 from parinv.inference.guesses import Guess, Guesses, stated
 from parinv.inference.unknowns import Scalar
 from parinv.scores.series import Features
@@ -33,6 +36,25 @@ class Ambient:
     noise: Mapping[str, float]
     """Of the scored quantities for which the job gives it."""
     frequency_lag: float
+
+    @classmethod
+    def of(cls, fit: PmuFit, grid: PowerSystem, parameters: Parameters, pmus: Pmus, features: Features) -> Self:
+        names = [name for entry in features.series.values() for name in entry.quantities if name in pmus.measurable]
+        unstated, tolerances = pmus.unstated_noise(names), fit.case
+        if not fit.uncertainty.guesses:
+            tolerances = CaseSection(**{key: value * (key in fit.case.model_fields_set) for key, value in fit.case})
+        return cls(
+            grid,
+            parameters.starts,
+            parameters.stated,
+            tolerances,
+            fit.forcing,
+            grid.noisy(fit, parameters),
+            features,
+            {name: pmus.meter(name) for name in names},
+            {name: level for name, level in pmus.noise(names).items() if fit.score.noise and name not in unstated},
+            fit.observations.frequency_lag,
+        )
 
     @property
     def statistics(self) -> Array:

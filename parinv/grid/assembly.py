@@ -108,6 +108,16 @@ class Assembly:
             self._add_currents(_VOLTAGE.times(scale / squared), bindings)
         self.noises += [f"load_{bus}" for bus in demand if bus in noisy]
 
+    def add_reactive_noise(self, demand: Mapping[int, complex], constant_power: bool, size: float) -> None:
+        """Each of these loads also draws a reactive power of `size` × `LOAD_NOISE` × its apparent power × an input."""
+        copies: list[Binding] = []
+        for bus, power in demand.items():
+            admittance = -1j * size * abs(power) / (1 if constant_power else abs(self._voltage(bus)) ** 2)
+            copies.append(_entry(bus, bus, admittance) | {"noise": f"reactive_{bus}"})
+        squared = larger(_VOLTAGE.real**2 + _VOLTAGE.imag**2, _LOW_VOLTAGE**2) if constant_power else 1
+        self._add_currents(_VOLTAGE.times(Symbol(LOAD_NOISE) * Symbol("noise") / squared), copies)
+        self.noises += [f"reactive_{bus}" for bus in demand]
+
     def add_machines(self, machines: Iterable[Machine], angle_unit: float = 1.0) -> None:
         """`delta_3` and `speed_3`, the rotor's angle and its speed less 1, can be measured."""
         kinds: defaultdict[Kind, list[Machine]] = defaultdict(list)
@@ -146,7 +156,7 @@ class Assembly:
         self._add_current_meters(meters.currents)
         if not meters.frequency_buses:
             return
-        rate = -_VOLTAGE.to_rotor(Symbol("phase")).real / (_VOLTAGE.magnitude * meters.frequency_lag)
+        rate = frequency_rate(meters.frequency_lag)
         frequency = meters.frequency * (1 + rate / self._case.radians_per_second)
         copies = [_at(bus) | {"phase": f"phase.{bus}", "out": f"f_{bus}"} for bus in meters.frequency_buses]
         self._parts.append(Part({"phase": rate}, {"out": frequency}, copies))
@@ -199,6 +209,10 @@ class Assembly:
                 if name not in unit.rates:
                     self.passive.append(state)
         return binding
+
+
+def frequency_rate(lag: Expression) -> Expression:
+    return -_VOLTAGE.to_rotor(Symbol("phase")).real / (_VOLTAGE.magnitude * lag)
 
 
 def _at(bus: int) -> dict[str, str | float]:

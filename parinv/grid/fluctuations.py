@@ -1,7 +1,6 @@
 """The covariances of the PMUs' series under fluctuating loads, with their derivatives. Groups share the frequencies."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -17,6 +17,7 @@ from parinv.grid.parameters import Parameters
 from parinv.grid.power_flow import solve_power_flow
 from parinv.grid.raw import read_raw
 from parinv.grid.settings import Event, GridSettings, PmuFit
+from parinv.inference.guesses import stated
 from parinv.report.findings import some
 from parinv.series.model import DynamicModel
 from parinv.storage.results import Result
@@ -30,8 +31,8 @@ class PowerSystem:
         ignore = {name.strip().upper() for name in settings.ignore}
         self.case, self.dynamics = read_raw(settings.raw, settings.frequency), read_dyr(settings.dyr, ignore)
         refuse_unsupported([*self.case.unsupported, *self.dynamics.unsupported], ignore)
-        self.machines, self._netted = machines_of(self.case, self.dynamics)
-        netted = _generators([(generator.bus, generator.id) for generator in self._netted])
+        self.machines, self.netted = machines_of(self.case, self.dynamics)
+        netted = _generators([(generator.bus, generator.id) for generator in self.netted])
         if netted and settings.unmodelled == "refuse":
             raise InputError(
                 f"{settings.dyr}: these generators are in service but have no machine model: {netted}. "
@@ -52,10 +53,12 @@ class PowerSystem:
         assembly = Assembly(self.case, self.flow, settings.dt, list(parameters.free), constants)
         events = _Events.of(fit.events, self.case)
         assembly.add_network(events.switched, events.faults)
-        demand = {bus: complex(power) for bus, power in zip(self.case.buses, self.flow.demand, strict=True) if power}
-        assembly.add_loads(demand, constant_power, self._noisy(fit, parameters, demand) if starts[LOAD_NOISE] else ())
+        demand, noisy = self._demand, self.noisy(fit, parameters) if starts[LOAD_NOISE] else []
+        assembly.add_loads(demand, constant_power, set(noisy))
+        if reactive := stated(fit.forcing.reactive):
+            assembly.add_reactive_noise({bus: demand[bus] for bus in noisy}, constant_power, reactive**0.5)
         netted: defaultdict[int, complex] = defaultdict(complex)
-        for generator in self._netted:
+        for generator in self.netted:
             netted[generator.bus] -= self.flow.generation[generator]
         assembly.add_loads(netted, constant_power)
         assembly.add_machines([machine.with_values(starts) for machine in self.machines], meters.angle)
@@ -66,19 +69,24 @@ class PowerSystem:
             settings.scheme,
             parameters.free,
             quantities,
-            processes=dict.fromkeys(assembly.noises, Process(fit.forcing.length, "ornstein-uhlenbeck")),
+            processes=dict.fromkeys(assembly.noises, Process(stated(fit.forcing.length), "ornstein-uhlenbeck")),
             schedules=events.schedules,
             default_scheme="trapezoid",
         )
         return model, assembly
 
-    def _noisy(self, fit: PmuFit, parameters: Parameters, demand: Mapping[int, complex]) -> set[int]:
-        buses = set(fit.forcing.buses or demand)
-        if idle := buses - set(demand):
+    def noisy(self, fit: PmuFit, parameters: Parameters) -> list[int]:
+        """The buses whose loads fluctuate."""
+        buses = set(fit.forcing.buses or self._demand)
+        if idle := buses - set(self._demand):
             raise InputError(f"forcing.buses: there is no load in service at bus {min(idle)}")
         if not buses and LOAD_NOISE in parameters.free:
             raise InputError(f"{self.case.path}: there is no load whose fluctuations could move the machines")
-        return buses
+        return sorted(buses)
+
+    @property
+    def _demand(self) -> dict[int, complex]:
+        return {bus: complex(power) for bus, power in zip(self.case.buses, self.flow.demand, strict=True) if power}
 
     def _note_files(self, ignore: set[str]) -> None:
         case, dynamics, note = self.case, self.dynamics, self.remarks.note

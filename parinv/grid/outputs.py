@@ -15,6 +15,8 @@ from parinv.uncertainty.posterior import Posterior
 
 _STILL = 1e-4
 """Slower than this, in 1/s, a mode is the common angle or the frequency of a grid with no governors."""
+_MOST_LISTED = 20
+"""More inertias than this are left to the table."""
 
 
 def add_all(
@@ -66,8 +68,25 @@ def _add_inertias(
     if ratings.keys() & result.summary.get("truth", {}).keys():
         table["true H"] = [truth[name] for name in ratings]
         total["truth"] = table["MVA"] @ table["true H"]
-    answer = result.notes[0].facts
-    result.notes[:1] = [Note("grid.inertia", {"total": total}, leads=True), Note("grid.values", answer, leads=True)]
+    answer, leading = result.notes[0].facts, [Note("grid.inertia", {"total": total}, leads=True)]
+    if len(set(areas := [grid.case.buses[machine.generator.bus].area for machine in machines])) > 1:
+        found = result.tables["areas"] = _area_table(table.assign(area=areas, name=ratings.keys()), posterior)
+        leading.append(Note("grid.areas", {"areas": found.to_dict("records")}, leads=True))
+    if len(fitted) > _MOST_LISTED:
+        answer = {**answer, "values": {name: value for name, value in answer["values"].items() if name not in fitted}}
+    result.notes[:1] = [*leading, Note("grid.values", {**answer, "are_listed": len(fitted) <= _MOST_LISTED}, leads=True)]
+
+
+def _area_table(machines: pd.DataFrame, posterior: Posterior | None) -> pd.DataFrame:
+    rows = []
+    for area, own in machines.groupby("area"):
+        ratings = own.set_index("name")["MVA"]
+        fitted = {name: rating for name, rating in ratings.items() if posterior and name in posterior.space.scalars}
+        row = {"area": area, "MVA": ratings.sum(), "MW s in the file": own["MVA"] @ own["H in the file"]}
+        row["MW s"] = own["MVA"] @ own["H"]
+        row["standard error"] = posterior.std_of_sum(fitted) if posterior and fitted else math.nan
+        rows.append(row | ({"true MW s": own["MVA"] @ own["true H"]} if "true H" in own else {}))
+    return pd.DataFrame(rows)
 
 
 def _add_dyr(result: Result, grid: PowerSystem, parameters: Parameters, fitted: Mapping[str, float]) -> None:

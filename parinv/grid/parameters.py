@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -18,8 +18,8 @@ from parinv.inference.unknowns import Scalar
 T = TypeVar("T")
 
 _USUAL_LOAD_NOISE, _LOAD_NOISE_BOUNDS = 0.01, (1e-5, 0.2)
-_RANGE = 5.0
-_MOST_DAMPING = 100.0
+_RANGE, _VAGUE = 5.0, 1000.0
+_DAMPINGS, _MOST_DAMPING = ("D", "Dt"), 100.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Parameters:
     known: Mapping[str, float]
     """All the values before the fit: the file's, or the user's in their place."""
     truth: Mapping[str, float]
+    stated: Mapping[str, float | Fitted]
 
     @classmethod
     def of(cls, fit: PmuFit, machines: Sequence[Machine]) -> "Parameters":
@@ -47,13 +48,24 @@ class Parameters:
             for name, entry in entries.items()
             if isinstance(entry, Fitted)
         }
-        parameters = cls(owners, free, known, dict(_spelled_out(fit.truth, owners, "truth")))
+        parameters = cls(owners, free, known, dict(_spelled_out(fit.truth, owners, "truth")), entries)
         parameters._check(machines)
         return parameters
 
     @property
     def starts(self) -> dict[str, float]:
         return {**self.known, **{name: entry.first for name, entry in self.free.items()}}
+
+    def with_priors(self) -> "Parameters":
+        """Wide ones, in place of the bounds that nobody stated. Inertias have theirs from `inertia_prior`."""
+        free = {}
+        for name, scalar in self.free.items():
+            entry, start, short = self.stated[name], scalar.first, self.owners.get(name, (None, name))[1]
+            prior = {"factor": _VAGUE if short == "H" else _RANGE}
+            if short in _DAMPINGS or start <= 0:
+                prior = {"std": max(_RANGE * abs(start), _MOST_DAMPING if short in _DAMPINGS else 1.0)}
+            free[name] = Scalar(start, entry.bounds if isinstance(entry, Fitted) else None, **prior)
+        return replace(self, free=free)
 
     def _check(self, machines: Sequence[Machine]) -> None:
         for machine in machines:
@@ -130,7 +142,7 @@ def _free(name: str, entry: Fitted, value: float, owner: tuple[Machine, str] | N
 
 
 def _usual_bounds(machine: Machine, name: str, start: float) -> tuple[float, float]:
-    if name in ("D", "Dt"):
+    if name in _DAMPINGS:
         return min(0.0, _RANGE * start), max(_MOST_DAMPING, _RANGE * start)
     if machine.is_marked(name, "!") or machine.is_marked(name, "+"):
         return (start / _RANGE, start * _RANGE) if start > 0 else (0.0, math.inf)

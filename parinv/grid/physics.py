@@ -12,8 +12,11 @@ from parinv.base.parallel import on_root
 from parinv.base.randomness import Stream
 from parinv.data.records import Records
 from parinv.dynamics import modes, participation
-from parinv.grid import ambient, outputs
+from parinv.grid import outputs
 from parinv.grid.instability import devices_in
+from parinv.grid.ambient import AmbientSimulator
+from parinv.grid.ambient_records import BLOCK
+from parinv.grid.ambient_settings import Ambient
 from parinv.grid.network import PowerSystem
 from parinv.grid.plausibility import Plausibility
 from parinv.grid.pmus import USUAL_NOISE, Pmus
@@ -34,10 +37,10 @@ from parinv.series.setup import Setup
 from parinv.series.simulator import SeriesSimulator
 from parinv.storage.results import Result
 
-_BLOCK, BATCH = 0.1, 10.2
+BATCH = 10.2
 """In seconds."""
-_SHORTEST_WINDOW, _LONGEST_WINDOW, _MOST_OUTPUTS = 3, 20, 1000
-"""In blocks, and in values."""
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 3, 20
+"""In blocks."""
 
 
 class PmuReader:
@@ -80,8 +83,8 @@ class GridPhysics:
     """The states that add no mode to the grid's."""
     unstated: Mapping[str, str]
     """For each quantity whose noise was not given, the usual one that stands in."""
-    is_linear: bool
-    """Whether the exact covariance of small fluctuations takes the place of an ensemble."""
+    ambient: Ambient | None
+    """If the exact covariance of small fluctuations takes the place of an ensemble."""
     may_be_fitted: bool
     """With neither records nor a stated truth, a fit would only find the DYR file's values again."""
 
@@ -94,26 +97,26 @@ class GridPhysics:
     def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> SeriesSimulator:
         treatment = Treatment(
             self._features,
-            ambient.ambient_scores if self.is_linear else ensemble_scores,
+            ensemble_scores,
             self._examine,
             self._describe,
             scanned if self.may_be_fitted else _refuse_to_fit,
             drifts=self.reader.is_ambient,
-            tests_steps=not self.is_linear,
+            tests_steps=not self.ambient,
             looks_further=False,
         )
-        return SeriesSimulator(Setup(self.model, term, problem, run, stream, self.reader, self.recording), treatment)
+        setup = Setup(self.model, term, problem, run, stream, self.reader, self.recording)
+        return AmbientSimulator(setup, treatment, ambient=self.ambient) if self.ambient else SeriesSimulator(setup, treatment)
 
     def _features(self, setup: Setup, batches: Batches) -> Features:
         """The stated settings, and for those that are left out, as much detail as the score can afford."""
         given, duration = setup.term.features or Features(), float(np.ptp(batches.timeline.samples))
-        block, pool, count = given.block or _BLOCK, given.pool, len(given.series or setup.quantities)
+        block, pool, count = given.block or BLOCK, given.pool, len(given.series or setup.quantities)
         affordable = setup.scenarios / (MEMBERS_PER_OUTPUT * count)
         if self.reader.is_ambient and not pool:
-            blocks = _MOST_OUTPUTS / count if self.is_linear else affordable * BATCH
-            pool = block * int(max(min(blocks, _LONGEST_WINDOW, duration / block / 2), _SHORTEST_WINDOW))
+            pool = block * int(max(min(affordable * BATCH, _LONGEST_WINDOW, duration / block / 2), _SHORTEST_WINDOW))
         elif self.model.processes and not (given.block or pool) and setup.term.score.kind == "dawid-sebastiani":
-            block = max(duration / max(affordable, _SHORTEST_WINDOW), _BLOCK)
+            block = max(duration / max(affordable, _SHORTEST_WINDOW), BLOCK)
         return Features(**dict(given) | {"block": block, "pool": pool})
 
     def _examine(self, result: Result, setup: Setup) -> None:
@@ -136,8 +139,6 @@ class GridPhysics:
         if setup.has_data and self.model.processes and self.unstated:
             levels = {name: USUAL_NOISE[name] for name in self.unstated.values()}
             result.note("grid.unstated_noise", levels=levels, is_fitted=bool(setup.sensors))
-        if ambient.is_undamped(scores):
-            result.note("grid.undamped")
 
 
 def _refuse_to_fit(formulation: Formulation) -> NoReturn:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from parinv.base.settings import MAX_SCENARIOS, Bound, Count, File, LowerCase, NonNegative, Number, Positive, Section
-from parinv.inference.settings import Optimiser
+from parinv.inference.guesses import StatedLength, StatedNumber, stated
+from parinv.inference.settings import Optimiser, Statistics
 from parinv.scores.rule import Rule
 from parinv.series.settings import Observations, PlainNoise, Scheme, SeriesSettings
 
@@ -56,8 +57,46 @@ class LoadNoiseSection(Section):
 
     buses: Annotated[list[Count], Field(min_length=1)] | None = None
     """The buses whose loads fluctuate; by default all."""
-    length: Positive = 1.0
-    """The correlation time, in seconds."""
+    length: Positive | StatedLength = 1.0
+    """The correlation time, in seconds. In an ambient fit it is a guess."""
+    reactive: NonNegative | StatedNumber = 0.0
+    """The variance of a further noise in each load's reactive power alone, over that of its apparent power. In an
+    ambient fit it is a guess, good to 0.25 and its own size."""
+
+    @model_validator(mode="after")
+    def _has_a_variance(self) -> Self:
+        if stated(self.reactive) < 0:
+            raise ValueError("reactive must not be negative")
+        return self
+
+
+_Tolerance = Annotated[NonNegative, Field(le=2)]
+
+
+class CaseSection(Section):
+    """How far the values in the RAW and DYR files may be off, for a fit to ambient records: the standard deviation of
+    the logarithm of each. With 0 they are known."""
+
+    reactances: _Tolerance = 0.1
+    """Of the machines."""
+    time_constants: _Tolerance = 0.2
+    """Of the machines."""
+    damping: _Tolerance = 0.5
+    """Of the machines."""
+    inertias: _Tolerance = 0.2
+    """Those that `[parameters]` neither gives nor fits."""
+    controls: _Tolerance = 0.3
+    """The gains and time constants of exciters, governors, stabilisers and converters."""
+    lines: _Tolerance = 0.05
+    """The series impedances of lines and transformers."""
+    loads: _Tolerance = 0.05
+    """The active and the reactive power at each bus."""
+    dispatch: _Tolerance = 0.05
+    """Each generator's active power. The swing bus makes up the balance."""
+    voltages: _Tolerance = 0.01
+    """The plants' set points."""
+    load_noises: _Tolerance = 0.3
+    """How much each load fluctuates, against `load_noise`."""
 
 
 class Event(Section):
@@ -133,13 +172,15 @@ class PmuFit(SeriesSettings):
     """What is fitted to the PMUs' records, and how."""
 
     scenarios: Annotated[Count, Field(le=MAX_SCENARIOS)] = 200
-    """The size of the ensemble. With `model.linear`, it serves only for the figures and the checks of the fit."""
+    """The size of the ensemble. An ambient fit with `model.linear` needs none."""
     score: Rule = Rule()
     parameters: dict[str, Number | Fitted] = {}
     """`H` is every machine's and `H_3` that at bus 3, and likewise for any device's parameter. A number replaces the
     file's value, and a table is fitted. `load_noise` is the loads' relative standard deviation: by default fitted
     along with any other parameter, but 0 if there are events."""
     forcing: LoadNoiseSection = LoadNoiseSection()
+    case: CaseSection = CaseSection()
+    uncertainty: Statistics = Statistics()
     events: Annotated[list[Event], Field(max_length=1000)] = []
     observations: PmuSection = PmuSection()
     optimiser: GridOptimiserSection = GridOptimiserSection()

@@ -45,6 +45,10 @@ def best_start(former: Stage, value: Callable[[Array], float], variables: Variab
     candidates = [scaled] if scaled is not None and scaled.shape == start.shape else []
     if naming and "parameter_names" in former.arrays:
         candidates.append(naming.moved(candidates[0] if candidates else start, former.arrays))
+    elif naming and scaled is not None and not variables.divided and len(scaled) < len(naming.names):
+        # The first release kept no names. Its variables were the first scalars' changes, as shares of their starts.
+        shares = np.abs(naming.origin / naming.scale)[: len(scaled)] * scaled
+        candidates.append(start + np.pad(shares, (0, len(start) - len(scaled))))
     candidates = [each for each in candidates if all(comm.allgather(bool((np.abs(each) < _FARTHEST).all())))]
     if variables.bounds:
         candidates = [each.clip(*variables.bounds) for each in candidates]

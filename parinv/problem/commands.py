@@ -110,6 +110,7 @@ def _test_gradient(formulation: Formulation, result: Result) -> None:
     started = time.perf_counter()
     value, _ = total(point)
     seconds, memory = (max(world.allgather(each)) for each in (time.perf_counter() - started, peak_bytes()))
+    memory += sum(each.further_bytes for each in formulation.comparisons)
     stated = space.scalars.keys() - formulation.guesses
     is_only_a_model = all(formulation.is_made) and formulation.problem.truth is None and not stated
     result.summary |= {

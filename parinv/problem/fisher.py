@@ -26,8 +26,8 @@ from parinv.uncertainty.posterior import Posterior
 
 _ROUNDS, _ITERATIONS = 15, 30
 """A metric that has not led to the minimum in so many iterations is out of date."""
-_LOOSENESS = 100
-"""The factor on the tolerance of a fit, whose variables are in standard errors."""
+_CLEAR = 4.0
+"""In standard errors: a bound that is further off than this is none."""
 _SETTLED = 0.5
 """In standard errors: the most that the last round moves a statistic, or all else in the root mean square."""
 
@@ -64,6 +64,7 @@ class FisherScoring:
         return Solution(fit, self._space.values(self._point), posterior, comparisons, self._remarks)
 
     def _settle(self) -> tuple[Approximation[LinearTerm], Average | None, str]:
+        self._point = self._stages.resumed(self._comparisons, self._point)
         is_fit, limit = False, self._stages.formulation.problem.optimiser.max_iterations
         for number in range(1, _ROUNDS + 1):
             name, values = f"round {number}", self._space.values(self._point)
@@ -118,22 +119,33 @@ class FisherScoring:
         return near, average, float(np.abs(moves / average.errors).max())
 
     def _fit(self, near: Approximation[LinearTerm], name: str, iterations: int = _ITERATIONS) -> tuple[bool, float]:
-        """Whether it came close to a minimum, and how far it moved. Scalars with bounds keep their own metric."""
+        """Whether it came close to a minimum, and how far it moved. Scalars near a bound keep their own metric."""
         stages, space, origin, box = self._stages, self._space, self._point, self._space.box
-        total, is_bounded = stages.total(space, self._comparisons), np.isfinite(box.low) | np.isfinite(box.high)
-        metric = Laplace.of_rows(stages.free(near.rows()) * ~is_bounded, space.comm)
-        root, settings = metric.holding(stages.held).root, stages.formulation.problem.optimiser
+        total, rows = stages.total(space, self._comparisons), stages.free(near.rows())
+        metric = Laplace.of_rows(rows, space.comm)
+        variances = 1 - (metric.curvatures / (1 + metric.curvatures)) @ metric.directions**2
+        is_near = np.minimum(origin - box.low, box.high - origin) ** 2 < _CLEAR**2 * variances
+        if space.comm.allreduce(int(is_near.any())):
+            metric = Laplace.of_rows(rows * ~is_near, space.comm)
+        scales = 1 / np.sqrt(1 + is_near * np.sum(rows**2, axis=0))
+        held, settings = metric.holding(stages.held), stages.formulation.problem.optimiser
+
+        def root(vector: Array) -> Array:
+            return scales * held.root(vector)
 
         def function(scaled: Array) -> tuple[float, Array]:
-            value, gradient = total(origin + root(scaled))
-            return value, root(gradient)
+            point = (moved := origin + root(scaled)).clip(box.low, box.high)
+            value, gradient = total(point)
+            return value, root(gradient * (is_near | (point == moved)))
 
-        steps = replace(box, low=box.low - origin, high=box.high - origin)
+        low, high = ((bound - origin) / scales for bound in (box.low, box.high))
+        steps = replace(box, low=np.where(is_near, low, -np.inf), high=np.where(is_near, high, np.inf))
         variables = Variables.within(steps, 0 * origin, space.comm, space.keys is not None)
         settings = settings.model_copy(update={"max_iterations": min(iterations, settings.max_iterations)})
-        fit = self._run.minimise(function, variables, settings, stages.named(name), _LOOSENESS)
+        looseness = min(each.looseness for each in self._comparisons if isinstance(each, Informative))
+        fit = self._run.minimise(function, variables, settings, stages.named(name), looseness)
         self._fits.append(fit)
-        self._point = origin + root(fit.point)
+        self._point = (origin + root(fit.point)).clip(box.low, box.high)
         self._run.pause()
         told = max(np.sum(metric.curvatures / (1 + metric.curvatures)), 1.0)
         gain, left = fit.objectives[0] - fit.objectives[-1], fit.gradient_norms[-1]

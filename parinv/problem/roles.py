@@ -86,6 +86,8 @@ class Comparison(ABC):
     method: "Method | None" = None
     """One that suits it better than the general one. It is used if all terms have it."""
     needs_weight = False
+    further_bytes = 0.0
+    """What a fit holds on each rank beyond what an evaluation does."""
 
     @abstractmethod
     def describe(self, result: Result) -> None:
@@ -149,6 +151,8 @@ class Informative(Comparison):
     priors: Mapping[str, Priors]
     efficiency = 1.0
     """The share of the `curvature` that its own score has."""
+    looseness = 100.0
+    """The factor on the optimiser's tolerance, in a fit whose variables are in standard errors. It is more than 1."""
 
     def renewed(self, values: Values, stage: str) -> Self:
         """Under the default score, and with whatever it holds fixed in a fit found at these values."""

@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 
+import numpy as np
+
 from parinv.base.chain import Array
 from parinv.inference.optimiser import Fit, Function, Variables
-from parinv.inference.total import Summand, Total
+from parinv.inference.restart import Naming
+from parinv.inference.total import Summand, Total, parameters_of
 from parinv.inference.unknowns import Space
 from parinv.problem.formulation import Formulation
 from parinv.problem.roles import Comparison
@@ -39,6 +42,16 @@ class Workings:
         variables = Variables.within(space.box, start, space.comm, divided=space.keys is not None)
         fit = self.minimise(function, variables, name, looseness)
         return replace(fit, point=self.free(fit.point) + statistics)
+
+    def resumed(self, comparisons: Sequence[Comparison], start: Array) -> Array:
+        """With its scalars where a checkpoint that other code wrote has them, if that is better."""
+        space = self.formulation.space
+        if space.keys is not None or space.comm.size > 1:
+            return start
+        values, names = space.values(start), list(space.scalars)
+        slopes = space.pull_back(start, dict.fromkeys(names, np.ones((1, 1))))[0, : len(names)] if names else start[:0]
+        naming = Naming(names, parameters_of(names, values) - slopes * start[: len(names)], slopes)
+        return self.run.start_of(self.total(space, comparisons).value, Variables.within(space.box, start), naming)
 
     def minimise(self, function: Function, variables: Variables, name: str, looseness: float) -> Fit:
         return self.run.minimise(function, variables, self.formulation.problem.optimiser, self.named(name), looseness)

@@ -32,7 +32,7 @@ class Innovations:
                 self.counts += is_read[is_used, -self.series :].sum(axis=0)
                 gappy.append(rows[is_used & ~is_read.all(axis=1)])
         rows = np.vstack(gappy)
-        self.rows = self.complete + len(rows)
+        self.rows, self.entries = self.complete + len(rows), self.series * size - self.series * (self.series - 1) // 2
         self.gappy = [DawidSebastiani(rows), DawidSebastiani(rows[:, : -self.series])] if len(rows) else []
 
     def at(self, lags: Array) -> "InnovationsAt":

@@ -40,7 +40,7 @@ from parinv.uncertainty.verification import Trial
 
 _ENOUGH_SCENARIOS = 20
 _CROSS_VALIDATED = "the fitted records, with each part left out in turn"
-_AGAINST = {
+AGAINST = {
     "held out": "the held-out records",
     "truth": "fresh records of the truth",
     "fitted": "the fitted records (none are held out)",
@@ -220,7 +220,7 @@ class SeriesComparison(Comparison):
         setup, predictive = self.setup, self._predictive(values, posterior)
         batches = self.batches if data is self.records else setup.batches(data)
         folds = self._folds(predictive.estimate) if against == "fitted" else None
-        label = _CROSS_VALIDATED if folds else _AGAINST[against]
+        label = _CROSS_VALIDATED if folds else AGAINST[against]
         label += ", in their first experiment" if len(batches.experiments) > 1 else ""
         batches = replace(batches, experiments=batches.experiments[:1])
         [ensemble] = ensembles_of(setup, batches, setup.stream.child("fresh forcing"), predictive.estimate)

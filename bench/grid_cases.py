@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import depth_first_order, minimum_spanning_tree
 from scipy.spatial import Delaunay
 
+from parinv.grid.builder import Grid
 from parinv.job.execute import study_of
 
 PUBLIC, STARTER = ROOT.parent / "shared/data/grid", ROOT / "parinv/starters/grid"
@@ -26,6 +28,19 @@ def grid_study(files, *settings):
         job, (raw, dyr) = Path(folder, "job.toml"), (json.dumps(str(path)) for path in files)
         job.write_text(f'[model]\nkind = "grid"\nraw = {raw}\ndyr = {dyr}\nignore = ["Toggle"]\n[truth]\n')
         return study_of(job, *settings)
+
+
+def grid_of(name, **keys):
+    files = CASES.get(name) or (PUBLIC / f"cases/{name}.raw", PUBLIC / f"cases/{name}.dyr")
+    return Grid(*files, ignore=["Toggle"], unmodelled="load", **keys)
+
+
+def pmu_buses(grid, count):
+    """Those of the plants with the most inertia."""
+    energies = Counter()
+    for machine in grid.system.machines:
+        energies[machine.generator.bus] += machine.generator.mva * machine.values.get("H", 0.0)
+    return [bus for bus, _ in energies.most_common(count)]
 
 
 def machines_in(files):

@@ -22,7 +22,7 @@ _TO_LEGENDRE = np.linalg.inv(legvander(_NODES, _ORDER - 1))
 _FINE_NODES, _FINE_WEIGHTS = leggauss(12)
 _FINE_PHASE = 8.0
 """In radians: what a fine rule spans of the fastest oscillation."""
-_ERROR, _MOST_SPLITS, _MOST_PANELS = 0.5, 10, 100
+_ERROR, _MOST_SPLITS, _MOST_PANELS = 0.15, 10, 100
 """A panel's error, in standard errors of the records' own spectrum there."""
 _REACH = 0.2
 """A peak may move by this share of its frequency and still be resolved."""

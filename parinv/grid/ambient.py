@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -40,6 +40,10 @@ _LEAST_DECAY = 0.02
 """In 1/s: a damping ratio of 0.3% at 1 Hz. No real swing has less."""
 _LEAST_NOISE = 1e-2
 """Relative to a series' spread. Below it, the score would weigh what is not linear in the grid's response."""
+_BLURS: tuple[float, ...] = (0.5, 0.1)
+"""Likewise, of a noise that the first rounds add to records and model. Sharp records would trap a fit far from them."""
+_ROUGHLY, _CLOSELY = 25.0, 0.25
+"""Factors on the tolerance for each unknown, in those rounds and in the last."""
 _MOVED = 2.5
 """In standard deviations of a shift by chance."""
 _MOST_JUDGED, _EXCESS = 3000, 0.15
@@ -95,7 +99,7 @@ class AmbientComparison(Informative):
         unknowns, scalars = self._unknowns(linear), {**setup.problem.scalars, **simulator.guesses}
         starts = np.array([scalars[name].first for name in simulator.names])
         scales, noise = np.array([each.scale for each in meters.values()]), found.filters.of_noise(1)[0]
-        noise *= (unknowns.fixed + unknowns.placing @ starts)[-len(meters) :] ** 2
+        noise *= (unknowns.fixed + unknowns.placing @ starts)[-2 * len(meters) : -len(meters)] ** 2
         floor = (_LEAST_NOISE**2 * np.nanvar(found.values, axis=(0, 1)) - noise).clip(0)
         model = Fluctuations(linear, found.filters, scales, found.length, decay, floor, run.layout)
         start, weight = np.append(starts, np.zeros(len(unknowns.case) + 1)), setup.term.score.weight or 1.0
@@ -105,13 +109,18 @@ class AmbientComparison(Informative):
                 self.objective = self.objective.narrowed(start, setup.stream.child("probes"))
         self._start = start[: len(starts) + (size := self.objective.unknowns.basis.shape[1] + 1)]
         self.method = None if simulator.treatment.method is scanned else simulator.treatment.method
-        self.blocks, self.looseness = {CASE: _White(np.zeros(size))}, 1 + len(self._start) ** 0.5 / 4
+        self.blocks = {CASE: _White(np.zeros(size))}
+        self._plain, self._blurs = self.objective, _BLURS
         self.further_bytes = 8.0 * len(self._start) * self.objective.innovations.entries
 
     def renewed(self, values: Values, stage: str) -> Self:
-        other, parameters = copy(self), parameters_of(self.names, values)
-        if not np.array_equal(parameters, self._start):
-            other.objective = self.objective.resolved(parameters)
+        other, score, found = copy(self), self._plain, self._records
+        if self._blurs:
+            spreads = self._blurs[0] * np.nanstd(found.values, axis=(0, 1))
+            noise = self._setup.stream.child("blur").normal(range(len(found.values)), *found.values.shape[1:])
+            score = score.blurred(replace(found, values=found.values + spreads * noise).innovations(), spreads**2)
+        other.objective, other.is_final = score.resolved(parameters_of(self.names, values)), not self._blurs
+        other._blurs, other.looseness = self._blurs[1:], 1 + len(self._start) ** 0.5 * (_ROUGHLY if self._blurs else _CLOSELY)
         return other
 
     def curvature(self, space: Space, point: Array) -> Array:
@@ -166,11 +175,11 @@ class AmbientComparison(Informative):
 
     def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Records | None) -> None:
         hertz, observed = self._records.densities()
-        before = self.objective.resolved(self._start).at(self._start).fluctuations.densities(hertz)
+        before = self._plain.at(self._start).fluctuations.densities(hertz)
         at = self._at(values)
         found = {"names": self._records.names, "hertz": hertz, "observed": observed, "before": before}
         found["fitted"] = at.fluctuations.densities(hertz)
-        result.arrays |= {f"spectra/{name}": each for name, each in found.items()}
+        result.arrays |= {f"densities/{name}": each for name, each in found.items()}
 
         def covariance(gradients: Array) -> Array:
             assert posterior
@@ -209,11 +218,11 @@ class AmbientComparison(Informative):
         setup, ambient, names = self._setup, self._simulator.ambient, self._simulator.names
         channels, count = [setup.quantities.index(name) for name in self._records.quantities], len(linear.start)
         noise = setup.noise[channels] * setup.term.score.noise
-        fixed = np.concatenate([linear.start, ambient.statistics, noise])
+        fixed = np.concatenate([linear.start, ambient.statistics, noise, 0 * noise])
         placing = sparse.lil_array((len(fixed), len(names)))
         for column, name in enumerate(names):
             if name in setup.sensors:
-                placing[count + 2 :, [column]] = setup.sensors[name][channels][:, None]
+                placing[count + 2 : -len(noise), [column]] = setup.sensors[name][channels][:, None]
             elif name in linear.places:
                 placing[linear.places[name], column] = 1.0
             else:

@@ -75,6 +75,12 @@ class AmbientScore:
         other.rule = self._rule_at(parameters)
         return other
 
+    def blurred(self, innovations: Innovations, variances: Array) -> Self:
+        """Of series to which an independent noise was added."""
+        other = copy(self)
+        other.innovations, other.model = innovations, replace(self.model, floor=self.model.floor + variances)
+        return other
+
     def at(self, parameters: Array) -> "AmbientAt":
         return AmbientAt(self, parameters)
 

@@ -16,8 +16,10 @@ from parinv.inference.guesses import Guess, Guesses, stated
 from parinv.inference.unknowns import Scalar
 from parinv.scores.series import Features
 
-_NOISE = "observations.noise."
+_NOISE, _INCOHERENCE = "observations.noise.", "observations.incoherence."
 _REACTIVE_ERROR = 0.25
+_USUAL_INCOHERENCE = Guess(0.003, factor=10)
+"""It stands for all that the linear model lacks: terms of second order, and local causes."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,19 @@ class Ambient:
         collected.name_of("forcing.reactive", reactive)
         for kind, level in self._levels.items():
             collected.name_of(_NOISE + kind, level)
+        for kind in dict.fromkeys(meter.kind for meter in self.meters.values()) if collected.by_default else ():
+            collected.name_of(_INCOHERENCE + kind, _USUAL_INCOHERENCE)
         return collected.scalars
 
     def placing(self, guess: str, quantities: Sequence[str], noise: Array) -> Array:
-        """What a value of 1 adds to the `statistics`, and to the `noise` of these quantities."""
-        kind = guess.partition(_NOISE)[2]
-        is_own = np.array([name in self.noise and self.meters[name].kind == kind for name in quantities])
-        return np.array([guess.endswith(".length"), guess.endswith(".reactive"), *is_own * noise / self._levels.get(kind, 1)])
+        """What a value of 1 adds to the `statistics`, and to the `noise` and the incoherence of these quantities."""
+        kinds = [self.meters[name].kind for name in quantities]
+        of_noise = [
+            level / self._levels[kind] if self.noise.get(name) and guess.endswith(_NOISE + kind) else 0.0
+            for name, kind, level in zip(quantities, kinds, noise, strict=True)
+        ]
+        of_incoherence = [guess.endswith(_INCOHERENCE + kind) for kind in kinds]
+        return np.array([guess.endswith(".length"), guess.endswith(".reactive"), *of_noise, *of_incoherence])
 
     @property
     def _levels(self) -> dict[str, float]:

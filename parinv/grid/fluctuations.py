@@ -26,6 +26,8 @@ class Inputs(NamedTuple):
     """The variance of their reactive noise, over that of their scaling."""
     noise: Array
     """Of each meter's samples."""
+    incoherence: Array
+    """For each meter, the size of a further error that is like its own fluctuations and independent of all else."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Fluctuations:
     layout: Layout
 
     def split(self, vector: Array) -> Inputs:
-        return Inputs(*np.split(vector, len(self.linear.start) + np.arange(3)))
+        return Inputs(*np.split(vector, len(self.linear.start) + np.array([0, 1, 2, 2 + len(self.scales)])))
 
     def resolved(self, inputs: Inputs, seconds: float) -> Lags:
         """Frequencies that are enough near these inputs, for records of so many `seconds`."""
@@ -89,16 +91,19 @@ class FluctuationsAt:
         self._by_statistics = np.array([by_length, reactive.mT @ reactive.conj()])
         self._of_noise = model.filters.of_noise(model.length)
         self.lags = summed(layout.across, rule(self._fading * self._spectra.matrices, self._own))
-        self.lags[:, self._series, self._series] += self._of_noise * inputs.noise**2
+        self._own_lags = self.lags[:, self._series, self._series]
+        self._growth = 1 + np.diag(inputs.incoherence**2)
+        self.lags[:, self._series, self._series] += self._errors(inputs.noise**2, inputs.incoherence**2)
         self.lags[0, self._series, self._series] += model.floor
 
     def pull_back(self, of_lags: Array) -> Array:
         """A gradient in the inputs."""
-        cotangents = self._fading * self._rule.pull_back(of_lags, self._own)
+        cotangents = self._fading * self._rule.pull_back(self._growth * of_lags, self._own)
         of_statistics = np.tensordot(self._by_statistics, cotangents, 3).real
         whole = summed(self._model.layout.across, np.append(self._spectra.pull_back(cotangents), of_statistics))
         of_noise = 2 * self._inputs.noise * np.einsum("lii,li->i", of_lags, self._of_noise)
-        return np.concatenate([self.grid.pull_back(whole[None, :-2])[0], whole[-2:], of_noise])
+        of_incoherence = 2 * self._inputs.incoherence * np.einsum("lii,li->i", of_lags, self._own_lags)
+        return np.concatenate([self.grid.pull_back(whole[None, :-2])[0], whole[-2:], of_noise, of_incoherence])
 
     def push_forward(self, vector: Array) -> Array:
         """The change of the lags with a step in the inputs."""
@@ -106,8 +111,9 @@ class FluctuationsAt:
         change = self._spectra.push_forward(self.grid.completed(step.numbers))
         if step.length or step.reactive:
             change += np.tensordot(np.append(step.length, step.reactive), self._by_statistics, 1)
-        lags = summed(self._model.layout.across, self._rule(self._fading * change, self._own))
-        lags[:, self._series, self._series] += 2 * self._of_noise * self._inputs.noise * step.noise
+        lags = self._growth * summed(self._model.layout.across, self._rule(self._fading * change, self._own))
+        changes = self._inputs.noise * step.noise, self._inputs.incoherence * step.incoherence
+        lags[:, self._series, self._series] += 2 * self._errors(*changes)
         return lags
 
     def densities(self, hertz: Array) -> Array:
@@ -118,4 +124,7 @@ class FluctuationsAt:
         lags = self._of_noise * self._inputs.noise**2
         lags[0] = (lags[0] + model.floor) / 2
         noise = 4 * filters.block * np.cos(2 * np.pi * filters.block * np.outer(hertz, range(len(lags)))) @ lags
-        return self._rule.densities(summed(model.layout.across, powers), hertz) + noise
+        return self._rule.densities(summed(model.layout.across, powers), hertz) * self._growth.diagonal() + noise
+
+    def _errors(self, of_noise: Array, of_incoherence: Array) -> Array:
+        return self._of_noise * of_noise + self._own_lags * of_incoherence

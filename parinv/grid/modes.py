@@ -10,7 +10,7 @@ from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.dynamics.oscillations import Oscillations
 
-_LOWEST, _HIGHEST, _MOST_MODES = 0.1, 3.0, 8
+_LOWEST, _HIGHEST, _MOST_DAMPING, _MOST_MODES = 0.1, 3.0, 0.4, 8
 """The first two in hertz."""
 _SHIFTS = [0.05, *(2j * math.pi * hertz for hertz in (0.2, 0.4, 0.65, 0.9, 1.2, 1.6, 2.1))]
 _STILL = 1e-4
@@ -33,6 +33,7 @@ def mode_table(oscillations: Oscillations, covariance: Callable[[Array], Array] 
     """The least damped ones, by frequency. `covariance` takes rows of gradients in the linear grid's numbers."""
     values, rows = oscillations.eigenvalues(_SHIFTS), []
     values = values[(values.imag > 2 * math.pi * _LOWEST) & (values.imag < 2 * math.pi * _HIGHEST)]
+    values = values[-values.real < _MOST_DAMPING * abs(values)]
     for value in sorted(values[np.argsort(-values.real / abs(values))[:_MOST_MODES]], key=np.imag):
         mode, size = oscillations.mode(value), abs(value)
         slopes = np.array([[0, 1 / (2 * math.pi)], 100 * value.imag / size**3 * np.array([-value.imag, value.real])])

@@ -80,7 +80,8 @@ class FisherScoring:
                 if is_fit:  # away from a fit, what the linearisation misses would pass for a rough field
                     near, average, unrest = self._averaged(near, name)
             is_fit, move = self._fit(near, name)
-            if self._run.layout.world.bcast(is_fit and max(unrest, move) < _SETTLED):
+            is_final = all(each.is_final for each in self._comparisons if isinstance(each, Informative))
+            if self._run.layout.world.bcast(is_final and is_fit and max(unrest, move) < _SETTLED):
                 return replace(near, point=self._point), average, "converged"
             if sum(each.iterations for each in self._fits) >= limit:
                 return near, average, "iteration limit"

@@ -151,6 +151,8 @@ class Informative(Comparison):
     priors: Mapping[str, Priors]
     efficiency = 1.0
     """The share of the `curvature` that its own score has."""
+    is_final = True
+    """Otherwise it is an easier one, on the way to that which `renewed` gives in the end."""
     looseness = 100.0
     """The factor on the optimiser's tolerance, in a fit whose variables are in standard errors. It is more than 1."""
 

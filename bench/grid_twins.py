@@ -51,7 +51,7 @@ def true_grid(arguments, rng):
         system.machines = [replace(each.with_values(values), generator=changed[each.generator]) for each in system.machines]
         system.case, system.netted = case, [changed[each] for each in system.netted]
         try:
-            system.flow = solve_power_flow(case)
+            system.flow = solve_power_flow(case, reactive_limits=False)
             linear = LinearGrid(system, values, [], [], 1.0)
             if least_decay(Oscillations(linear.at(linear.start).network)) > 0:
                 return grid, discarded

@@ -22,8 +22,8 @@ _TO_LEGENDRE = np.linalg.inv(legvander(_NODES, _ORDER - 1))
 _FINE_NODES, _FINE_WEIGHTS = leggauss(12)
 _FINE_PHASE = 8.0
 """In radians: what a fine rule spans of the fastest oscillation."""
-_ERROR, _MOST_SPLITS, _MOST_PANELS = 0.15, 10, 100
-"""A panel's error, in standard errors of the records' own spectrum there."""
+_ERROR, _MOST_SPLITS, _MOST_PANELS = 0.02, 10, 100
+"""A panel's error for each entry, in standard errors of the records' own spectrum there."""
 _REACH = 0.2
 """A peak may move by this share of its frequency and still be resolved."""
 
@@ -150,7 +150,7 @@ def adapted_panels(
         # The lags see only as much detail within a panel as their fastest oscillation has.
         seen = np.cumprod(np.hstack([np.ones_like(widths), widths * span / 2 / (2 * np.arange(1, _ORDER) + 1)]), 1)
         squares = np.einsum("pkij,pkji,pk->p", relative, relative, seen.clip(max=1) ** 2).real
-        is_rough = squares * widths[:, 0] * steps / (2 * np.pi) > _ERROR**2
+        is_rough = squares * widths[:, 0] * steps / (2 * np.pi) > (_ERROR * shape[2]) ** 2
         kept += [*waiting[~is_rough]]
         waiting, coarse = _halved(waiting[is_rough]), fine[is_rough].reshape(-1, *coarse.shape[1:])
         if not len(waiting) or len(kept) + len(waiting) > _MOST_PANELS:

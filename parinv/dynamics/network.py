@@ -6,7 +6,7 @@ ports' values, then the noises. All their numbers are entries of one vector.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,11 @@ from scipy import sparse
 
 from parinv.base.chain import Array, Mask
 from parinv.dynamics.elements import Linearised, Slopes
+from parinv.dynamics.rows import Pattern
 
 Indices = NDArray[np.intp]
-_MOST_COPIES = 256
-"""In a group, so that what is gathered for it at all frequencies stays small."""
+_MOST_NUMBERS = 3000
+"""In a group, over all its copies, so that its arrays stay small."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,14 @@ class Group:
     element: Linearised
     numbers: Indices
     rows: Indices
-    """An output that nothing reads goes to the row after the last meter's."""
     columns: Indices
     labels: Sequence[str] = ()
     """Of the copies, if their states are part of the system's modes."""
 
     def pieces(self) -> Iterator["Group"]:
-        for first in range(0, len(self.rows), _MOST_COPIES):
-            own = slice(first, first + _MOST_COPIES)
+        most = max(_MOST_NUMBERS // self.numbers.shape[1], 1) if self.element.states else len(self.rows)
+        for first in range(0, len(self.rows), most):
+            own = slice(first, first + most)
             arrays = {name: getattr(self, name)[own] for name in ("numbers", "rows", "columns", "labels")}
             yield replace(self, **arrays)
 
@@ -43,6 +44,8 @@ class GroupAt(NamedTuple):
     group: Group
     varying: Indices
     """Where each copy's numbers that may change are, in the vector."""
+    places: Indices
+    """Of each copy's outputs by inputs, among the entries of the network's pattern."""
     entries: Slopes
     outputs: Slopes
 
@@ -56,32 +59,31 @@ class Network:
         self.groups = [piece for group in groups for piece in group.pieces()]
         self.ports, self.meters, self.noises, self.size = ports, meters, noises, len(varies)
         self._varying = [np.flatnonzero(varies[group.numbers].any(axis=0)) for group in self.groups]
-        pairs = [np.broadcast_arrays(each.rows[:, :, None], each.columns[:, None]) for each in self.groups]
-        rows, columns = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
-        is_balance, is_port = rows < ports, columns < ports
-        self.balances = Pattern(rows, columns, is_balance & is_port, (ports, ports))
-        self.driven = Pattern(rows, columns - ports, is_balance & ~is_port, (ports, noises))
-        self.read = Pattern(columns, rows - ports, ~is_balance & (rows < ports + meters), (ports, meters))
+        keys = [each.columns[:, None] * (ports + meters) + each.rows[:, :, None] for each in self.groups]
+        ordered = np.unique(np.concatenate([each.ravel() for each in keys]))
+        self._places = [np.searchsorted(ordered, each) for each in keys]
+        rows, columns = self.pattern = Pattern(*np.array(np.divmod(ordered, ports + meters)[::-1], dtype=np.intc))
+        self.is_read, self.is_driven = rows >= ports, columns >= ports
+        self.is_balance = ~(self.is_read | self.is_driven)
 
     def at(self, numbers: Array) -> "NetworkAt":
-        parts = zip(self.groups, self._varying, strict=True)
-        return NetworkAt(self, [GroupAt(g, g.numbers[:, v], *g.element.at(numbers[g.numbers], v)) for g, v in parts])
+        parts = zip(self.groups, self._varying, self._places, strict=True)
+        groups = [GroupAt(g, g.numbers[:, own], places, *g.element.at(numbers[g.numbers], own)) for g, own, places in parts]
+        return NetworkAt(self, groups)
 
+    def part(self, is_taken: Mask) -> Pattern:
+        return Pattern(self.pattern.rows[is_taken], self.pattern.columns[is_taken])
 
-class Pattern:
-    """A sparse matrix that is the sum of some of the elements' entries, all end to end."""
-
-    def __init__(self, rows: Indices, columns: Indices, is_taken: Mask, shape: tuple[int, int]) -> None:
-        taken = np.flatnonzero(is_taken)
-        keys, places = np.unique(columns[taken] * shape[0] + rows[taken], return_inverse=True)
-        self._sums = sparse.csr_array((np.ones(len(taken)), (places, taken)), (len(keys), len(rows)))
-        self._matrix = sparse.csc_array((np.ones(len(keys), complex), np.divmod(keys, shape[0])[::-1]), shape)
-
-    def each(self, entries: NDArray[np.complex128]) -> Iterator[sparse.csc_array]:
-        """For each row of entries. Every matrix overwrites the one before."""
-        for sums in (self._sums @ entries.T).T:
-            self._matrix.data[:] = sums
-            yield self._matrix
+    def summed(self, terms: Sequence[tuple[Indices, Any]], count: int, size: int | None = None) -> Any:
+        """Entries for `count` matrices, from places and values: real ones for all alike, or complex ones for each."""
+        alike = np.zeros(size or len(self.pattern.rows))
+        values = np.zeros((len(alike), count), complex)
+        for places, own in terms:
+            if np.iscomplexobj(own):
+                np.add.at(values, places, np.moveaxis(own, 0, -1))
+            else:
+                np.add.at(alike, places, own)
+        return values.T + alike
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,13 @@ class NetworkAt:
     network: Network
     groups: Sequence[GroupAt]
 
-    def readings(self) -> tuple[Array, Array]:
+    def readings(self) -> tuple[Array, sparse.csr_array]:
         """Each meter's at rest, and its gradient in the numbers."""
         network = self.network
-        values, gradients = np.zeros(network.meters), np.zeros((network.meters, network.size))
-        for group, varying, _, outputs in self.groups:
-            meters = group.rows - network.ports
-            for copy, output in np.argwhere((meters >= 0) & (meters < network.meters)):
+        values, gradients = np.zeros(network.meters), sparse.dok_array((network.meters, network.size))
+        for group, varying, _, _, outputs in self.groups:
+            for copy, output in np.argwhere((meters := group.rows - network.ports) >= 0):
                 values[meters[copy, output]] = outputs.values[copy, output]
-                np.add.at(gradients[meters[copy, output]], varying[copy], outputs.slopes[copy, :, output])
-        return values, gradients
+                for place, slope in zip(varying[copy].tolist(), outputs.slopes[copy, :, output].tolist(), strict=True):
+                    gradients[int(meters[copy, output]), place] += slope
+        return values, gradients.tocsr()

@@ -1,20 +1,23 @@
-"""The cross-spectra of a network's meters under independent noises, from one sparse solve at each frequency.
+"""The cross-spectra of a network's meters under independent noises, from one sparse factorisation at each frequency.
 
 With each element's states eliminated, the network is one matrix K = [[M, B], [C, 0]], and the meters answer the noises
 by G = −C M⁻¹ B. A change of K changes S = G w Gᴴ by W dK Z and its adjoint, where W = [−C M⁻¹, I] and Z = [−M⁻¹ B; I]
-w Gᴴ. So W and Z give every derivative, forwards and in reverse, with no further solve.
+w Gᴴ. So W and Z give every derivative, forwards and in reverse.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import splu
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
-from parinv.dynamics.network import GroupAt, NetworkAt
+from parinv.base.parallel import blocks_of
+from parinv.dynamics.network import GroupAt, Network, NetworkAt
+from parinv.dynamics.rows import Factors, Pattern
 
-_PIVOTING = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": {"SymmetricMode": True}}
+_PORTS_AT_ONCE = 2000
+"""The frequencies of a small network are factored together."""
 
 
 class _Reduced(NamedTuple):
@@ -25,71 +28,102 @@ class _Reduced(NamedTuple):
     right: Any
 
 
+class _Factored:
+    """K at a few frequencies. W and Z are large, so they are worked out when they are needed."""
+
+    def __init__(self, network: Network, values: Any, gains: Any) -> None:
+        self._network, self._gains = network, gains
+        self._driven, self._read = values[:, network.is_driven], values[:, network.is_read]
+        self._factors = Factors(network.part(network.is_balance), values[:, network.is_balance], network.ports)
+
+    def left(self) -> tuple[Any, Any]:
+        """W and G, transposed."""
+        network, gains = self._network, self._gains[..., None] * np.eye(self._network.meters)
+        (meters, ports), (balances, noises) = network.part(network.is_read), network.part(network.is_driven)
+        read = Pattern(ports, meters - network.ports).times(-self._read, gains, network.ports)
+        solved = self._factors.solve(read, is_transposed=True)
+        transfers = Pattern(noises - network.ports, balances).times(self._driven, solved, network.noises)
+        return np.concatenate([solved, gains], axis=1), transfers
+
+    def right(self, noises: Any) -> Any:
+        """[−M⁻¹ B; I] times these."""
+        network, (balances, columns) = self._network, self._network.part(self._network.is_driven)
+        driven = Pattern(balances, columns - network.ports).times(-self._driven, noises, network.ports)
+        return np.concatenate([self._factors.solve(driven), noises], axis=1)
+
+
 class Spectra:
-    """At the complex frequencies `s`. Each meter is multiplied by its `gains` there, and each noise has a `variance`."""
+    """At the complex frequencies `s`, with each meter multiplied by its `gains` there.
+
+    The noises are in as many equal sets as there are `variances`, and the `parts` are each set's for a variance of 1.
+    """
 
     def __init__(self, at: NetworkAt, s: Any, gains: Any, variances: Array) -> None:
-        network, self._at = at.network, at
-        ports, meters = network.ports, network.meters
-        self._left = np.zeros((len(s), ports + meters + 1, meters), complex)
-        self._right = np.empty((len(s), ports + network.noises, meters), complex)
-        self._left[:, ports + np.arange(meters), range(meters)] = gains
+        network = self._network = at.network
+        self._groups, self._variances = at.groups, np.repeat(variances, network.noises // len(variances))[:, None]
+        self._few = [slice(e.start, e.stop) for e in blocks_of(range(len(s)), 1 + _PORTS_AT_ONCE // network.ports)]
         try:
             transfers, self._reduced = zip(*(_reduced(each, s) for each in at.groups), strict=True)
-            entries = np.hstack([each.reshape(len(s), each[:1].size) for each in transfers])
-            driven = next(network.driven.each(entries[:1]), None)
-            matrices = zip(network.balances.each(entries), network.read.each(entries), strict=True)
-            self.transfers = np.empty((len(s), network.noises, meters), complex)
-            """G, transposed."""
-            for number, (balances, read) in enumerate(matrices):
-                factors, left, right = splu(balances, **_PIVOTING), self._left[number], self._right[number]
-                left[:ports] = factors.solve(read.toarray() * -gains[number], "T")
-                self.transfers[number] = driven.T @ left[:ports]  # type: ignore[union-attr]
-                right[ports:] = variances[:, None] * self.transfers[number].conj()
-                right[:ports] = factors.solve(driven @ -right[ports:])
+            values = network.summed([(e.places, own) for e, own in zip(at.groups, transfers, strict=True)], len(s))
+            self._factored = [_Factored(network, values[own], gains[own]) for own in self._few]
         except (RuntimeError, np.linalg.LinAlgError):
             raise SolveError("the linearised equations are singular there") from None
-        self.matrices = self.transfers.mT @ self._right[:, ports:]
+        self.parts = np.empty((len(variances), len(s), network.meters, network.meters), complex)
+        for own, factored in zip(self._few, self._factored, strict=True):
+            self.parts[:, own] = [each.mT @ each.conj() for each in np.split(factored.left()[1], len(variances), 1)]
+        self.matrices = np.tensordot(variances, self.parts, 1)
 
     def pull_back(self, cotangents: Any) -> Array:
         """The gradient of Re Σ cotangents × matrices, in the network's numbers."""
-        weighted, gradient = self._left @ (cotangents + cotangents.mT.conj()), np.zeros(self._at.network.size)
-        for each, reduced in zip(self._at.groups, self._reduced, strict=True):
-            group, element = each.group, each.group.element
-            of_transfers = weighted[:, group.rows] @ self._right[:, group.columns].mT
+        network, cotangents = self._network, cotangents + cotangents.mT.conj()
+        of_values, gradient = np.empty((len(cotangents), len(network.pattern.rows)), complex), np.zeros(network.size)
+        for own, factored in zip(self._few, self._factored, strict=True):
+            left, transfers = factored.left()
+            right = factored.right((self._variances * transfers.conj()) @ cotangents[own].mT)
+            of_values[own] = network.pattern.of_product(left, right)
+        in_all = of_values.real.sum(axis=0)
+        for each, reduced in zip(self._groups, self._reduced, strict=True):
+            of_matrices, element = in_all[each.places], each.group.element
             if reduced:
-                halves = np.einsum("cano,ncoi->cani", reduced.left, of_transfers)
-                of_matrices = _merged(halves) @ _merged(reduced.right).mT
-            else:
-                of_matrices = of_transfers.sum(axis=0)
-            each.pull_back(of_matrices.real[:, element.rows, element.columns], gradient)
+                halves = np.einsum("cano,ncoi->cani", reduced.left, of_values[:, each.places])
+                of_matrices = (_merged(halves) @ _merged(reduced.right).mT).real
+            each.pull_back(of_matrices[:, element.rows, element.columns], gradient)
         return gradient
 
     def push_forward(self, step: Array) -> Any:
         """The change of the matrices with a step in the numbers. It costs by the copies that the step touches."""
-        half = np.zeros_like(self.matrices)
-        for each, reduced in zip(self._at.groups, self._reduced, strict=True):
-            group, steps = each.group, step[each.varying]
-            if not len(touched := np.flatnonzero(steps.any(axis=1))):
-                continue
-            change = group.element.matrices(np.einsum("ck,cke->ce", steps[touched], each.entries.slopes[touched]))
-            if reduced:
-                right = reduced.right[touched]
-                halves = (change @ _merged(right).view(float)).view(complex).reshape(*change.shape[:2], *right.shape[2:])
-                change = np.einsum("cano,cani->ncoi", reduced.left[touched], halves)
-            moved = change @ self._right[:, group.columns[touched]]
-            left = self._left[:, group.rows[touched].ravel()]
-            half += left.mT @ moved.reshape(left.shape)
+        network, changes, half = self._network, [], np.zeros_like(self.matrices)
+        for each, reduced in zip(self._groups, self._reduced, strict=True):
+            if len(touched := np.flatnonzero((steps := step[each.varying]).any(axis=1))):
+                entries = np.einsum("ck,cke->ce", steps[touched], each.entries.slopes[touched])
+                change = each.group.element.matrices(entries)
+                if reduced:
+                    right = reduced.right[touched]
+                    halves = (change @ _merged(right).view(float)).view(complex).reshape(*change.shape[:2], *right.shape[2:])
+                    change = np.einsum("cano,cani->ncoi", reduced.left[touched], halves)
+                changes.append((each.places[touched], change))
+        if not changes:
+            return half
+        taken = np.unique(np.concatenate([places.ravel() for places, _ in changes]))
+        values = network.summed([(np.searchsorted(taken, places), each) for places, each in changes], len(half), len(taken))
+        rows, numbers = np.unique(network.pattern.rows[taken], return_inverse=True)
+        pattern = Pattern(numbers.astype(np.intc), network.pattern.columns[taken])
+        for own, (left, right) in zip(self._few, self._sides, strict=True):
+            half[own] = left[:, rows].mT @ pattern.times(values[own], right, len(rows))
         return half + half.mT.conj()
+
+    @cached_property
+    def _sides(self) -> list[tuple[Any, Any]]:
+        lefts = ((each, *each.left()) for each in self._factored)
+        return [(left, each.right(self._variances * transfers.conj())) for each, left, transfers in lefts]
 
 
 def _reduced(at: GroupAt, s: Any) -> tuple[Any, _Reduced | None]:
-    """D + C (s − A)⁻¹ B, as (frequency, copy, output, input)."""
+    """D + C (s − A)⁻¹ B, as (copy, output, input), and if it has states, for each frequency."""
     element = at.group.element
     matrices, states = element.matrices(at.entries.values), len(element.states)
-    direct = np.broadcast_to(matrices[:, states:, states:], (len(s), *matrices[:, states:, states:].shape))
     if not states:
-        return direct, None
+        return matrices, None
     shifted = s[:, None, None, None] * np.eye(states) - matrices[:, :states, :states]
     right = np.linalg.solve(shifted, matrices[None, :, :states, states:])
     left = np.linalg.solve(shifted.mT, matrices[None, :, states:, :states].mT)
@@ -98,7 +132,8 @@ def _reduced(at: GroupAt, s: Any) -> tuple[Any, _Reduced | None]:
         ports = np.broadcast_to(np.eye(part.shape[3]), (*part.shape[:2], part.shape[3], part.shape[3]))
         return np.ascontiguousarray(np.concatenate([part, ports], axis=2).transpose(1, 2, 0, 3))
 
-    return direct + matrices[:, states:, :states] @ right, _Reduced(whole(left), whole(right))
+    transfers = matrices[:, states:, states:] + matrices[:, states:, :states] @ right
+    return transfers, _Reduced(whole(left), whole(right))
 
 
 def _merged(array: Any) -> Any:

@@ -111,7 +111,8 @@ class AmbientComparison(Informative):
         self.method = None if simulator.treatment.method is scanned else simulator.treatment.method
         self.blocks = {CASE: _White(np.zeros(size))}
         self._plain, self._blurs = self.objective, _BLURS
-        self.further_bytes = 8.0 * len(self._start) * self.objective.innovations.entries
+        sides = 16 * len(meters) * (2 * linear.network.ports + linear.network.noises) * len(self.objective.rule.angles)
+        self.further_bytes = sides / run.layout.groups + 8.0 * len(self._start) * self.objective.innovations.entries
 
     def renewed(self, values: Values, stage: str) -> Self:
         other, score, found = copy(self), self._plain, self._records
@@ -183,7 +184,7 @@ class AmbientComparison(Informative):
 
         def covariance(gradients: Array) -> Array:
             assert posterior
-            rows = by_name(self.names, values, at.from_numbers(at.fluctuations.grid.pull_back(gradients)))
+            rows = by_name(self.names, values, at.from_numbers(gradients))
             return posterior.covariance(posterior.space.pull_back(posterior.point, rows))
 
         with together(self._run.layout.world):

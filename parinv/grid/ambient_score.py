@@ -96,12 +96,12 @@ class AmbientScore:
         together. Gradients for other records that the case might give tell which those are."""
         at, own = self.at(start), slice(self.unknowns.scalars, -1)
         probes = np.array([at.from_lags(at.scored.chance_slope(stream.generator(n))) for n in range(_PROBES)])
-        seen = np.vstack([probes / _PROBES**0.5, at.rows[: MOST_DIRECTIONS // 2]])[:, own]
+        seen = np.vstack([probes / _PROBES**0.5, at.of_levels()[: MOST_DIRECTIONS // 2]])[:, own]
         best = np.argsort(-np.sum(seen**2, axis=0), kind="stable")[: MOST_DIRECTIONS - len(seen)]
         seen[:, best] = 0.0
-        basis = np.zeros((seen.shape[1], MOST_DIRECTIONS))
+        joint = orth(seen.T) * seen.any(axis=0)[:, None]
+        basis = np.hstack([np.zeros((len(joint), len(best))), joint])
         basis[best, range(len(best))] = 1.0
-        basis[:, len(best) :][:, : (joint := orth(seen.T)).shape[1]] = joint
         other = copy(self)
         other.unknowns = replace(self.unknowns, basis=sparse.csr_array(self.model.layout.world.bcast(basis)))
         return other
@@ -118,27 +118,33 @@ class AmbientAt:
         self.fluctuations = FluctuationsAt(model, score.rule, model.split(inputs))
         with together(model.layout.world):
             self.scored = score.innovations.at(self.fluctuations.lags)
-        value, rows, weights = score.levels.at(self.fluctuations.grid, REFERENCE * parameters[-1])
-        tied, ties = parameters[score.tied], np.zeros((len(score.ties), len(parameters)))
-        ties[:, score.tied], pulls = score.ties / tied, score.ties @ np.log(tied / score.centres)
-        self.rows = np.vstack([np.column_stack([self.from_numbers(rows[:, :-1])[:, :-1], REFERENCE * rows[:, -1]]), ties])
-        """Their outer products add up to the curvature of the levels and the ties."""
-        self._weights = np.append(weights, pulls)
-        self.value = score.weight * self.scored.value + value + pulls @ pulls / 2
+        self._levels = score.levels.at(self.fluctuations.grid, REFERENCE * parameters[-1])
+        tied, self._ties = parameters[score.tied], np.zeros((len(score.ties), len(parameters)))
+        self._ties[:, score.tied], self._pulls = score.ties / tied, score.ties @ np.log(tied / score.centres)
+        self.value = score.weight * self.scored.value + self._levels.value + self._pulls @ self._pulls / 2
 
     def gradient(self) -> Array:
-        return self._score.weight * self.from_lags(self.scored.slope) + self._weights @ self.rows
+        [of_levels] = self.of_levels(self._levels.weights[None])
+        return self._score.weight * self.from_lags(self.scored.slope) + of_levels + self._pulls @ self._ties
+
+    def of_levels(self, mixing: Array | None = None) -> Array:
+        """Their rows, or combinations of them, in the parameters."""
+        mixing = np.eye(len(self._levels.weights)) if mixing is None else mixing
+        rows = self.from_numbers(mixing @ self._levels.in_numbers)
+        rows[:, -1] = REFERENCE * mixing @ self._levels.in_reference
+        return rows
 
     def from_lags(self, cotangent: Array) -> Array:
         return np.append(self.fluctuations.pull_back(cotangent) @ self._jacobian, 0.0)
 
     def from_numbers(self, gradients: Array) -> Array:
         """From rows of gradients in the linear grid's numbers."""
-        return np.pad(gradients @ self._jacobian[: gradients.shape[1]], ((0, 0), (0, 1)))
+        rows = self.fluctuations.grid.pull_back(gradients) @ self._jacobian[: gradients.shape[1]]
+        return np.pad(rows, ((0, 0), (0, 1)))
 
     def information(self, pause: Callable[[], None]) -> Array:
         """Fisher's, as a matrix. The groups share the whitening."""
-        layout, count, rows = self._score.model.layout, self._jacobian.shape[1], self.rows
+        layout, count, rows = self._score.model.layout, self._jacobian.shape[1], np.vstack([self.of_levels(), self._ties])
         own, found = layout.share(count), np.zeros((count + 1, self._score.innovations.entries))
         for column in range(count):
             pause()
@@ -146,4 +152,4 @@ class AmbientAt:
             if column in own:
                 found[column] = self.scored.informed(change)
         found = summed(layout.across, found)
-        return self._score.weight * found @ found.T + rows.T @ rows
+        return self._score.weight * (found @ found.T) + rows.T @ rows

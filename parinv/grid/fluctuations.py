@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parinv.base.chain import Array
-from parinv.base.parallel import Layout, summed, together
+from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.dynamics.lags import Filters, Lags, adapted_panels, fading, fading_slope
 from parinv.dynamics.spectra import Spectra
 from parinv.grid.linear import LinearGrid, LinearGridAt
 
 _FIRST_EDGES = np.array([0, 0.06, 0.2, 0.5, 0.9, 1.4, 2.2, 4, 10])
 """In hertz."""
+_AT_ONCE = 80
 
 
 class Inputs(NamedTuple):
@@ -54,9 +55,8 @@ class Fluctuations:
         def spectra(angles: Array) -> Any:
             found = np.zeros((len(angles), len(self.scales), len(self.scales)), complex)
             with together(self.layout.world):
-                for part in np.array_split(self.layout.share(len(angles)), 1 + len(angles) * len(inputs.numbers) // 10**6):
-                    if len(part):
-                        found[part] = self.spectra(grid, inputs, angles[part]).matrices
+                for part in blocks_of(self.layout.share(len(angles)), _AT_ONCE):
+                    found[part] = self.spectra(grid, inputs, angles[part]).matrices
             return summed(self.layout.across, found)
 
         def noise(angles: Array) -> Array:
@@ -70,8 +70,7 @@ class Fluctuations:
 
     def spectra(self, grid: LinearGridAt, inputs: Inputs, angles: Array) -> Spectra:
         gains = self.scales * self.filters.smooth(angles, self.filters.differences)
-        variances = np.repeat([1.0, inputs.reactive[0]], len(self.linear.noisy))
-        return Spectra(grid.network, self.filters.s(angles) + self.decay, gains, variances)
+        return Spectra(grid.network, self.filters.s(angles) + self.decay, gains, np.append(1.0, inputs.reactive))
 
 
 class FluctuationsAt:
@@ -86,9 +85,8 @@ class FluctuationsAt:
             self.grid = model.linear.at(inputs.numbers)
             self._spectra = model.spectra(self.grid, inputs, angles)
         self._fading = (fading(angles, steps) / fading(angles, rule.steps))[:, None, None]
-        reactive = self._spectra.transfers[:, len(model.linear.noisy) :]
         by_length = self._spectra.matrices * (fading_slope(angles, steps) / inputs.length[0])[:, None, None]
-        self._by_statistics = np.array([by_length, reactive.mT @ reactive.conj()])
+        self._by_statistics = np.array([by_length, self._spectra.parts[1]])
         self._of_noise = model.filters.of_noise(model.length)
         self.lags = summed(layout.across, rule(self._fading * self._spectra.matrices, self._own))
         self._own_lags = self.lags[:, self._series, self._series]

@@ -6,8 +6,10 @@ turns it by 30°, so the errors have heavy tails. All angles are relative to a r
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from parinv.base.chain import Array
 from parinv.grid.linear import LinearGridAt
@@ -20,6 +22,15 @@ _LEAST_CURRENT, _FREEDOM = 0.05, 2.0
 _ANGLES = ("va", "ia")
 REFERENCE = math.radians(10)
 """The standard deviation of the reference, about that which suits the case as it stands."""
+
+
+class LevelsAt(NamedTuple):
+    """The score's gradient is the weighted sum of some rows, and their outer products add up to its curvature."""
+
+    value: float
+    weights: Array
+    in_numbers: sparse.csr_array
+    in_reference: Array
 
 
 class Levels:
@@ -39,15 +50,14 @@ class Levels:
             central = np.abs(np.angle(offsets[:, None] / offsets)).sum(axis=1).argmin()
             self._means[angles] -= np.angle(offsets[central])
 
-    def at(self, grid: LinearGridAt, reference: float) -> tuple[float, Array, Array]:
-        """The score, and rows and weights. The rows are gradients in the numbers and last in the reference: the
-        weighted sum is the score's gradient, and their outer products add up to its curvature."""
+    def at(self, grid: LinearGridAt, reference: float) -> "LevelsAt":
         readings, gradients = (each[self._rows] for each in grid.network.readings())
         misses = readings + self._is_angle * reference - self._means
         misses = np.where(self._is_angle, np.angle(np.exp(1j * misses)), misses) / self._errors
-        roots = np.sqrt((_FREEDOM + 1) / (_FREEDOM + misses**2))
-        rows = np.column_stack([grid.pull_back(gradients), self._is_angle]) * (roots / self._errors)[:, None]
-        return (_FREEDOM + 1) / 2 * float(np.log1p(misses**2 / _FREEDOM).sum()), rows, roots * misses
+        roots, value = np.sqrt((_FREEDOM + 1) / (_FREEDOM + misses**2)), np.log1p(misses**2 / _FREEDOM).sum()
+        scales = roots / self._errors
+        rows = sparse.diags_array(scales) @ gradients
+        return LevelsAt((_FREEDOM + 1) / 2 * float(value), roots * misses, rows, scales * self._is_angle)
 
 
 def _error(meter: Meter, grid: PowerSystem) -> float:

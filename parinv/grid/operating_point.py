@@ -71,7 +71,7 @@ class OperatingPoint:
     def at(self, factors: Array) -> "FlowAt":
         case = self.changed(Factors(*np.split(factors, np.cumsum(self.sizes)[:-1])))
         try:
-            return FlowAt(case, solve_power_flow(case), factors)
+            return FlowAt(case, solve_power_flow(case, reactive_limits=False), factors)
         except (InputError, RuntimeError):
             raise SolveError("the power flow has no solution there") from None
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -40,12 +41,13 @@ _LEAST_DECAY = 0.02
 """In 1/s: a damping ratio of 0.3% at 1 Hz. No real swing has less."""
 _LEAST_NOISE = 1e-2
 """Relative to a series' spread. Below it, the score would weigh what is not linear in the grid's response."""
-_BLURS: tuple[float, ...] = (0.5, 0.1)
+_BLURS: tuple[float, ...] = (1.0, 0.2, 0.04)
 """Likewise, of a noise that the first rounds add to records and model. Sharp records would trap a fit far from them."""
 _ROUGHLY, _CLOSELY = 25.0, 0.25
 """Factors on the tolerance for each unknown, in those rounds and in the last."""
-_MOVED = 2.5
-"""In standard deviations of a shift by chance."""
+_MOST_RIVALS = 3
+_MOVED = 2.0
+"""In standard errors."""
 _MOST_JUDGED, _EXCESS = 3000, 0.15
 """Entries of the score; and the share by which their mean square may pass 1, beyond chance."""
 
@@ -83,7 +85,8 @@ class _White:
 
 class AmbientComparison(Informative):
     objective: AmbientScore
-    priors = {}  # noqa: RUF012
+    _unexplained = 0.0
+    """What the values of the case that are not fitted add to the mean square of the misfits."""
 
     def __init__(self, simulator: AmbientSimulator, records: Records) -> None:
         setup, ambient, run = simulator.setup, simulator.ambient, simulator.setup.run
@@ -100,7 +103,7 @@ class AmbientComparison(Informative):
         starts = np.array([scalars[name].first for name in simulator.names])
         scales, noise = np.array([each.scale for each in meters.values()]), found.filters.of_noise(1)[0]
         noise *= (unknowns.fixed + unknowns.placing @ starts)[-2 * len(meters) : -len(meters)] ** 2
-        floor = (_LEAST_NOISE**2 * np.nanvar(found.values, axis=(0, 1)) - noise).clip(0)
+        floor = np.eye(found.length, 1) * (_LEAST_NOISE**2 * np.nanvar(found.values, axis=(0, 1)) - noise).clip(0)
         model = Fluctuations(linear, found.filters, scales, found.length, decay, floor, run.layout)
         start, weight = np.append(starts, np.zeros(len(unknowns.case) + 1)), setup.term.score.weight or 1.0
         self.objective = AmbientScore(model, unknowns, found.innovations(), levels, self._ties(), start, weight)
@@ -110,26 +113,41 @@ class AmbientComparison(Informative):
         self._start = start[: len(starts) + (size := self.objective.unknowns.basis.shape[1] + 1)]
         self.method = None if simulator.treatment.method is scanned else simulator.treatment.method
         self.blocks = {CASE: _White(np.zeros(size))}
-        self._plain, self._blurs = self.objective, _BLURS
+        self._plain, self._blurs, self.priors = self.objective, _BLURS, {}
         sides = 16 * len(meters) * (2 * linear.network.ports + linear.network.noises) * len(self.objective.rule.angles)
         self.further_bytes = sides / run.layout.groups + 8.0 * len(self._start) * self.objective.innovations.entries
 
     def renewed(self, values: Values, stage: str) -> Self:
-        other, score, found = copy(self), self._plain, self._records
+        other, score = copy(self), self._plain
         if self._blurs:
-            spreads = self._blurs[0] * np.nanstd(found.values, axis=(0, 1))
-            noise = self._setup.stream.child("blur").normal(range(len(found.values)), *found.values.shape[1:])
-            score = score.blurred(replace(found, values=found.values + spreads * noise).innovations(), spreads**2)
+            score = score.blurred(*self._records.blurred(self._blurs[0]))
         other.objective, other.is_final = score.resolved(parameters_of(self.names, values)), not self._blurs
         other._blurs, other.looseness = self._blurs[1:], 1 + len(self._start) ** 0.5 * (_ROUGHLY if self._blurs else _CLOSELY)
         return other
 
     def curvature(self, space: Space, point: Array) -> Array:
         values = space.values(point)
-        information = self._at(values).information(self._run.pause)
+        information, self._strays, self._unexplained = self._at(values).information(self._run.pause)
         sizes = np.sqrt(information.diagonal()).clip(1e-150)
         curvatures, axes = self._run.layout.world.bcast(np.linalg.eigh(information / sizes / sizes[:, None]))
         return space.pull_back(point, by_name(self.names, values, (axes * np.sqrt(curvatures.clip(0))).T * sizes))
+
+    def rivals(self, space: Space, point: Array) -> Sequence[Array]:
+        """Machines at one bus can stand in for each other: these points exchange their inertias, and keep the sum."""
+        values, rivals = space.values(point), []
+        fitted = [each for each in self._simulator.ambient.grid.machines if f"H_{each.label}" in space.scalars]
+        pairs = [pair for pair in combinations(fitted, 2) if pair[0].generator.bus == pair[1].generator.bus]
+        for pair in pairs if len(pairs) <= _MOST_RIVALS else ():
+            names, ratings = [f"H_{each.label}" for each in pair], np.array([each.generator.mva for each in pair])
+            before = parameters_of(names, values)
+            after = before[::-1] * (ratings @ before) / (ratings @ before[::-1])
+            slopes = space.pull_back(point, dict(zip(names, np.eye(2)[..., None], strict=True)))
+            step = (before * np.log(after / before) / np.sum(slopes**2, axis=1)) @ slopes
+            rivals.append((point + step).clip(space.box.low, space.box.high))
+        return rivals
+
+    def strays(self, space: Space, point: Array) -> Array:
+        return space.pull_back(point, by_name(self.names, space.values(point), self._strays))
 
     def describe(self, result: Result) -> None:
         found, score = self._records, self.objective
@@ -159,7 +177,7 @@ class AmbientComparison(Informative):
         if posterior:
             gradients = posterior.space.pull_back(posterior.point, {CASE: np.eye(len(values[CASE]))[:-1]})
             told = unknowns.basis @ (np.eye(len(gradients)) - posterior.covariance(gradients))
-            left = 1 - (unknowns.basis * told).sum(axis=1).clip(0, 1)
+            left = (1 - (unknowns.basis * told).sum(axis=1)).clip(0)
         estimates = case["value"] * np.exp(case["tolerance"] * shifts)
         table = result.tables[CASE] = pd.DataFrame(
             {
@@ -168,10 +186,10 @@ class AmbientComparison(Informative):
                 "tolerance": case["tolerance"],
                 "estimate": estimates,
                 "standard error": estimates.abs() * case["tolerance"] * np.sqrt(left),
-                "moved": shifts**2 > np.maximum(_MOVED**2 * (1 - left), 1.0),
+                "moved": shifts**2 > _MOVED**2 * left,
             }
         )
-        moved = table.iloc[np.argsort(-np.abs(shifts), kind="stable")].query("moved")
+        moved = table.iloc[np.argsort(-shifts**2 / left, kind="stable")].query("moved")
         result.note("grid.moved", values=moved[["name", "in the files", "estimate"]].to_numpy().tolist())
 
     def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Records | None) -> None:
@@ -185,7 +203,7 @@ class AmbientComparison(Informative):
         def covariance(gradients: Array) -> Array:
             assert posterior
             rows = by_name(self.names, values, at.from_numbers(gradients))
-            return posterior.covariance(posterior.space.pull_back(posterior.point, rows))
+            return posterior.covariance(posterior.space.pull_back(posterior.point, rows)) + at.left_out(gradients)
 
         with together(self._run.layout.world):
             table = modes.mode_table(Oscillations(at.fluctuations.grid.network), covariance if posterior else None)
@@ -198,7 +216,7 @@ class AmbientComparison(Informative):
         lags, found, stream = self._at(values).fluctuations.lags, self._records, self._setup.stream.child("trial")
         with together(self._run.layout.world):
             score = self.objective.innovations if data is found.records else found.like(self._setup, data).innovations()
-            misfits = score.at(lags).misfits()
+            misfits = score.at(lags).misfits() / math.sqrt(1 + self._unexplained)
         excess = float(np.mean(misfits**2)) - 1
         is_beyond = against != "truth" and excess > _EXCESS + 4 * math.sqrt(2 / len(misfits))
         some = misfits[None, :: 1 + len(misfits) // _MOST_JUDGED]
@@ -230,7 +248,7 @@ class AmbientComparison(Informative):
                 placing[count:, [column]] = ambient.placing(name, self._records.quantities, noise)[:, None]
         fixed[placing.nonzero()[0]] = 0.0
         case = guessed_values(linear, ambient.tolerances, ambient.stated)
-        return Unknowns(fixed, placing.tocsr(), case, sparse.eye_array(len(case), format="csr"))
+        return Unknowns(fixed, placing.tocsr(), case, sparse.eye_array(len(case), format="csr"), np.empty((len(case), 0)))
 
     def _ties(self) -> Array:
         grid, names = self._simulator.ambient.grid, self._simulator.names

@@ -76,6 +76,14 @@ class AmbientRecords:
             raise InputError(NOTHING_TO_SCORE)
         return score
 
+    def blurred(self, share: float) -> tuple[Innovations, Array]:
+        """With a share of each series added to itself at another time; and the covariances of that, at each lag."""
+        values, (_, times, series) = np.nan_to_num(self.values), self.values.shape
+        shifted = (np.roll(values[..., each], times * (each + 1) // (series + 1), axis=1) for each in range(series))
+        noise = share * np.stack(list(shifted), axis=2)
+        lags = np.array([np.sum(noise[:, lag:] * noise[:, : times - lag], axis=(0, 1)) for lag in range(self.length)])
+        return replace(self, values=self.values + noise).innovations(), lags / noise[..., 0].size
+
     def densities(self) -> tuple[Array, Array]:
         """Frequencies, and each series' spectral density by Welch's method."""
         segment = min(_SEGMENT, self.values.shape[1] // 2)

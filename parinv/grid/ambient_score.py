@@ -18,7 +18,7 @@ from parinv.grid.fluctuations import Fluctuations, FluctuationsAt
 from parinv.grid.levels import REFERENCE, Levels
 from parinv.scores.innovations import Innovations
 
-MOST_DIRECTIONS, _PROBES = 300, 8
+MOST_DIRECTIONS, _PROBES, _DRAWS = 300, 8, 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Unknowns:
     case: pd.DataFrame
     basis: sparse.csr_array
     """Orthonormal columns, in the logarithms of the case's values over their tolerances."""
+    others: Array
+    """Columns whose outer products add up to the covariance, by draws, of what that leaves out."""
 
     @property
     def scalars(self) -> int:
@@ -41,13 +43,13 @@ class Unknowns:
         """Of the case's values, in their tolerances."""
         return self.basis @ parameters[self.scalars : -1]
 
-    def inputs(self, parameters: Array) -> tuple[Array, sparse.csc_array]:
-        """And their Jacobian, which lacks the reference angle."""
+    def inputs(self, parameters: Array) -> tuple[Array, sparse.csr_array]:
+        """And their slopes in the shifts."""
         inputs, places = self.fixed + self.placing @ parameters[: self.scalars], self.case["place"].to_numpy()
         tolerances = self.case["tolerance"].to_numpy()
         inputs[places] *= np.exp((tolerances * self.shifts(parameters)).clip(-10, 10))
         slopes = sparse.csr_array((tolerances * inputs[places], (places, range(len(places)))), (len(inputs), len(places)))
-        return inputs, sparse.hstack([self.placing, slopes @ self.basis], format="csc")
+        return inputs, slopes
 
 
 class AmbientScore:
@@ -75,10 +77,10 @@ class AmbientScore:
         other.rule = self._rule_at(parameters)
         return other
 
-    def blurred(self, innovations: Innovations, variances: Array) -> Self:
+    def blurred(self, innovations: Innovations, lags: Array) -> Self:
         """Of series to which an independent noise was added."""
         other = copy(self)
-        other.innovations, other.model = innovations, replace(self.model, floor=self.model.floor + variances)
+        other.innovations, other.model = innovations, replace(self.model, floor=self.model.floor + lags)
         return other
 
     def at(self, parameters: Array) -> "AmbientAt":
@@ -102,8 +104,9 @@ class AmbientScore:
         joint = orth(seen.T) * seen.any(axis=0)[:, None]
         basis = np.hstack([np.zeros((len(joint), len(best))), joint])
         basis[best, range(len(best))] = 1.0
-        other = copy(self)
-        other.unknowns = replace(self.unknowns, basis=sparse.csr_array(self.model.layout.world.bcast(basis)))
+        basis, other = sparse.csr_array(self.model.layout.world.bcast(basis)), copy(self)
+        draws = stream.child("others").normal(range(_DRAWS), basis.shape[0]).T / _DRAWS**0.5
+        other.unknowns = replace(self.unknowns, basis=basis, others=draws - basis @ (basis.T @ draws))
         return other
 
     def _rule_at(self, parameters: Array) -> Lags:
@@ -113,7 +116,8 @@ class AmbientScore:
 
 class AmbientAt:
     def __init__(self, score: AmbientScore, parameters: Array) -> None:
-        inputs, self._jacobian = score.unknowns.inputs(parameters)
+        inputs, self._slopes = score.unknowns.inputs(parameters)
+        self._jacobian = sparse.hstack([score.unknowns.placing, self._slopes @ score.unknowns.basis], format="csc")
         self._score, model = score, score.model
         self.fluctuations = FluctuationsAt(model, score.rule, model.split(inputs))
         with together(model.layout.world):
@@ -142,14 +146,28 @@ class AmbientAt:
         rows = self.fluctuations.grid.pull_back(gradients) @ self._jacobian[: gradients.shape[1]]
         return np.pad(rows, ((0, 0), (0, 1)))
 
-    def information(self, pause: Callable[[], None]) -> Array:
-        """Fisher's, as a matrix. The groups share the whitening."""
-        layout, count, rows = self._score.model.layout, self._jacobian.shape[1], np.vstack([self.of_levels(), self._ties])
-        own, found = layout.share(count), np.zeros((count + 1, self._score.innovations.entries))
-        for column in range(count):
+    def left_out(self, gradients: Array) -> Array:
+        """The covariance that the case has outside the basis, for rows of gradients in the linear grid's numbers."""
+        rows = self.fluctuations.grid.pull_back(gradients) @ self._slopes[: gradients.shape[1]]
+        within = rows @ self._score.unknowns.basis
+        return rows @ rows.T - within @ within.T
+
+    def information(self, pause: Callable[[], None]) -> tuple[Array, Array, float]:
+        """Fisher's; what each of the `others` does to the gradient; and the mean square misfit that they leave.
+
+        The groups share the whitening.
+        """
+        score, layout, count = self._score, self._score.model.layout, self._jacobian.shape[1] + 1
+        reference = np.zeros((self._jacobian.shape[0], 1))
+        steps = sparse.hstack([self._jacobian, reference, sparse.csc_array(self._slopes @ score.unknowns.others)], format="csc")
+        own, found = layout.share(steps.shape[1]), np.zeros((steps.shape[1], score.innovations.entries))
+        for column in range(len(found)):
             pause()
-            change = self.fluctuations.push_forward(self._jacobian[:, [column]].toarray()[:, 0])
+            change = self.fluctuations.push_forward(steps[:, [column]].toarray()[:, 0])
             if column in own:
                 found[column] = self.scored.informed(change)
-        found = summed(layout.across, found)
-        return self._score.weight * (found @ found.T) + rows.T @ rows
+        found, rows = summed(layout.across, found), np.vstack([self.of_levels(), self._ties])
+        products = score.weight * (found @ found.T)
+        information, strays = products[:count, :count] + rows.T @ rows, products[count:, :count]
+        absorbed = np.vdot(strays.T, np.linalg.solve(information + np.eye(count), strays.T))
+        return information, strays, float(np.trace(products[count:, count:]) - absorbed) / score.weight / found.shape[1]

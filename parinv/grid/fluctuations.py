@@ -42,7 +42,7 @@ class Fluctuations:
     decay: float
     """Added to every mode's, so that one with none of its own has a finite variance."""
     floor: Array
-    """Variances that are added to the series."""
+    """Covariances that are added to each series, at each lag."""
     layout: Layout
 
     def split(self, vector: Array) -> Inputs:
@@ -61,7 +61,7 @@ class Fluctuations:
 
         def noise(angles: Array) -> Array:
             passed = filters.stride * np.abs(inputs.noise * filters.smooth(angles, filters.differences)) ** 2
-            return (passed + filters.hop * self.floor) / fading(angles, steps)[:, None]
+            return (passed + filters.hop * self.floor[0]) / fading(angles, steps)[:, None]
 
         edges = 2 * np.pi * filters.step * _FIRST_EDGES
         edges = np.append(edges[edges < 0.7 * np.pi], np.pi)
@@ -91,8 +91,7 @@ class FluctuationsAt:
         self.lags = summed(layout.across, rule(self._fading * self._spectra.matrices, self._own))
         self._own_lags = self.lags[:, self._series, self._series]
         self._growth = 1 + np.diag(inputs.incoherence**2)
-        self.lags[:, self._series, self._series] += self._errors(inputs.noise**2, inputs.incoherence**2)
-        self.lags[0, self._series, self._series] += model.floor
+        self.lags[:, self._series, self._series] += self._errors(inputs.noise**2, inputs.incoherence**2) + model.floor
 
     def pull_back(self, of_lags: Array) -> Array:
         """A gradient in the inputs."""
@@ -119,8 +118,8 @@ class FluctuationsAt:
         model, filters = self._model, self._model.filters
         powers = np.zeros((len(self._rule.angles), len(self._series)))
         powers[self._own] = np.einsum("nii->ni", self._fading * self._spectra.matrices).real
-        lags = self._of_noise * self._inputs.noise**2
-        lags[0] = (lags[0] + model.floor) / 2
+        lags = self._of_noise * self._inputs.noise**2 + model.floor
+        lags[0] /= 2
         noise = 4 * filters.block * np.cos(2 * np.pi * filters.block * np.outer(hertz, range(len(lags)))) @ lags
         return self._rule.densities(summed(model.layout.across, powers), hertz) * self._growth.diagonal() + noise
 

@@ -5,6 +5,7 @@ priors' own metric would take thousands of steps. Between the fits, the statisti
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
@@ -30,6 +31,10 @@ _CLEAR = 4.0
 """In standard errors: a bound that is further off than this is none."""
 _SETTLED = 0.5
 """In standard errors: the most that the last round moves a statistic, or all else in the root mean square."""
+_BETTER = 0.5
+"""A minimum that is lower by less than this is the same one, or as good."""
+
+_Settled = tuple[Approximation[LinearTerm], Average | None, str]
 
 
 class FisherScoring:
@@ -45,7 +50,8 @@ class FisherScoring:
         """What is done before a stop or a failed solve is kept."""
         posterior, status = None, "stopped"
         try:
-            near, average, status = self._settle()
+            self._point = self._stages.resumed(self._comparisons, self._point)
+            near, average, status = self._best_settled()
             if status == "converged":
                 near, status = self._by_their_rules(near)
             if status == "converged":
@@ -63,11 +69,26 @@ class FisherScoring:
         comparisons = [each.given(self._space, self._point) for each in self._comparisons]
         return Solution(fit, self._space.values(self._point), posterior, comparisons, self._remarks)
 
-    def _settle(self) -> tuple[Approximation[LinearTerm], Average | None, str]:
-        self._point = self._stages.resumed(self._comparisons, self._point)
+    def _best_settled(self) -> _Settled:
+        best, own = self._settle(), [each for each in self._comparisons if isinstance(each, Informative)]
+        rivals = [rival for each in own for rival in each.rivals(self._space, self._point)]
+        for number, rival in enumerate(rivals if best[2] == "converged" else (), 1):
+            kept, found = (self._space, self._point, self._comparisons, self._fits, self._remarks), None
+            least, self._point, self._fits, self._remarks = self._fits[-1].objectives[-1], rival, [], Result()
+            try:
+                with suppress(SolveError):
+                    found = self._settle(f"start {number + 1}, ")
+            finally:
+                if found and found[2] == "converged" and self._fits[-1].objectives[-1] < least - _BETTER:
+                    best, self._fits = found, [*kept[3], *self._fits]
+                else:
+                    self._space, self._point, self._comparisons, self._fits, self._remarks = kept
+        return best
+
+    def _settle(self, prefix: str = "") -> _Settled:
         is_fit, limit = False, self._stages.formulation.problem.optimiser.max_iterations
         for number in range(1, _ROUNDS + 1):
-            name, values = f"round {number}", self._space.values(self._point)
+            name, values = f"{prefix}round {number}", self._space.values(self._point)
             self._run.pause()
             with self._run.progress.task(f"{name}: finding the curvature"):
                 self._comparisons = [
@@ -168,6 +189,7 @@ class FisherScoring:
         self._remarks.arrays["field_curvatures"] = rest.curvatures[::-1]
         if average:
             deviations = near.least_steps(average.responses) + average.root @ stages.held
-        return Posterior(
-            near.space, self._run.layout, self._run.stream, near.point, deviations, rest.holding(stages.held)
-        )
+        rest, own = rest.holding(stages.held), [each for each in self._comparisons if isinstance(each, Informative)]
+        strays = rest.root(rest.root(np.vstack([each.strays(near.space, near.point) for each in own])))
+        deviations = np.vstack([deviations, strays])
+        return Posterior(near.space, self._run.layout, self._run.stream, near.point, deviations, rest)

@@ -172,6 +172,14 @@ class Informative(Comparison):
         """Or else, rows whose outer products add up to its Fisher information."""
         return np.empty((0, len(point)))
 
+    def rivals(self, space: Space, point: Array) -> Sequence[Array]:
+        """Points from which a fit might reach a better minimum than this one."""
+        return ()
+
+    def strays(self, space: Space, point: Array) -> Array:
+        """After that: rows whose outer products add up to the covariance that unfitted unknowns give its gradient."""
+        return np.empty((0, len(point)))
+
 
 @dataclass(frozen=True)
 class Solution:

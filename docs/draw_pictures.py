@@ -35,7 +35,7 @@ def draw(name, folder):
     subprocess.run([sys.executable, *program, "invert", job, "--out", folder / "fit"], check=True)
     parts = [Image.open(folder / "fit" / "figures" / f"{figure}.png").convert("RGB") for figure in figures]
     picture = Image.fromarray(np.vstack(parts))
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(DOCS / "pictures" / f"{name}.png", optimize=True)
+    picture.quantize(192, Image.Quantize.MAXCOVERAGE, kmeans=2).save(DOCS / "pictures" / f"{name}.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from parinv.pde.transient.periodograms import Periodograms
 from parinv.storage.results import Result
 from parinv.uncertainty.laplace import sketched
 from parinv.uncertainty.posterior import Posterior
-
-if TYPE_CHECKING:
-    pass
 
 _PROBES_PER_RANK = 3
 """For each direction that `max_rank` allows."""

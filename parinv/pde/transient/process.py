@@ -17,7 +17,7 @@ class WellProcess:
 
     def __init__(self, spectra: Any, angles: Array, count: int) -> None:
         """`spectra` has a matrix for each angle."""
-        own = (2 * np.pi * np.fft.rfftfreq(count)).clip(angles[0], angles[-1])
+        self._given, own = (spectra, angles), (2 * np.pi * np.fft.rfftfreq(count)).clip(angles[0], angles[-1])
         self.spectra, self._count = make_interp_spline(np.log(angles), spectra, k=1)(np.log(own)), count
 
     def filtered(self, matrices: Any, series: Array) -> Array:
@@ -48,10 +48,14 @@ class WellProcess:
 
     def from_others(self, series: Array) -> Array:
         """What the other wells imply of each. All of them imply any further ones that the spectra have."""
-        count = series.shape[1]
-        precision = np.linalg.inv(self.spectra[:, :count, :count])
+        # Real records do not repeat, and the jump from their end to their start would ring: a slow ramp joins them.
+        closed = np.concatenate([series, np.linspace(series[-1], series[0], len(series) // 4)])
+        longer, count = WellProcess(*self._given, len(closed)), series.shape[1]
+        longer.spectra[0] = self.spectra[0]
+        precision = np.linalg.inv(longer.spectra[:, :count, :count])
         own = np.eye(count) - precision / np.einsum("nii->ni", precision).real[..., None]
-        return self.filtered(np.concatenate([own, self.spectra[:, count:, :count] @ precision], axis=1), series)
+        weights = np.concatenate([own, longer.spectra[:, count:, :count] @ precision], axis=1)
+        return longer.filtered(weights, closed)[: len(series)]
 
 
 def bridged(series: Array, is_gap: Mask) -> Array:

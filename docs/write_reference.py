@@ -20,7 +20,7 @@ A job is a TOML file. Paths in it are relative to it. A key that is unknown, or 
 `--set dotted.key=VALUE` changes any key; in a list of tables, by name or number, as in `pumping.P1.rate=500`.
 Defaults are in bold, and a type such as *BoxMesh* is a table.
 """
-TITLES = {"darcy": "Aquifer", "pde": "Your own PDE", "equations": "Equations", "grid": "Grid"}
+TITLES = {"darcy": "Aquifer", "pde": "Your own PDE", "equations": "Equations", "grid": "Grid", "plant": "Plant"}
 FIRST = ("model", "parameters", "forcing", "inputs", "events", "correction")
 WORDS = {int: "integer", float: "number", str: "text", bool: "true or false", Path: "file", Any: "value"}
 

@@ -4,6 +4,7 @@ from parinv.correction import Corrected, Correction, Evanescence, FreeRun, TrueS
 from parinv.data.records import Records, read_records
 from parinv.data.well_settings import Flux, Surveys
 from parinv.grid.builder import Grid
+from parinv.grid.plant.builder import Plant
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.settings import Drain, Layer, Leakage, Pumping, River, Scenario
 from parinv.inference.guesses import Guess, Known
@@ -44,6 +45,7 @@ __all__ = [
     "Optimiser",
     "OutlineMesh",
     "Pde",
+    "Plant",
     "Posterior",
     "Problem",
     "Pumping",

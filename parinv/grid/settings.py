@@ -91,13 +91,7 @@ class Event(Section):
         return self
 
 
-class PmuSection(Observations):
-    """At bus 7, `vm_7` is the voltage's magnitude, `va_7` its angle and `f_7` its frequency. The machine there gives
-    the powers `p_7` and `q_7`, and a current of magnitude `im_7` and angle `ia_7`. `p_7_to_8` flows into a branch. In
-    `quantities` and `noise`, the likes of `vm` and `p` stand for every PMU's."""
-
-    buses: Annotated[list[Count], Field(min_length=1)] | None = None
-    """Where the PMUs are. By default wherever the file has columns, and without a file at the machines."""
+class PmuUnits(Section):
     voltage_unit: Annotated[Literal["pu", "v", "kv"], LowerCase] = "pu"
     """Per unit, or volts or kilovolts from line to neutral."""
     line_to_line: bool = False
@@ -105,23 +99,33 @@ class PmuSection(Observations):
     angle_unit: Annotated[Literal["degrees", "radians"], LowerCase] = "degrees"
     """Of the angles of voltages and currents, and of rotor angles such as `delta_3`."""
     power_unit: Annotated[Literal["mw", "kw", "w", "pu"], LowerCase] = "mw"
-    """Of the three phases' P, and likewise of Q: MW goes with Mvar. Per unit is on the system's base."""
+    """Of the three phases' P, and likewise of Q: MW goes with Mvar. Per unit is on the system's base, or in a play-in
+    the plant's."""
     current_unit: Annotated[Literal["a", "ka", "pu"], LowerCase] = "a"
-    """Amperes or kiloamperes in a phase, or per unit on the system's base."""
+    """Amperes or kiloamperes in a phase, or per unit on that base."""
     frequency_unit: Annotated[Literal["hz", "pu"], LowerCase] = "hz"
     """Of frequencies."""
-    frequency_lag: Positive = 0.05
-    """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
-    noise: PlainNoise = {}  # type: ignore[assignment]
-    """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
-    and 1 mHz for a voltage, and 5e-4 pu and 0.03° for currents and powers. For a file of ambient records it is fitted
-    from there."""
 
     @model_validator(mode="after")
     def _has_volts(self) -> Self:
         if self.voltage_unit == "pu":
             self.refuse_idle("on voltages in per unit", "line_to_line")
         return self
+
+
+class PmuSection(PmuUnits, Observations):
+    """At bus 7, `vm_7` is the voltage's magnitude, `va_7` its angle and `f_7` its frequency. The machine there gives
+    the powers `p_7` and `q_7`, and a current of magnitude `im_7` and angle `ia_7`. `p_7_to_8` flows into a branch. In
+    `quantities` and `noise`, the likes of `vm` and `p` stand for every PMU's."""
+
+    buses: Annotated[list[Count], Field(min_length=1)] | None = None
+    """Where the PMUs are. By default wherever the file has columns, and without a file at the machines."""
+    frequency_lag: Positive = 0.05
+    """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
+    noise: PlainNoise = {}  # type: ignore[assignment]
+    """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
+    and 1 mHz for a voltage, and 5e-4 pu and 0.03° for currents and powers. For a file of ambient records it is fitted
+    from there."""
 
 
 class GridOptimiserSection(Optimiser):

@@ -38,6 +38,7 @@ KINDS = {
     "pde": Kind("parinv.job.field:ScriptJob", "parinv.job.field:field_problem", has_mesh=True),
     "equations": Kind("parinv.job.equations:EquationsJob", "parinv.job.equations:equations_problem"),
     "grid": Kind("parinv.job.grid:GridJob", "parinv.job.grid:grid_problem"),
+    "plant": Kind("parinv.job.plant:PlantJob", "parinv.job.plant:plant_problem"),
 }
 CORRECTION = Kind("parinv.job.correction:CorrectionJob", "parinv.job.correction:correction_problem")
 

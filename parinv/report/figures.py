@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from parinv.report import aquifer, convergence, field, inertia, records, series, states, sweep, verification
+from parinv.report import aquifer, convergence, field, inertia, plant, records, series, states, sweep, verification
 from parinv.report.files import mark
 from parinv.report.style import STYLE
 from parinv.stored import Stored
@@ -17,6 +17,7 @@ DRAWERS: list[Callable[[Stored], Iterator[tuple[str, Figure]]]] = [
     field.figures,
     records.figures,
     inertia.figures,
+    plant.figures,
     series.figures,
     states.figures,
     sweep.figures,

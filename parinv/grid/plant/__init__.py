@@ -1,0 +1,1 @@
+"""Play-in: one plant's model, driven by the voltage that a PMU recorded and scored on its powers."""

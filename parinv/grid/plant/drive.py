@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from copy import copy
+from typing import Self
 
 import numpy as np
 from scipy.fft import dct, idct
@@ -19,10 +21,11 @@ _FIRST_SAMPLES = 5
 _REST = {"magnitude": 0.01, "angle": 0.01, "slip": 0.1, "p": 0.02, "q": 0.02}
 """How far the state of rest may be from the first samples, in per unit, radians and radians a second."""
 _NEIGHBOURS, _SUDDEN, _LEAST_JUMP, _LEAST_SHARE, _MOST_JUMPS = 7, 10.0, 5e-4, 0.1, 12
-"""A jump is so many times the usual change of a step from its neighbours', and no mere tail of a larger one."""
+"""A jump is so many times the noise, and no mere tail of a larger one."""
 _PARTS = 16
 """Into which an interval with a jump is cut."""
-_USUAL_LAG = 0.05
+_USUAL_LAG, _AFTERMATH = 0.05, 0.3
+"""In seconds."""
 _PER_THIRD_DIFFERENCE = 1.4826 / math.sqrt(20)
 """The deviation of white noise, over the median size of its third differences."""
 _BAND, _ONLY_NOISE = 21, 1.5
@@ -51,6 +54,7 @@ class Drive:
         fine = self.timeline.times
         is_made = (at > 0) & (fine >= at - 1e-9)
         self.steps = {"exciter step": event.voltage_step * is_made, "governor step": event.power_step * is_made}
+        self._samples = knots, voltage, jumps
         voltage = _without_noise(knots, voltage, jumps)
         self._voltage = _between(knots, voltage, list(jumps), fine)
         self._jumps = [(knots[row], knots[row + 1], size) for row, size in jumps.items()]
@@ -66,6 +70,13 @@ class Drive:
             own["lag"] = Scalar(_USUAL_LAG, std=_USUAL_LAG)
             self._rate = CubicSpline(times, stretch.deviation - slip)(fine)
         self.unknowns = {f"{name}.{key}": scalar for key, scalar in own.items()}
+
+    def with_noise(self, generator: np.random.Generator) -> Self:
+        """With as much again as the voltage's samples seem to have."""
+        (knots, voltage, jumps), noisy = self._samples, copy(self)
+        voltage = _without_noise(knots, generator.normal(voltage, _noise(voltage)), jumps)
+        noisy._voltage = _between(knots, voltage, list(jumps), self.timeline.times)
+        return noisy
 
     def start(self, values: Mapping[str, Array]) -> tuple[Phasors, Phasors]:
         """The voltage and the power at rest, for values with an entry for each path."""
@@ -89,12 +100,16 @@ class Drive:
         return magnitude, angle
 
 
+def _noise(series: Array) -> Array:
+    return _PER_THIRD_DIFFERENCE * np.median(np.abs(np.diff(series, 3, axis=0)), axis=0)
+
+
 def _excess(times: Array, series: Array) -> tuple[Array, float]:
     """What each step of some series has beyond its neighbours' trend, and the size from which that is sudden."""
     gaps = np.diff(times)[:, None]
     slopes = np.diff(series, axis=0) / gaps
     excess = gaps * (slopes - median_filter(slopes, (_NEIGHBOURS, 1), mode="mirror"))
-    return excess, max(_SUDDEN * float(np.median(np.hypot(*excess.T))), _LEAST_JUMP)
+    return excess, max(_SUDDEN * float(np.hypot(*_noise(series))), _LEAST_JUMP)
 
 
 def _spikes(times: Array, series: Array) -> Mask:
@@ -122,12 +137,15 @@ def _without_noise(times: Array, voltage: Array, jumps: Mapping[int, Array]) -> 
         # A slope at either end would spread over all frequencies.
         first, last = (np.polyfit(times[end], series[end], 1)[0] for end in np.s_[:_FIRST_SAMPLES, -_FIRST_SAMPLES:])
         level = np.interp(even, times, series - times * (first + (last - first) * times / (2 * times[-1])))
-        variance = (_PER_THIRD_DIFFERENCE * np.median(np.abs(np.diff(level, 3)))) ** 2
+        variance = _noise(level) ** 2
         waves = dct(level - level.mean(), norm="ortho")
         power = convolve1d(waves**2, np.full(_BAND, 1 / _BAND))
         shares = np.divide(variance, power, out=np.ones(len(even)), where=power > _ONLY_NOISE * variance)
         cleaned.append(np.interp(times, even, idct(shares * waves, norm="ortho")))
-    return voltage - np.transpose(cleaned)
+    # Just after a jump the fast changes are real.
+    since = times[:, None] - times[list(jumps)]
+    kept = np.where(since < 0, 0.0, np.exp(-((since / _AFTERMATH) ** 2))).max(axis=1, initial=0.0)
+    return voltage - (1 - kept[:, None]) * np.transpose(cleaned)
 
 
 def _between(knots: Array, voltage: Array, jumps: list[int], times: Array) -> Array:

@@ -1,5 +1,6 @@
 """The fit of a play-in: Gauss–Newton steps, in turn with new weights from the misfit that they leave."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +21,7 @@ _ROUGH_GAINS = (0.05, 0.01, 0.0)
 """For each round, the share of the objective that a step must gain."""
 _NEGLIGIBLE = 0.05
 """A gain in the log-density: that of a third of a standard error."""
+_DRAWS = 12
 
 
 def fitted(misfit: Misfit, space: Space, run: Run, settings: Optimiser) -> tuple[Fit, Posterior | None]:
@@ -38,10 +40,19 @@ def fitted(misfit: Misfit, space: Space, run: Run, settings: Optimiser) -> tuple
         whole = joined(replace(whole, objectives=earlier), fit)
     if whole.status not in ("converged", "stalled"):
         return whole, None
-    jacobian = residuals(whole.point).jacobian
-    root = solve_triangular(cholesky(jacobian.T @ jacobian, lower=True), np.eye(len(names)), lower=True)
-    deviations = run.layout.world.bcast(root)
-    return whole, Posterior(space, run.layout, run.stream, whole.point, deviations)
+    return whole, _posterior(misfit, space, run, whole.point)
+
+
+def _posterior(misfit: Misfit, space: Space, run: Run, point: Array) -> Posterior:
+    """The weights take the voltage's noise for the powers', but it also biases a fit. So the errors include how far
+    further noise would move the estimate."""
+    plain, shifts = _residuals(misfit, space, point), []
+    root = solve_triangular(cholesky(plain.jacobian.T @ plain.jacobian, lower=True), np.eye(len(point)), lower=True)
+    for generator in map(run.stream.child("voltage noise").generator, range(_DRAWS)):
+        run.pause()
+        noisy = replace(misfit, drives=[drive.with_noise(generator) for drive in misfit.drives])
+        shifts.append(root @ (_residuals(noisy, space, point).gradient - plain.gradient) @ root / math.sqrt(_DRAWS))
+    return Posterior(space, run.layout, run.stream, point, run.layout.world.bcast(np.vstack([root, shifts])))
 
 
 def _residuals(misfit: Misfit, space: Space, point: Array) -> Residuals:

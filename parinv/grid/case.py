@@ -26,6 +26,7 @@ class Bus:
     kind: int
     voltage: complex
     """As the file has it."""
+    area: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Branch:
     buses: tuple[int, int]
     circuit: str
     admittance: tuple[complex, complex, complex, complex]
+    shunts: tuple[complex, complex]
+    """The part of that which does not pass through it."""
 
     @classmethod
     def of(
@@ -76,7 +79,12 @@ class Branch:
         series, (near, far) = 1 / (impedance if abs(impedance) > _JUMPER else _JUMPER * 1j), ratios
         own = [series / abs(ratio) ** 2 + shunt for ratio, shunt in zip(ratios, shunts, strict=True)]
         mutual = -series / (near.conjugate() * far), -series / (near * far.conjugate())
-        return cls(buses, circuit, (own[0], *mutual, own[1]))
+        return cls(buses, circuit, (own[0], *mutual, own[1]), shunts)
+
+    @property
+    def series(self) -> tuple[complex, complex, complex, complex]:
+        near, across, back, far = self.admittance
+        return near - self.shunts[0], across, back, far - self.shunts[1]
 
     def entries(self) -> Iterator[tuple[int, int, complex]]:
         i, j = self.buses

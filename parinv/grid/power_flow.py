@@ -28,13 +28,13 @@ class PowerFlow:
     generation: Mapping[Generator, complex]
     beyond_limits: Sequence[int]
     """The buses whose plants are outside their reactive limits."""
+    fixed: Mapping[int, float]
+    """The reactive power of each plant that does not hold a voltage."""
 
 
 def solve_power_flow(case: RawCase, reactive_limits: bool = False) -> PowerFlow:
     """With `reactive_limits`, a plant that would pass one stays at it, and no longer holds its voltage."""
-    plants: defaultdict[int, list[Generator]] = defaultdict(list)
-    for generator in case.generators:
-        plants[generator.bus].append(generator)
+    plants = plants_of(case)
     _check_islands(case, plants)
     limits = {bus: np.sum([generator.reactive_limits for generator in plant], axis=0) for bus, plant in plants.items()}
     governed = [bus for bus in plants if case.buses[bus].kind == GENERATOR_BUS]
@@ -53,7 +53,14 @@ def solve_power_flow(case: RawCase, reactive_limits: bool = False) -> PowerFlow:
         # The machines of a plant share, by their ratings, whatever it supplies beyond what the file says.
         surplus = (supply[case.position[bus]] - _total(plant)) / sum(generator.mva for generator in plant)
         generation |= {generator: complex(generator.power + surplus * generator.mva) for generator in plant}
-    return PowerFlow(voltages, demand, generation, beyond)
+    return PowerFlow(voltages, demand, generation, beyond, fixed)
+
+
+def plants_of(case: RawCase) -> _Plants:
+    plants: defaultdict[int, list[Generator]] = defaultdict(list)
+    for generator in case.generators:
+        plants[generator.bus].append(generator)
+    return plants
 
 
 def _total(plant: Iterable[Generator]) -> complex:
@@ -73,16 +80,20 @@ def _check_islands(case: RawCase, plants: _Plants) -> None:
         )
 
 
-def _regulation(
-    case: RawCase, plants: _Plants, fixed: Mapping[int, float]
-) -> tuple[dict[int, float], sparse.csr_array]:
-    """The voltage at each regulated bus, and a column for each with the plants' shares of the reactive power."""
+def regulated(case: RawCase, plants: _Plants, fixed: Mapping[int, float]) -> _Plants:
+    """For each bus whose voltage is held, the first generator of each plant that holds it."""
     groups: defaultdict[int, list[Generator]] = defaultdict(list)
     for bus, (first, *_) in plants.items():
         remote = case.buses.get(first.regulated)
         if bus not in fixed:
             is_own = not remote or SWING_BUS in (remote.kind, case.buses[bus].kind)
             groups[bus if is_own else first.regulated].append(first)
+    return groups
+
+
+def regulation(case: RawCase, plants: _Plants, fixed: Mapping[int, float]) -> tuple[dict[int, float], sparse.csr_array]:
+    """The voltage at each regulated bus, and a column for each with the plants' shares of the reactive power."""
+    groups = regulated(case, plants, fixed)
     shares = sparse.lil_array((len(case.buses), len(groups)))
     for column, group in enumerate(groups.values()):
         for generator in group:
@@ -90,15 +101,28 @@ def _regulation(
     return {case.position[bus]: group[0].voltage for bus, group in groups.items()}, shares.tocsr()
 
 
+def supply_slopes(
+    admittance: sparse.csr_array, voltages: Phasors, demand_slopes: Phasors
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Of the power that each bus needs, in the angles and in the magnitudes."""
+    entries, buses = admittance.tocoo(), np.arange(len(voltages))
+    coupling = voltages[entries.row] * np.conj(entries.data * voltages[entries.col])
+    outflow, sizes = voltages * np.conj(admittance @ voltages), np.abs(voltages)
+    places = np.append(entries.row, buses), np.append(entries.col, buses)
+    by_angle = 1j * np.append(-coupling, outflow)
+    by_magnitude = np.append(coupling / sizes[entries.col], outflow / sizes + demand_slopes)
+    return sparse.csr_array((by_angle, places)), sparse.csr_array((by_magnitude, places))
+
+
 def _newton(case: RawCase, plants: _Plants, fixed: Mapping[int, float]) -> tuple[Phasors, Phasors, Phasors]:
     """The voltages, the demand and the supply at each bus, with the reactive power of the `fixed` plants as given."""
-    admittance, diagonal = case.admittance(), sparse.diags_array
+    admittance = case.admittance()
     power, current, impedance = (
         case.by_bus((load.bus, getattr(load, part)) for load in case.loads)
         for part in ("power", "current", "admittance")
     )
     scheduled = case.by_bus((bus, complex(_total(plant).real, fixed.get(bus, 0.0))) for bus, plant in plants.items())
-    held, shares = _regulation(case, plants, fixed)
+    held, shares = regulation(case, plants, fixed)
     start = np.array([bus.voltage for bus in case.buses.values()])
     magnitudes, angles, reactive = np.abs(start), np.angle(start), np.zeros(len(held))
     magnitudes[list(held)] = list(held.values())
@@ -119,11 +143,8 @@ def _newton(case: RawCase, plants: _Plants, fixed: Mapping[int, float]) -> tuple
                 break
             near = sizes.max() < _NEAR and magnitudes.min() > 0
             least, worst = min((least, worst), (sizes.max(), int(sizes.argmax())))
-            coupling = diagonal(voltages) @ (admittance @ diagonal(voltages)).conj()
-            by_angle = (1j * (diagonal(outflow) - coupling)).tocsr()[:, turning]
-            by_magnitude = (diagonal(outflow) + coupling) @ diagonal(1 / magnitudes)
-            by_magnitude = (by_magnitude + diagonal(current + 2 * magnitudes * impedance)).tocsr()[:, floating]
-            slopes = sparse.hstack([by_angle, by_magnitude, -1j * shares], format="csr")
+            by_angle, by_magnitude = supply_slopes(admittance, voltages, current + 2 * magnitudes * impedance)
+            slopes = sparse.hstack([by_angle[:, turning], by_magnitude[:, floating], -1j * shares], format="csr")
             try:
                 lu = splu(sparse.vstack([slopes.real[turning], slopes.imag], format="csc"))
             except RuntimeError:  # singular

@@ -125,7 +125,8 @@ class _Reader:
         kind_at, kv, vm = (1, 10, 7) if self._version == 23 else (3, 2, 7 if self._version >= 31 else 8)
         voltage = cmath.rect(record.number(vm, "VM", 1.0) or 1.0, math.radians(record.number(vm + 1, "VA", 0.0)))
         kind = record.whole(kind_at, "IDE", LOAD_BUS, range(1, 5))
-        self._buses[number] = Bus(number, abs(record.number(kv, "BASKV", 0.0)), kind, voltage)
+        area = record.whole(4 if self._version >= 31 else 6, "AREA", 1)
+        self._buses[number] = Bus(number, abs(record.number(kv, "BASKV", 0.0)), kind, voltage, area)
         if self._version < 31:
             self._shunt(record, self._pair(record, 4, "GL", "BL"))
         if self._version == 23 and kind != ISOLATED_BUS and (power := self._pair(record, 2, "PL", "QL")):

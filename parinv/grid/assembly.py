@@ -20,6 +20,7 @@ from parinv.grid.machines import Machine
 from parinv.grid.meters import Meter, branch_end, reading
 from parinv.grid.power_flow import PowerFlow
 from parinv.grid.rest import resting
+from parinv.grid.set_points import IN_SERVICE, controlled
 from parinv.grid.unit import Phasor, Unit, larger, substituted
 
 LOAD_NOISE = "load_noise"
@@ -56,6 +57,7 @@ class Assembly:
         self._given: dict[str, Expression] = {}
         self._outputs: list[str] = []
         self._held: list[str] = []
+        self._controls: Mapping[str, Mapping[str, str]] = {}
         self._switches: dict[Branch, str] = {}
         self._currents: dict[str, tuple[Phasor, Binding]] = {}
         """Out of each machine, by its label, with what the local names in it stand for."""
@@ -95,6 +97,20 @@ class Assembly:
         self._held += [*switched, *faults]
         self._switches = {branch: name for name, branches in switched.items() for branch in branches}
 
+    def add_steps(
+        self, loads: Mapping[str, tuple[int, complex]], constant_power: bool, controls: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        """Held inputs that switch further loads on, and those that act on the machines that are added later."""
+        copies = []
+        for name, (bus, power) in loads.items():
+            rest = abs(self._voltage(bus)) ** 2
+            entry = _entry(bus, bus, power.conjugate() / (1 if constant_power else rest))
+            copies.append(entry | {"scale": name, "floor": min(_LOW_VOLTAGE**2, rest / 2)})
+        squared = larger(_VOLTAGE.real**2 + _VOLTAGE.imag**2, Symbol("floor")) if constant_power else 1
+        self._add_currents(_VOLTAGE.times(_SCALE / squared), copies)
+        self._controls = controls
+        self._held += [*loads, *(name for inputs in controls.values() for name in inputs.values())]
+
     def add_loads(self, demand: Mapping[int, complex], constant_power: bool, noisy: Collection[int] = ()) -> None:
         """A noisy load is multiplied by 1 + `LOAD_NOISE` × its own random input."""
         copies: defaultdict[bool, list[Binding]] = defaultdict(list)
@@ -123,7 +139,12 @@ class Assembly:
         rotors: list[Binding] = []
         for machine in machines:
             kind = kind_of(machine)
-            copies[kind].append(binding := self._at_rest(machine, declared(kind)[0], numbers[machine.label]))
+            binding = self._at_rest(machine, declared(kind)[0], numbers[machine.label])
+            if inputs := self._controls.get(machine.label):
+                binding |= {**inputs, "meter.on": inputs.get(IN_SERVICE, 1.0)}
+                self._parts.append(Part(controlled(declared(kind)[1], inputs), copies=[binding]))
+            else:
+                copies[kind].append(binding)
             self._currents[machine.label] = Phasor(declared(kind)[1]["vr"], declared(kind)[1]["vi"]), binding
             if machine.has_rotor:
                 measured = {"angle_out": f"delta_{machine.label}", "speed_out": f"speed_{machine.label}"}

@@ -9,6 +9,7 @@ from typing import Any
 from parinv.base.errors import InputError
 from parinv.grid import outputs
 from parinv.grid.assembly import LOAD_NOISE
+from parinv.grid.beginning import started_as_recorded
 from parinv.grid.network import PowerSystem
 from parinv.grid.parameters import Parameters
 from parinv.grid.physics import BATCH, GridPhysics, PmuReader
@@ -50,6 +51,8 @@ class Grid:
         pmus = Pmus(section, system.case, system.machines)
         reader = PmuReader(pmus, system, is_random, is_ambient, section.file if records is None else records)
         quantities, has_data = reader.quantities, bool(reader.records and reader.records.columns)
+        if fit.events and has_data and not is_random:
+            system = started_as_recorded(reader, pmus, min(event.at for event in fit.events))
         model, assembly = system.assembled(fit, parameters, quantities, pmus.meters(quantities))
         series = (fit.features and fit.features.series) or pmus.series(quantities, is_ambient)
         unstated = pmus.unstated_noise([name for entry in series.values() for name in entry.quantities])

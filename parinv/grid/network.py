@@ -2,21 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 
 from parinv.base.errors import InputError
-from parinv.data.records import Records
 from parinv.dynamics import Process
 from parinv.grid.assembly import LOAD_NOISE, Assembly, Meters
-from parinv.grid.case import Branch, RawCase
 from parinv.grid.dyr import read_dyr
+from parinv.grid.events import Events
 from parinv.grid.machines import left_out, listed, machines_of, refuse_unsupported, strays
 from parinv.grid.parameters import Parameters
 from parinv.grid.power_flow import solve_power_flow
 from parinv.grid.raw import read_raw
-from parinv.grid.settings import Event, GridSettings, PmuFit
+from parinv.grid.settings import GridSettings, PmuFit
 from parinv.report.findings import some
 from parinv.series.model import DynamicModel
 from parinv.storage.results import Result
@@ -50,8 +46,9 @@ class PowerSystem:
         settings, starts, constant_power = self.settings, parameters.starts, self.settings.loads == "power"
         constants = {name: starts[name] for name in (LOAD_NOISE, *parameters.truth) if name not in parameters.free}
         assembly = Assembly(self.case, self.flow, settings.dt, list(parameters.free), constants)
-        events = _Events.of(fit.events, self.case)
+        events = Events(fit.events, self.case, self.machines)
         assembly.add_network(events.switched, events.faults)
+        assembly.add_steps(events.loads, constant_power, events.controls)
         demand = {bus: complex(power) for bus, power in zip(self.case.buses, self.flow.demand, strict=True) if power}
         assembly.add_loads(demand, constant_power, self._noisy(fit, parameters, demand) if starts[LOAD_NOISE] else ())
         netted: defaultdict[int, complex] = defaultdict(complex)
@@ -95,46 +92,3 @@ class PowerSystem:
 
 def _generators(keys: Sequence[tuple[int, str]]) -> str:
     return some([f"'{identifier}' at bus {bus}" for bus, identifier in keys])
-
-
-@dataclass(frozen=True)
-class _Events:
-    """By the name of the held input that switches each."""
-
-    switched: dict[str, list[Branch]]
-    faults: dict[str, tuple[int, complex]]
-    schedules: dict[str, Records]
-
-    @classmethod
-    def of(cls, events: Sequence[Event], case: RawCase) -> "_Events":
-        found, trips = cls({}, {}, {}), defaultdict(list)
-        for number, event in enumerate(events, 1):
-            if event.trip:
-                trips[_tripped(event, case, f"events[{number}]")].append(event)
-            elif event.fault in case.buses:
-                found.faults[f"fault {number}"] = event.fault, 1 / complex(*event.impedance)
-                found._schedule(f"fault {number}", [event], during=1.0)
-            else:
-                raise InputError(f"events[{number}].fault: {case.path.name} has no bus {event.fault} in service")
-        for number, (branch, openings) in enumerate(trips.items(), 1):
-            found.switched[f"branch {number}"] = [branch]
-            found._schedule(f"branch {number}", openings, during=0.0)
-        return found
-
-    def _schedule(self, name: str, events: Sequence[Event], during: float) -> None:
-        times = np.unique([0.0, *(time for event in events for time in (event.at, event.until) if time)])
-        active = np.any([(event.at <= times) & (times < (event.until or np.inf)) for event in events], axis=0)
-        self.schedules[name] = Records("events", times, {name: np.where(active, during, 1 - during)[None]})
-
-
-def _tripped(event: Event, case: RawCase, where: str) -> Branch:
-    assert event.trip
-    joining = [branch for branch in case.branches if set(branch.buses) == set(event.trip)]
-    between = f"between bus {event.trip[0]} and bus {event.trip[1]}"
-    if not joining:
-        raise InputError(f"{where}.trip: there is no line or two-winding transformer in service {between}")
-    chosen = [each for each in joining if event.circuit is None or each.circuit == str(event.circuit).strip().upper()]
-    if len(chosen) != 1:
-        circuits = ", ".join(f'"{branch.circuit}"' for branch in joining)
-        raise InputError(f"{where}.circuit must name one of the circuits {between}: {circuits}")
-    return chosen[0]

@@ -83,7 +83,9 @@ class FlowAt:
         voltages, count, diagonal = flow.voltages, len(case.buses), sparse.diags_array
         outputs = np.concatenate([voltages, flow.demand, [flow.generation[each] for each in case.generators]])
         self.outputs, self._factors = np.append(outputs.real, outputs.imag), factors
-        current, admittance = (case.by_bus((e.bus, getattr(e, k)) for e in case.loads) for k in ("current", "admittance"))
+        current, admittance = (
+            case.by_bus((e.bus, getattr(e, k)) for e in case.loads) for k in ("current", "admittance")
+        )
         magnitudes, plants = np.abs(voltages), plants_of(case)
         demand_slopes = current + 2 * magnitudes * admittance
         by_angle, by_magnitude = supply_slopes(case.admittance(), voltages, demand_slopes)
@@ -113,7 +115,9 @@ class FlowAt:
         )
         lines = matrix(count, *_flows_in_series(case, voltages))
         supply = by_angle @ angles + by_magnitude @ sizes + loads - lines
-        scheduled = matrix(len(generators), ([e.power.real for e in case.generators], generators, starts[3] + generators))
+        scheduled = matrix(
+            len(generators), ([e.power.real for e in case.generators], generators, starts[3] + generators)
+        )
         places, ratings = [case.position[e.bus] for e in case.generators], np.array([e.mva for e in case.generators])
         at_buses = sparse.csr_array((np.ones(len(generators)), (places, generators)), (count, len(generators)))
         surplus = supply - at_buses @ scheduled

@@ -1,6 +1,6 @@
 """A grid as a term's model: time series, read and scored as suits PMUs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -50,11 +50,13 @@ class PmuReader:
         records = None if first is None else pmus.read(first, is_random)
         self.quantities = pmus.quantities(records)
         self.records = records and self._screened(records)
+        self.levelled: Callable[[Records], Records] = lambda records: records
+        """What is done to later records, so that they start as the model does."""
 
     def __call__(self, data: Any) -> Records:
         if self.records and data is self.records:
             return self.records
-        return self._screened(self._pmus.read(data, self._is_random))
+        return self.levelled(self._screened(self._pmus.read(data, self._is_random)))
 
     def _screened(self, records: Records) -> Records:
         used = {name: rows for name, rows in records.columns.items() if name in self.quantities}

@@ -1,4 +1,4 @@
-"""Steps in the set points of a unit's controls."""
+"""What events do to a unit: they step the set points of its controls, or trip it."""
 
 from collections.abc import Collection, Mapping
 
@@ -13,12 +13,16 @@ from parinv.grid.unit import substituted
 
 SET_POINTS = {"exciter": "exciter_reference", "governor": "governor_reference"}
 """By role. They are in per unit of the terminal voltage, and of the machine's rating."""
+IN_SERVICE = "in service"
 
 
-def stepped(terms: Mapping[str, Expression], roles: Collection[str]) -> dict[str, Expression]:
-    """A unit's terms, with a symbol such as `exciter step` added to the set point of each of these roles."""
-    sums = {Symbol(SET_POINTS[role]): Symbol(SET_POINTS[role]) + Symbol(f"{role} step") for role in roles}
-    return dict(zip(terms, substituted(sympy.Tuple(*terms.values()), sums), strict=True))
+def controlled(terms: Mapping[str, Expression], symbols: Collection[str]) -> dict[str, Expression]:
+    """A unit's terms with these symbols in them. The likes of `exciter step` add to a set point, and `IN_SERVICE`
+    multiplies all, so that a unit that is tripped gives no current and its states stand still."""
+    steps = {Symbol(name): Symbol(f"{role} step") for role, name in SET_POINTS.items() if f"{role} step" in symbols}
+    stepped = substituted(sympy.Tuple(*terms.values()), {point: point + step for point, step in steps.items()})
+    factor = Symbol(IN_SERVICE) if IN_SERVICE in symbols else 1
+    return {name: factor * term for name, term in zip(terms, stepped, strict=True)}
 
 
 def require_set_point(machine: Machine, role: str, where: str) -> None:

@@ -60,8 +60,18 @@ class LoadNoiseSection(Section):
     """The correlation time, in seconds."""
 
 
+_EVENT_KEYS = {
+    "trip": ("circuit",),
+    "fault": ("impedance",),
+    "trip_generator": (),
+    "load": ("mw", "mvar"),
+    "generator": ("voltage_step", "power_step"),
+}
+"""For each kind of event, the keys that only it has."""
+
+
 class Event(Section):
-    """Give one of `trip` and `fault`."""
+    """Give one of `trip`, `fault`, `trip_generator`, `load` and `generator`."""
 
     trip: tuple[Count, Count] | None = None
     """The buses at the ends of a line or two-winding transformer that opens."""
@@ -71,23 +81,40 @@ class Event(Section):
     """A bus with a three-phase fault."""
     impedance: tuple[NonNegative, NonNegative] = (0.0, 1e-4)
     """The fault's resistance and reactance, in per unit on the system's base."""
+    trip_generator: Count | str | None = None
+    """A machine that is switched off: its bus, or the like of "4_A" where that has several."""
+    load: Count | None = None
+    """A bus whose load changes."""
+    mw: Number = 0.0
+    """What that load gains at the power flow's voltage. A loss is negative."""
+    mvar: Number = 0.0
+    """Likewise."""
+    generator: Count | str | None = None
+    """A machine whose set point changes."""
+    voltage_step: Number = 0.0
+    """The step in its exciter's set point, in per unit."""
+    power_step: Number = 0.0
+    """The step in its governor's set point, in per unit of its rating."""
     at: Positive
     """When it happens, in seconds from the start of the record."""
     until: Positive | None = None
-    """When the fault clears or the branch closes again; by default never."""
+    """When the fault clears, the branch closes again or the step is taken back; by default never."""
 
     @model_validator(mode="after")
     def _is_one_event(self) -> Self:
-        if (self.trip is None) == (self.fault is None):
-            raise ValueError("give one of trip and fault")
+        given = [kind for kind in _EVENT_KEYS if getattr(self, kind) is not None]
+        if len(given) != 1:
+            raise ValueError("give one of trip, fault, trip_generator, load and generator")
         if self.until is not None and self.until <= self.at:
             raise ValueError("until must be later than at")
         if sum(self.impedance) < 1e-9:
             raise ValueError("a fault needs some impedance")
-        if self.trip:
-            self.refuse_idle("on a trip", "impedance")
-        else:
-            self.refuse_idle("on a fault, which is at a bus", "circuit")
+        [kind] = given
+        self.refuse_idle(f"on a {kind}", *(key for other in _EVENT_KEYS if other != kind for key in _EVENT_KEYS[other]))
+        if kind == "trip_generator":
+            self.refuse_idle("on a machine that trips, which cannot close again", "until")
+        if kind in ("load", "generator") and not any(getattr(self, key) for key in _EVENT_KEYS[kind]):
+            raise ValueError(f"give the size of the step, {' or '.join(_EVENT_KEYS[kind])}")
         return self
 
 

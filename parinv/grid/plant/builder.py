@@ -46,8 +46,13 @@ class Plant:
         scalars = {**unknowns.asked, **unknowns.guesses}
         scalars |= {name: scalar for drive in drives for name, scalar in drive.unknowns.items()}
         ignored = sorted({record.model for record in self.dynamics.unsupported} & {*map(str.upper, settings.ignore)})
-        reader.remarks.note("plant.models", machine=self.machine.generator.id, bus=self.machine.generator.bus,
-            models=[device.name for device in self.machine.devices.values()], ignored=ignored)
+        reader.remarks.note(
+            "plant.models",
+            machine=self.machine.generator.id,
+            bus=self.machine.generator.bus,
+            models=[device.name for device in self.machine.devices.values()],
+            ignored=ignored,
+        )
         return Problem(
             unknowns.asked,
             [Term(PlayIn(settings, unknowns, Misfit(model, drives, scalars, unknowns.known)))],

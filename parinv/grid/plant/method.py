@@ -32,7 +32,16 @@ def fitted(misfit: Misfit, space: Space, run: Run, settings: Optimiser) -> tuple
         misfit = misfit.weighed(parameters_of(names, values), has_memory=number > 0)
         residuals = partial(_residuals, misfit, space)
         variables = Variables.within(space.box, whole.point)
-        solve = partial(gauss_newton, residuals, variables, options=settings.petsc, peers=run.layout.world, gain=gain, negligible=_NEGLIGIBLE, max_iterations=settings.max_iterations)
+        solve = partial(
+            gauss_newton,
+            residuals,
+            variables,
+            options=settings.petsc,
+            peers=run.layout.world,
+            gain=gain,
+            negligible=_NEGLIGIBLE,
+            max_iterations=settings.max_iterations,
+        )
         with run.progress.task(f"fitting, round {number + 1} of {len(_ROUGH_GAINS)}", announce=False):
             fit = run.remember_fit(f"round {number + 1}", solve)
         # Each round has weights of its own, so the history is shifted to meet the latest.

@@ -12,13 +12,13 @@ from parinv.base.chain import Array
 from parinv.base.errors import InputError, SolveError
 from parinv.dynamics import Integrator, Kernels, Part, Paths, System, Timeline
 from parinv.grid.case import Generator, Phasors
+from parinv.grid.devices import ROLES
 from parinv.grid.dyr import Dynamics, read_dyr
 from parinv.grid.kinds import declared, kind_of
 from parinv.grid.machines import Machine, refuse_unsupported
-from parinv.grid.devices import ROLES
 from parinv.grid.plant.settings import PlantSettings
 from parinv.grid.rest import Resting, resting_at
-from parinv.grid.set_points import SET_POINTS, stepped
+from parinv.grid.set_points import SET_POINTS, controlled
 from parinv.grid.unit import Phasor
 from parinv.report.findings import some
 
@@ -114,13 +114,12 @@ class PlantModel:
     @cached_property
     def _system(self) -> System:
         unit = declared(self._kind)[0]
-        roles = [role for role in SET_POINTS if SET_POINTS[role] in unit.rest]
-        terms = stepped(declared(self._kind)[1], roles)
+        held = [f"{role} step" for role, name in SET_POINTS.items() if name in unit.rest]
+        terms = controlled(declared(self._kind)[1], held)
         current, (magnitude, angle) = Phasor(terms["vr"], terms["vi"]), map(Symbol, _DRIVE)
         measured = Phasor(magnitude * sympy.cos(angle), magnitude * sympy.sin(angle))
         terminal = measured.plus(current.times(Symbol("step_up.resistance"), Symbol(STEP_UP)))
         equations = terms | {"vr": terminal.real - Symbol("vr"), "vi": terminal.imag - Symbol("vi")}
-        held = [f"{role} step" for role in roles]
         used = {symbol.name for symbol in sympy.Tuple(*equations.values()).free_symbols}
         parameters = sorted(used - {*equations, *_DRIVE, *held})
         part = Part(equations, dict(zip("pq", measured.power(current), strict=True)))

@@ -118,7 +118,9 @@ class PlantReader:
         unused |= {"p", "q"} if from_currents else {"im", "ia"}
         if not kv and (section.voltage_unit != "pu" or (from_currents and section.current_unit != "pu")):
             raise InputError("model.kv: records in volts or amperes need the voltage between lines that is 1 pu")
-        scaled = {k: rows / self._pmus.meter(f"{k}_{self._bus}").scale for k, rows in columns.items() if k not in unused}
+        scaled = {
+            k: rows / self._pmus.meter(f"{k}_{self._bus}").scale for k, rows in columns.items() if k not in unused
+        }
         if abs(np.nanmedian(scaled["vm"]) - 1) > _VOLTAGE_SLACK:
             raise InputError(f"{source}: {self._other_voltage_unit(float(np.nanmedian(columns['vm'])))}")
         if "f" in columns:

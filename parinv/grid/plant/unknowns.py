@@ -46,7 +46,9 @@ class PlantUnknowns:
                 raise InputError(f"with the values of [{table}] in place, {error}") from None
         for name, scalar in asked.items():
             if machine.is_marked(name, "?") and not (scalar.first and known[name]):
-                raise InputError(f"parameters.{name}: a value of 0 changes the equations, so the DYR file needs another")
+                raise InputError(
+                    f"parameters.{name}: a value of 0 changes the equations, so the DYR file needs another"
+                )
         if kind_of(model.with_values(starts | truth)) != kind_of(model.with_values(starts)):
             raise InputError("truth: a value of 0 changes the equations, so the model's must be 0 too")
         guesses = {

@@ -1,7 +1,7 @@
 """Play-in on records that ANDES made, from a DYR file that is 30% wrong in H, the exciter's gain and the droop.
 
 ./run pip install --target peers andes==2.0.0
-PYTHONPATH=peers ./run python bench/plant_play_in.py [--seeds 2] [--wrong] [--set KEY=VALUE] [--keep DIR]
+PYTHONPATH=peers ./run python bench/plant_play_in.py [--seeds 2] [--wrong] [--noise 1] [--set KEY=VALUE] [--keep DIR]
 
 Each of the four machines of Kundur's system is fitted by a whole `parinv invert`, to 30 s after a loss of load and 15 s
 after a line trip, at 30 samples a second with a PMU's usual noise. The directions of the 30% are drawn at random. With
@@ -66,13 +66,13 @@ def andes_records(event):
     return found
 
 
-def write_job(folder, bus, records, rng, all_wrong):
+def write_job(folder, bus, records, rng, all_wrong, noise=1.0):
     """Returns the true values."""
     plant = Plant(DYR, bus=bus, mva=MVA)
     machine = plant.machine
     factors = {name: rng.choice([0.7, 1.3]) for name in ASKED}
     for event, tables in records.items():
-        noisy = tables[bus].assign(**{k: rng.normal(tables[bus][k], std) for k, std in NOISE.items()})
+        noisy = tables[bus].assign(**{k: rng.normal(tables[bus][k], noise * std) for k, std in NOISE.items()})
         noisy.assign(va=(noisy["va"] + 180) % 360 - 180).to_csv(folder / f"{event}.csv", index=False)
     if all_wrong:
         guesses = PlantUnknowns.of(PlantFit(), PlantModel(machine, plant.settings)).guesses
@@ -97,7 +97,7 @@ def main(folder, arguments):
     for bus in records["load"]:
         for seed in range(1, arguments.seeds + 1):
             (own := folder / f"bus{bus}-seed{seed}").mkdir(parents=True, exist_ok=True)
-            truth = write_job(own, bus, records, np.random.default_rng([bus, seed]), arguments.wrong)
+            truth = write_job(own, bus, records, np.random.default_rng([bus, seed]), arguments.wrong, arguments.noise)
             summary, seconds = inverted(own, arguments.settings)
             values, stds = (np.array([summary[key][k] for k in ASKED]) for key in ("parameters", "standard_errors"))
             errors.append(values / truth - 1)
@@ -113,6 +113,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--wrong", action="store_true")
+    parser.add_argument("--noise", type=float, default=1.0, help="a factor on the usual noise")
     parser.add_argument("--set", action="append", default=[], dest="settings")
     parser.add_argument("--keep", type=Path, help="a folder for the jobs and their results")
     with tempfile.TemporaryDirectory() as temporary:

@@ -147,7 +147,8 @@ class _Levels:
             self._means -= self._is_angle * np.angle(turns[np.abs(np.angle(turns[:, None] / turns)).sum(1).argmin()])
 
     def are_apart(self) -> bool:
-        return bool((np.abs(self._misses(_phasors(self._system))) > _CLEAR * math.sqrt(2) * self._errors).any())
+        errors = self._errors * np.where(self._is_angle, math.sqrt(2), 1.0)  # an angle has its reference's too
+        return bool((np.abs(self._misses(_phasors(self._system))) > _CLEAR * errors).any())
 
     def nearest_flow(self) -> PowerFlow:
         """The most likely loads, dispatch and set points, by Gauss–Newton steps that distrust wild readings."""

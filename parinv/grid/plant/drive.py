@@ -17,7 +17,7 @@ from parinv.grid.case import Phasors
 from parinv.grid.plant.reading import Stretch
 from parinv.inference.unknowns import Scalar
 
-_FIRST_SAMPLES = 5
+_FIRST_SAMPLES, _END_SAMPLES = 15, 5
 _REST = {"magnitude": 0.01, "angle": 0.01, "slip": 0.1, "p": 0.02, "q": 0.02}
 """How far the state of rest may be from the first samples, in per unit, radians and radians a second."""
 _NEIGHBOURS, _SUDDEN, _LEAST_JUMP, _LEAST_SHARE, _MOST_JUMPS = 7, 10.0, 5e-4, 0.1, 12
@@ -135,7 +135,7 @@ def _without_noise(times: Array, voltage: Array, jumps: Mapping[int, Array]) -> 
     cleaned = []
     for series in smooth.T:
         # A slope at either end would spread over all frequencies.
-        first, last = (np.polyfit(times[end], series[end], 1)[0] for end in np.s_[:_FIRST_SAMPLES, -_FIRST_SAMPLES:])
+        first, last = (np.polyfit(times[end], series[end], 1)[0] for end in np.s_[:_END_SAMPLES, -_END_SAMPLES:])
         level = np.interp(even, times, series - times * (first + (last - first) * times / (2 * times[-1])))
         variance = _noise(level) ** 2
         waves = dct(level - level.mean(), norm="ortho")

@@ -18,7 +18,7 @@ from parinv.uncertainty.posterior import Posterior
 
 _SHARE_LEFT, _OVER_NOISE = 0.1, 3.0
 """A model does not suit if it misses more than this share of a response, and so many times the noise."""
-_NARROWED, _MOVED = 0.5, 3.0
+_NARROWED, _MOVED = 0.5, 4.0
 """The records determine a guess if they leave this share of its error, and dispute it by so many standard errors."""
 
 

@@ -69,7 +69,7 @@ class PlayIn:
     def simulate(self, result: Result) -> None:
         """The play-in of the stated values."""
         starts = {name: each.first for name, each in self.misfit.unknowns.items()}
-        outputs.add_curves(result, self.misfit, self.settings.mva, {"before": starts | self.unknowns.truth})
+        outputs.add_curves(result, self.misfit, self.settings.mva, {"before": starts})
 
     def examine(self, result: Result) -> None:
         self.simulate(result)

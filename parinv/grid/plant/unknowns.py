@@ -20,8 +20,8 @@ T = TypeVar("T")
 
 _RANGE, _MOST_DAMPING = 5.0, 10.0
 """What is asked for is taken to be within about this factor of its start, or if it is a damping, within this of it."""
-_FIXED = re.compile(r".*(MAX|MIN).*|S?E[12]|KE", re.IGNORECASE)
-"""An event that reaches no limit says nothing of it, and KE only sets the unit in which an exciter's gains count."""
+_FIXED = re.compile(r"S?E[12]|KE", re.IGNORECASE)
+"""Moved apart, an exciter's points of saturation might make no curve, and KE only sets the unit of its gains."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ def records_of(seed, hertz, distance, quantities):
     draws = zip((0, 0.05, 0.05, 0.05, 0.01), point.sizes, strict=True)
     case = point.changed(Factors(*(np.exp(distance * rng.normal(0, std, size)) for std, size in draws)))
     flow = solve_power_flow(case)
-    system.flow = replace(flow, generation=dict(zip(system.case.generators, map(flow.generation.get, case.generators))))
+    pairs = zip(system.case.generators, case.generators, strict=True)
+    system.flow = replace(flow, generation={own: flow.generation[moved] for own, moved in pairs})
     problem = grid.problem(events=EVENTS, observations={"duration": 12, "quantities": quantities})
     table = pv.simulate(problem, seed=seed).tables["observations"]
     for name in table:

@@ -101,7 +101,7 @@ class Assembly:
         self, loads: Mapping[str, tuple[int, complex]], constant_power: bool, controls: Mapping[str, Mapping[str, str]]
     ) -> None:
         """Held inputs that switch further loads on, and those that act on the machines that are added later."""
-        copies = []
+        copies: list[Binding] = []
         for name, (bus, power) in loads.items():
             rest = abs(self._voltage(bus)) ** 2
             entry = _entry(bus, bus, power.conjugate() / (1 if constant_power else rest))

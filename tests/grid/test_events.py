@@ -12,7 +12,11 @@ from parinv.base.errors import InputError
 
 FILES = [ROOT / f"parinv/starters/grid/valley.{suffix}" for suffix in ("raw", "dyr")]
 STEP = {"at": 0.51, "voltage_step": 0.02, "power_step": -0.03}
-EVENTS = [{"generator": 2, **STEP}, {"load": 7, "mw": 50, "at": 3.01, "until": 3.51}, {"trip_generator": "4_b", "at": 4.01}]
+EVENTS = [
+    {"generator": 2, **STEP},
+    {"load": 7, "mw": 50, "at": 3.01, "until": 3.51},
+    {"trip_generator": "4_b", "at": 4.01},
+]
 QUANTITIES = ["vm", "va", "p", "q", "im_2", "ia_2", "vm_6", "va_6", "p_6_to_2", "q_6_to_2", "p_2_to_6", "q_2_to_6"]
 
 
@@ -40,7 +44,8 @@ def test_each_event_moves_the_powers_as_it_should(records):
     total, times = records[["p_1", "p_2", "p_3", "p_4_A", "p_4_B"]].sum(axis=1), records["time"]
     assert np.ptp(total[times < 0.51]) < 1e-6
     assert 0.005 < records["vm_2"][89] - records["vm_2"][0] < 0.03
-    assert records["p_2"][60:90].mean() < 298
+    gains = records[60:90].mean() - records.iloc[0]
+    assert gains["p_2"] < 0 < gains["p_1"]
     # The voltages sag at once, so the other loads give up a part.
     assert 35 < total[91] - total[90] < 50
     assert 35 < total[105] - total[106] < 50
@@ -50,7 +55,9 @@ def test_each_event_moves_the_powers_as_it_should(records):
 
 
 def test_the_gradient_through_them_passes_the_taylor_test(records):
-    assert pv.check(problem(records.assign(p_1=records["p_1"] + records["time"] ** 2 / 9))).summary["taylor_order"] > 1.9
+    assert (
+        pv.check(problem(records.assign(p_1=records["p_1"] + records["time"] ** 2 / 9))).summary["taylor_order"] > 1.9
+    )
 
 
 @pytest.mark.parametrize(("factor", "advice"), [(0.01, "observations.power_unit"), (-1, "change the signs")])

@@ -22,7 +22,7 @@ def table():
 
 
 def problem(records, dyr=STARTER / "plant.dyr", ratings=(), **keys):
-    keys = {"parameters": dict.fromkeys(TRUTH, {}), "observations": UNITS} | keys
+    keys = {"parameters": {key: {} for key in TRUTH}, "observations": UNITS} | keys
     return pv.Plant(dyr, **RATINGS | dict(ratings)).problem(records, **keys)
 
 
@@ -34,7 +34,7 @@ def assert_near_the_truth(estimate):
 
 
 def test_it_writes_what_was_asked_for_and_determined_and_draws_before_and_after(table, tmp_path):
-    estimate = pv.fit(problem(table, parameters=dict.fromkeys([*TRUTH, "vrmin"], {})))
+    estimate = pv.fit(problem(table, parameters={key: {} for key in [*TRUTH, "vrmin"]}))
     assert_near_the_truth(estimate)
     summary, folder = estimate.summary, estimate.save(tmp_path / "fit").parent
     assert summary["undetermined_parameters"] == ["VRMIN"]  # the regulator never gets there

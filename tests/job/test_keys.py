@@ -26,6 +26,7 @@ FILES = {
     "wells.csv": "name,x,y,head\nA,0.2,0.3,0.31\nB,0.7,0.6,0.62\nC,0.4,0.8,0.78\nD,0.8,0.2,0.24\n",
     "pmus.csv": "time,vm_1\n" + "".join(f"{t / 30},{8.9 + 0.01 * (t % 3)}\n" for t in range(30)),
     "one.dyr": "1 'GENCLS' 1 4 1 /\n4 'GENCLS' A 0 0 /\n",
+    "governed.dyr": "1 'GENCLS' 1 4 1 /\n1 'TGOV1' 1 0.05 0 1 0 0 0 0 /\n4 'GENCLS' A 0 0 /\n",
     "records.csv": "time,x,u\n" + "".join(f"{t / 4},{0.9**t + 0.01 * (-1) ** t},{t % 3 / 10}\n" for t in range(40)),
 }
 AQUIFER = """
@@ -75,6 +76,8 @@ FEATURES = "features={ series.x = { angle = 'x' }, block = 0.5, pool = 1 }"
 VALLEY = ROOT / "parinv/starters/grid/valley"
 GRID = f"parameters.H_1 = {{}}\nmodel = {{ kind = 'grid', raw = '{VALLEY}.raw', dyr = '{VALLEY}.dyr' }}\n"
 EVENTS = "events=[{ fault = 8, at = 0.1, until = 0.15 }, { trip = [5, 6], at = 0.2 }]"
+STEPS = "events=[{ load = 7, mw = 9, at = 0.1 }, { generator = 1, power_step = 0.1, at = 0.2 }]"
+PLANT = ROOT / "parinv/starters/plant"
 ONE_MACHINE = ("model.dyr=one.dyr", "model.unmodelled=load")
 KINDS = {
     "darcy": [
@@ -109,6 +112,23 @@ KINDS = {
             "scan=0",
             "optimiser.max_iterations=1",
         ),
+        (
+            GRID,
+            STEPS,
+            "model.dyr=governed.dyr",
+            "model.unmodelled=load",
+            "truth={}",
+            "observations.duration=1",
+            "scan=0",
+        ),
+    ],
+    "plant": [
+        (
+            f"model = {{ kind = 'plant', dyr = '{PLANT}/plant.dyr', mva = 400, kv = 18, frequency = 50 }}\n",
+            f"observations={{ file = '{PLANT}/pmu.csv', voltage_unit = 'kV', line_to_line = true }}",
+            "events=[{ window = [1, 4] }]",
+            "parameters.H={}",
+        )
     ],
 }
 """Between them, the jobs of a kind take every branch that reads a key."""
@@ -121,7 +141,8 @@ REFUSED = {
         "uncertainty": "{ guesses = false }",
         "observations.screen": "false",
         "forcing": "{ f.length = 1 }",
-    }
+    },
+    "plant": {"score": "{ kind = 'energy' }", "scenarios": 9, "optimiser.tolerance": 1},
 }
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from parinv.base.errors import InputError
 from parinv.grid.machines import Machine
 from parinv.grid.plant import outputs
-from parinv.grid.plant.drive import Drive
-from parinv.grid.plant.misfit import Misfit
+from parinv.grid.plant.drive import VoltageDrive
+from parinv.grid.plant.misfit import PowerMisfit
 from parinv.grid.plant.model import PlantModel, read_plant
 from parinv.grid.plant.physics import PlayIn
 from parinv.grid.plant.reading import PlantReader, Stretch
@@ -38,11 +38,12 @@ class Plant:
         and `truth`.
         """
         fit, settings = PlantFit(**keys), self.settings
-        unknowns = PlantUnknowns.of(fit, PlantModel(self.machine, settings))
-        model = PlantModel(PlantModel(self.machine, settings).with_values(unknowns.known), settings)
+        as_filed = PlantModel(self.machine, settings)
+        unknowns = PlantUnknowns.of(fit, as_filed)
+        model = PlantModel(as_filed.with_values(unknowns.known), settings)
         reader = PlantReader(fit.observations, settings, self.machine)
         stretches = _stretches(reader, fit, self.machine, fit.observations.file if records is None else records)
-        drives = [Drive(f"event_{number}", each, settings.dt) for number, each in enumerate(stretches, 1)]
+        drives = [VoltageDrive(f"event_{number}", each, settings.dt) for number, each in enumerate(stretches, 1)]
         scalars = {**unknowns.asked, **unknowns.guesses}
         scalars |= {name: scalar for drive in drives for name, scalar in drive.unknowns.items()}
         ignored = sorted({record.model for record in self.dynamics.unsupported} & {*map(str.upper, settings.ignore)})
@@ -55,7 +56,7 @@ class Plant:
         )
         return Problem(
             unknowns.asked,
-            [Term(PlayIn(settings, unknowns, Misfit(model, drives, scalars, unknowns.known)))],
+            [Term(PlayIn(settings, unknowns, PowerMisfit(model, drives, scalars, unknowns.known)))],
             truth=unknowns.truth or None,
             optimiser=fit.optimiser,
             outputs=[partial(outputs.add_all, self.dynamics, self.machine, unknowns, reader.remarks)],

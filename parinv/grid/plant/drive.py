@@ -32,7 +32,7 @@ _BAND, _ONLY_NOISE = 21, 1.5
 """A band of so many frequencies is all noise unless it has so many times the noise's power."""
 
 
-class Drive:
+class VoltageDrive:
     """The `unknowns` are what the samples leave open. Their names start with the stretch's.
 
     A grid is never quite at its nominal frequency, so angles are taken in a frame that turns as the first ones do.
@@ -81,7 +81,7 @@ class Drive:
     def start(self, values: Mapping[str, Array]) -> tuple[Phasors, Phasors]:
         """The voltage and the power at rest, for values with an entry for each path."""
         magnitude, p, q = (values[f"{self.name}.{key}"] for key in ("magnitude", "p", "q"))
-        return magnitude + 0j, p + 1j * q
+        return magnitude.astype(complex), (p + 1j * q).astype(complex)
 
     def voltage(self, values: Mapping[str, Array]) -> tuple[Array, Array]:
         """Its magnitude and its angle, each as (path, time)."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from parinv.base.chain import Array
-from parinv.grid.plant.misfit import Misfit
+from parinv.grid.plant.misfit import PowerMisfit
 from parinv.inference.least_squares import Residuals, gauss_newton
 from parinv.inference.optimiser import Fit, Variables, joined
 from parinv.inference.run import Run
@@ -24,7 +24,7 @@ _NEGLIGIBLE = 0.05
 _DRAWS = 12
 
 
-def fitted(misfit: Misfit, space: Space, run: Run, settings: Optimiser) -> tuple[Fit, Posterior | None]:
+def fitted(misfit: PowerMisfit, space: Space, run: Run, settings: Optimiser) -> tuple[Fit, Posterior | None]:
     """Every unknown has a prior. The first round's plain weights find the swings from afar."""
     names, whole = list(misfit.unknowns), Fit(space.box.start)
     for number, gain in enumerate(_ROUGH_GAINS):
@@ -52,7 +52,7 @@ def fitted(misfit: Misfit, space: Space, run: Run, settings: Optimiser) -> tuple
     return whole, _posterior(misfit, space, run, whole.point)
 
 
-def _posterior(misfit: Misfit, space: Space, run: Run, point: Array) -> Posterior:
+def _posterior(misfit: PowerMisfit, space: Space, run: Run, point: Array) -> Posterior:
     """The weights take the voltage's noise for the powers', but it also biases a fit. So the errors include how far
     further noise would move the estimate."""
     plain, shifts = _residuals(misfit, space, point), []
@@ -64,7 +64,7 @@ def _posterior(misfit: Misfit, space: Space, run: Run, point: Array) -> Posterio
     return Posterior(space, run.layout, run.stream, point, run.layout.world.bcast(np.vstack([root, shifts])))
 
 
-def _residuals(misfit: Misfit, space: Space, point: Array) -> Residuals:
+def _residuals(misfit: PowerMisfit, space: Space, point: Array) -> Residuals:
     names, values = list(misfit.unknowns), space.values(point)
     residuals, jacobian = misfit.residuals(parameters_of(names, values))
     of_data = Residuals(residuals, space.pull_back(point, by_name(names, values, jacobian)))

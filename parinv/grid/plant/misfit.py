@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from parinv.base.chain import Array
-from parinv.grid.plant.drive import Drive
+from parinv.grid.plant.drive import VoltageDrive
 from parinv.grid.plant.model import PlantModel
 from parinv.grid.plant.whitening import Whitening
 from parinv.inference.least_squares import Residuals
@@ -18,7 +18,7 @@ _CHORD = 1e-6
 
 
 @dataclass(frozen=True)
-class Misfit:
+class PowerMisfit:
     """Its parameters are the values of the `unknowns`, in order.
 
     Slopes are differences between paths that run side by side. With one small plant that costs what tangents would, and
@@ -26,7 +26,7 @@ class Misfit:
     """
 
     model: PlantModel
-    drives: Sequence[Drive]
+    drives: Sequence[VoltageDrive]
     unknowns: Mapping[str, Scalar]
     known: Mapping[str, float]
     whitenings: Sequence[Sequence[Whitening]] = ()
@@ -50,7 +50,7 @@ class Misfit:
             found = found.joined(Residuals(white[0], jacobian))
         return found
 
-    def powers(self, drive: Drive, rows: Array) -> Array:
+    def powers(self, drive: VoltageDrive, rows: Array) -> Array:
         """As (row, sample, 2), for rows of parameters."""
         values, plants = self._named(rows)
         return self.model.powers(plants, drive.start(values), drive.timeline, drive.voltage(values), drive.steps)

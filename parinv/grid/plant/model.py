@@ -13,7 +13,7 @@ from parinv.base.errors import InputError, SolveError
 from parinv.dynamics import Integrator, Kernels, Part, Paths, System, Timeline
 from parinv.grid.case import Generator, Phasors
 from parinv.grid.devices import ROLES
-from parinv.grid.dyr import Dynamics, read_dyr
+from parinv.grid.dyr import Device, Dynamics, read_dyr
 from parinv.grid.kinds import declared, kind_of
 from parinv.grid.machines import Machine, refuse_unsupported
 from parinv.grid.plant.settings import PlantSettings
@@ -41,7 +41,7 @@ def read_plant(settings: PlantSettings) -> tuple[Dynamics, Machine]:
     if len(chosen) != 1:
         listed = some(f"'{identifier}' at bus {bus}" for bus, identifier in chosen or plants)
         raise InputError(f"{settings.dyr}: model.bus and model.id must name one of its machines: {listed or 'none'}")
-    devices = {}
+    devices: dict[str, Device] = {}
     for device in (each for each in dynamics.devices if (str(each.bus), each.id) == chosen[0]):
         if earlier := devices.get(role := device.model.role):
             raise device.record.error(f"this generator has its {role} already, on line {earlier.record.line}")
@@ -50,8 +50,10 @@ def read_plant(settings: PlantSettings) -> tuple[Dynamics, Machine]:
         raise InputError(f"{settings.dyr}: '{chosen[0][1]}' at bus {chosen[0][0]} has controls but no machine model")
     if first.name == "GENCLS" and not settings.impedance[1]:
         raise InputError("model.impedance: GENCLS needs the source impedance [ZR, ZX] of the RAW file")
-    rated = {"mva": settings.mva, "impedance": complex(*settings.impedance), "line": first.record.line}
-    generator = Generator(first.bus, first.id, 0j, (0.0, 0.0), 1.0, first.bus, 1.0, **rated)  # type: ignore[arg-type]
+    # Of all that a RAW file tells, only the rating and the impedance count.
+    generator = Generator(
+        first.bus, first.id, 0j, (0.0, 0.0), 1.0, first.bus, 1.0, settings.mva, complex(*settings.impedance), 0
+    )
     machine = Machine(str(first.bus), generator, {role: devices[role] for role in ROLES if role in devices})
     if machine.is_infinite:
         raise first.record.error("with H = 0 this machine is an infinite bus, which no voltage can drive")
@@ -101,8 +103,13 @@ class PlantModel:
     def at_rest(self, values: Sequence[Mapping[str, float]], start: tuple[Phasors, Phasors]) -> Resting:
         settings, (voltages, powers) = self._settings, start
         reactances, currents = np.array([each[STEP_UP] for each in values]), np.conj(powers / voltages)
-        shared = {"base": 1.0, "radians_per_second": 2 * np.pi * settings.frequency, "step": settings.dt}
-        shared |= {"step_up.resistance": settings.step_up[0], STEP_UP: reactances}
+        shared = {
+            "base": 1.0,
+            "radians_per_second": 2 * np.pi * settings.frequency,
+            "step": settings.dt,
+            "step_up.resistance": settings.step_up[0],
+            STEP_UP: reactances,
+        }
         terminals = voltages + (settings.step_up[0] + 1j * reactances) * currents
         return resting_at([self.with_values(each) for each in values], terminals, currents, shared)
 

@@ -9,8 +9,8 @@ import pandas as pd
 from parinv.base.notes import Note
 from parinv.grid.dyr import Dynamics
 from parinv.grid.machines import Machine
-from parinv.grid.plant.drive import Drive
-from parinv.grid.plant.misfit import Misfit
+from parinv.grid.plant.drive import VoltageDrive
+from parinv.grid.plant.misfit import PowerMisfit
 from parinv.grid.plant.unknowns import PlantUnknowns
 from parinv.inference.unknowns import Scalar
 from parinv.storage.results import Result
@@ -22,12 +22,12 @@ _NARROWED, _MOVED = 0.5, 4.0
 """The records determine a guess if they leave this share of its error, and dispute it by so many standard errors."""
 
 
-def times_of(drives: Sequence[Drive]) -> pd.DataFrame:
+def times_of(drives: Sequence[VoltageDrive]) -> pd.DataFrame:
     tables = (pd.DataFrame({"event": number, "time": each.stretch.times}) for number, each in enumerate(drives, 1))
     return pd.concat(tables, ignore_index=True)
 
 
-def add_curves(result: Result, misfit: Misfit, mva: float, curves: Mapping[str, Mapping[str, float]]) -> None:
+def add_curves(result: Result, misfit: PowerMisfit, mva: float, curves: Mapping[str, Mapping[str, float]]) -> None:
     """The powers for each of some sets of values, in MW and Mvar, and the root mean square of each one's misfit."""
     table, drives = times_of(misfit.drives), misfit.drives
     observed = mva * np.vstack([drive.observed for drive in drives])
@@ -35,7 +35,7 @@ def add_curves(result: Result, misfit: Misfit, mva: float, curves: Mapping[str, 
     table[["p", "q"]] = observed
     misfits = result.summary["misfit"] = {}
     for name, values in curves.items():
-        own = Misfit(misfit.model, drives, misfit.unknowns, {**misfit.known, **values})
+        own = PowerMisfit(misfit.model, drives, misfit.unknowns, {**misfit.known, **values})
         row = np.array([[values[key] for key in misfit.unknowns]])
         powers = table[[f"p {name}", f"q {name}"]] = mva * np.vstack([own.powers(drive, row)[0] for drive in drives])
         misfits[name] = dict(zip("pq", np.sqrt(np.nanmean((powers - observed) ** 2, axis=0)).tolist(), strict=True))

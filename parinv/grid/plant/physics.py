@@ -14,7 +14,7 @@ from parinv.base.parallel import together
 from parinv.base.randomness import Stream
 from parinv.grid.plant import outputs
 from parinv.grid.plant.method import fitted
-from parinv.grid.plant.misfit import Misfit
+from parinv.grid.plant.misfit import PowerMisfit
 from parinv.grid.plant.settings import PlantSettings
 from parinv.grid.plant.unknowns import PlantUnknowns
 from parinv.inference.run import Run
@@ -33,7 +33,7 @@ class PlayIn:
 
     settings: PlantSettings
     unknowns: PlantUnknowns
-    misfit: Misfit
+    misfit: PowerMisfit
 
     def __repr__(self) -> str:
         return f"Plant({self.settings})"
@@ -79,7 +79,7 @@ class PlayIn:
 
 
 class PlantComparison(Comparison):
-    objective: Misfit
+    objective: PowerMisfit
 
     def __init__(self, play_in: PlayIn) -> None:
         self.play_in, self.names, self.objective, self.method = play_in, play_in.names, play_in.misfit, _solution

@@ -71,10 +71,10 @@ class VoltageDrive:
             self._rate = CubicSpline(times, stretch.deviation - slip)(fine)
         self.unknowns = {f"{name}.{key}": scalar for key, scalar in own.items()}
 
-    def with_noise(self, generator: np.random.Generator) -> Self:
+    def with_noise(self, generator: np.random.Generator, sign: int) -> Self:
         """With as much again as the voltage's samples seem to have."""
         (knots, voltage, jumps), noisy = self._samples, copy(self)
-        voltage = _without_noise(knots, generator.normal(voltage, _noise(voltage)), jumps)
+        voltage = _without_noise(knots, voltage + sign * generator.normal(0, _noise(voltage), voltage.shape), jumps)
         noisy._voltage = _between(knots, voltage, list(jumps), self.timeline.times)
         return noisy
 

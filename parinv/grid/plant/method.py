@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -21,7 +22,7 @@ _ROUGH_GAINS = (0.05, 0.01, 0.0)
 """For each round, the share of the objective that a step must gain."""
 _NEGLIGIBLE = 0.05
 """A gain in the log-density: that of a third of a standard error."""
-_DRAWS = 12
+_PAIRS = 12
 
 
 def fitted(misfit: PowerMisfit, space: Space, run: Run, settings: Optimiser) -> tuple[Fit, Posterior | None]:
@@ -49,19 +50,23 @@ def fitted(misfit: PowerMisfit, space: Space, run: Run, settings: Optimiser) -> 
         whole = joined(replace(whole, objectives=earlier), fit)
     if whole.status not in ("converged", "stalled"):
         return whole, None
-    return whole, _posterior(misfit, space, run, whole.point)
+    posterior = _posterior(misfit, space, run, whole.point)
+    return replace(whole, point=posterior.point), posterior
 
 
-def _posterior(misfit: PowerMisfit, space: Space, run: Run, point: Array) -> Posterior:
-    """The weights take the voltage's noise for the powers', but it also biases a fit. So the errors include how far
-    further noise would move the estimate."""
-    plain, shifts = _residuals(misfit, space, point), []
-    root = solve_triangular(cholesky(plain.jacobian.T @ plain.jacobian, lower=True), np.eye(len(point)), lower=True)
-    for generator in map(run.stream.child("voltage noise").generator, range(_DRAWS)):
+def _posterior(misfit: PowerMisfit, space: Space, run: Run, best: Array) -> Posterior:
+    """The weights take the voltage's noise for the powers', but it also biases the `best` fit. Further noise shows by
+    how much: the mean of the shifts that it causes is taken off, and the errors include them all."""
+    plain, shifts, stream = _residuals(misfit, space, best), [], run.stream.child("voltage noise")
+    root = solve_triangular(cholesky(plain.jacobian.T @ plain.jacobian, lower=True), np.eye(len(best)), lower=True)
+    for number, sign in product(range(_PAIRS), (-1, 1)):
         run.pause()
-        noisy = replace(misfit, drives=[drive.with_noise(generator) for drive in misfit.drives])
-        shifts.append(root @ (_residuals(noisy, space, point).gradient - plain.gradient) @ root / math.sqrt(_DRAWS))
-    return Posterior(space, run.layout, run.stream, point, run.layout.world.bcast(np.vstack([root, shifts])))
+        generator = stream.generator(number)
+        noisy = replace(misfit, drives=[drive.with_noise(generator, sign) for drive in misfit.drives])
+        shifts.append(root @ (plain.gradient - _residuals(noisy, space, best).gradient) @ root)
+    point = (best - np.mean(shifts, axis=0)).clip(space.box.low, space.box.high)
+    deviations = np.vstack([root, np.divide(shifts, math.sqrt(len(shifts)))])
+    return Posterior(space, run.layout, run.stream, *run.layout.world.bcast((point, deviations)))
 
 
 def _residuals(misfit: PowerMisfit, space: Space, point: Array) -> Residuals:

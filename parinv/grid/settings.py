@@ -99,8 +99,18 @@ class CaseSection(Section):
     """How much each load fluctuates, against `load_noise`."""
 
 
+_EVENT_KEYS = {
+    "trip": ("circuit",),
+    "fault": ("impedance",),
+    "trip_generator": (),
+    "load": ("mw", "mvar"),
+    "generator": ("voltage_step", "power_step"),
+}
+"""For each kind of event, the keys that only it has."""
+
+
 class Event(Section):
-    """Give one of `trip` and `fault`."""
+    """Give one of `trip`, `fault`, `trip_generator`, `load` and `generator`."""
 
     trip: tuple[Count, Count] | None = None
     """The buses at the ends of a line or two-winding transformer that opens."""
@@ -110,33 +120,44 @@ class Event(Section):
     """A bus with a three-phase fault."""
     impedance: tuple[NonNegative, NonNegative] = (0.0, 1e-4)
     """The fault's resistance and reactance, in per unit on the system's base."""
+    trip_generator: Count | str | None = None
+    """A machine that is switched off: its bus, or the like of "4_A" where that has several."""
+    load: Count | None = None
+    """A bus whose load changes."""
+    mw: Number = 0.0
+    """What that load gains at the power flow's voltage. A loss is negative."""
+    mvar: Number = 0.0
+    """Likewise."""
+    generator: Count | str | None = None
+    """A machine whose set point changes."""
+    voltage_step: Number = 0.0
+    """The step in its exciter's set point, in per unit."""
+    power_step: Number = 0.0
+    """The step in its governor's set point, in per unit of its rating."""
     at: Positive
     """When it happens, in seconds from the start of the record."""
     until: Positive | None = None
-    """When the fault clears or the branch closes again; by default never."""
+    """When the fault clears, the branch closes again or the step is taken back; by default never."""
 
     @model_validator(mode="after")
     def _is_one_event(self) -> Self:
-        if (self.trip is None) == (self.fault is None):
-            raise ValueError("give one of trip and fault")
+        given = [kind for kind in _EVENT_KEYS if getattr(self, kind) is not None]
+        if len(given) != 1:
+            raise ValueError("give one of trip, fault, trip_generator, load and generator")
         if self.until is not None and self.until <= self.at:
             raise ValueError("until must be later than at")
         if sum(self.impedance) < 1e-9:
             raise ValueError("a fault needs some impedance")
-        if self.trip:
-            self.refuse_idle("on a trip", "impedance")
-        else:
-            self.refuse_idle("on a fault, which is at a bus", "circuit")
+        [kind] = given
+        self.refuse_idle(f"on a {kind}", *(key for other in _EVENT_KEYS if other != kind for key in _EVENT_KEYS[other]))
+        if kind == "trip_generator":
+            self.refuse_idle("on a machine that trips, which cannot close again", "until")
+        if kind in ("load", "generator") and not any(getattr(self, key) for key in _EVENT_KEYS[kind]):
+            raise ValueError(f"give the size of the step, {' or '.join(_EVENT_KEYS[kind])}")
         return self
 
 
-class PmuSection(Observations):
-    """At bus 7, `vm_7` is the voltage's magnitude, `va_7` its angle and `f_7` its frequency. The machine there gives
-    the powers `p_7` and `q_7`, and a current of magnitude `im_7` and angle `ia_7`. `p_7_to_8` flows into a branch. In
-    `quantities` and `noise`, the likes of `vm` and `p` stand for every PMU's."""
-
-    buses: Annotated[list[Count], Field(min_length=1)] | None = None
-    """Where the PMUs are. By default wherever the file has columns, and without a file at the machines."""
+class PmuUnits(Section):
     voltage_unit: Annotated[Literal["pu", "v", "kv"], LowerCase] = "pu"
     """Per unit, or volts or kilovolts from line to neutral."""
     line_to_line: bool = False
@@ -144,23 +165,33 @@ class PmuSection(Observations):
     angle_unit: Annotated[Literal["degrees", "radians"], LowerCase] = "degrees"
     """Of the angles of voltages and currents, and of rotor angles such as `delta_3`."""
     power_unit: Annotated[Literal["mw", "kw", "w", "pu"], LowerCase] = "mw"
-    """Of the three phases' P, and likewise of Q: MW goes with Mvar. Per unit is on the system's base."""
+    """Of the three phases' P, and likewise of Q: MW goes with Mvar. Per unit is on the system's base, or in a play-in
+    the plant's."""
     current_unit: Annotated[Literal["a", "ka", "pu"], LowerCase] = "a"
-    """Amperes or kiloamperes in a phase, or per unit on the system's base."""
+    """Amperes or kiloamperes in a phase, or per unit on that base."""
     frequency_unit: Annotated[Literal["hz", "pu"], LowerCase] = "hz"
     """Of frequencies."""
-    frequency_lag: Positive = 0.05
-    """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
-    noise: PlainNoise = {}  # type: ignore[assignment]
-    """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
-    and 1 mHz for a voltage, and 5e-4 pu and 0.03° for currents and powers. For a file of ambient records it is fitted
-    from there."""
 
     @model_validator(mode="after")
     def _has_volts(self) -> Self:
         if self.voltage_unit == "pu":
             self.refuse_idle("on voltages in per unit", "line_to_line")
         return self
+
+
+class PmuSection(PmuUnits, Observations):
+    """At bus 7, `vm_7` is the voltage's magnitude, `va_7` its angle and `f_7` its frequency. The machine there gives
+    the powers `p_7` and `q_7`, and a current of magnitude `im_7` and angle `ia_7`. `p_7_to_8` flows into a branch. In
+    `quantities` and `noise`, the likes of `vm` and `p` stand for every PMU's."""
+
+    buses: Annotated[list[Count], Field(min_length=1)] | None = None
+    """Where the PMUs are. By default wherever the file has columns, and without a file at the machines."""
+    frequency_lag: Positive = 0.05
+    """The time constant, in seconds, by which a PMU's frequency lags the rate of its angle."""
+    noise: PlainNoise = {}  # type: ignore[assignment]
+    """The standard deviation of each sample's noise, in the records' units. Where it is not given it is 1e-4 pu, 0.01°
+    and 1 mHz for a voltage, and 5e-4 pu and 0.03° for currents and powers. For a file of ambient records it is fitted
+    from there."""
 
 
 class GridOptimiserSection(Optimiser):

@@ -42,6 +42,7 @@ class PowerSystem:
         self.flow = solve_power_flow(self.case, settings.reactive_limits)
         self._note_files(ignore)
         self.remarks.note("grid.netted", generators=netted)
+        self.remarks.note("grid.overloaded", buses=self.flow.overloaded)
         self.remarks.note("grid.beyond_limits", buses=self.flow.beyond_limits)
 
     def assembled(

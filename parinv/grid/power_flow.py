@@ -28,10 +28,15 @@ class PowerFlow:
     generation: Mapping[Generator, complex]
     beyond_limits: Sequence[int]
     """The buses whose plants are outside their reactive limits."""
+    overloaded: Sequence[int] = ()
+    """Those that would have passed a limit by more than their rating, which is why the limits were kept."""
 
 
-def solve_power_flow(case: RawCase, reactive_limits: bool = False) -> PowerFlow:
-    """With `reactive_limits`, a plant that would pass one stays at it, and no longer holds its voltage."""
+def solve_power_flow(case: RawCase, reactive_limits: bool | None = None) -> PowerFlow:
+    """With `reactive_limits`, a plant that would pass one stays at it, and no longer holds its voltage.
+
+    If that is not stated, they are kept only in a case where some plant would pass one by more than its rating.
+    """
     plants: defaultdict[int, list[Generator]] = defaultdict(list)
     for generator in case.generators:
         plants[generator.bus].append(generator)
@@ -39,11 +44,16 @@ def solve_power_flow(case: RawCase, reactive_limits: bool = False) -> PowerFlow:
     limits = {bus: np.sum([generator.reactive_limits for generator in plant], axis=0) for bus, plant in plants.items()}
     governed = [bus for bus in plants if case.buses[bus].kind == GENERATOR_BUS]
     fixed = {bus: limits[bus][0] for bus in governed if limits[bus][0] == limits[bus][1]}
+    admittance, voltages = case.admittance(), np.array([bus.voltage for bus in case.buses.values()])
+    overloaded: list[int] = []
     while True:
-        voltages, demand, supply = _newton(case, plants, fixed)
+        voltages, demand, supply = _newton(case, admittance, plants, fixed, voltages)
         reactive = {bus: supply[case.position[bus]].imag for bus in governed}
         excess = {bus: abs(value - np.clip(value, *limits[bus])) for bus, value in reactive.items() if bus not in fixed}
         beyond = [bus for bus, amount in excess.items() if amount > _REACTIVE_SLACK]
+        if reactive_limits is None:
+            overloaded = [bus for bus in beyond if excess[bus] * case.mva > sum(each.mva for each in plants[bus])]
+            reactive_limits = bool(overloaded)
         if not (beyond and reactive_limits):
             break
         worst = max(beyond, key=excess.__getitem__)
@@ -53,7 +63,7 @@ def solve_power_flow(case: RawCase, reactive_limits: bool = False) -> PowerFlow:
         # The machines of a plant share, by their ratings, whatever it supplies beyond what the file says.
         surplus = (supply[case.position[bus]] - _total(plant)) / sum(generator.mva for generator in plant)
         generation |= {generator: complex(generator.power + surplus * generator.mva) for generator in plant}
-    return PowerFlow(voltages, demand, generation, beyond)
+    return PowerFlow(voltages, demand, generation, beyond, overloaded)
 
 
 def _total(plant: Iterable[Generator]) -> complex:
@@ -90,16 +100,17 @@ def _regulation(
     return {case.position[bus]: group[0].voltage for bus, group in groups.items()}, shares.tocsr()
 
 
-def _newton(case: RawCase, plants: _Plants, fixed: Mapping[int, float]) -> tuple[Phasors, Phasors, Phasors]:
+def _newton(
+    case: RawCase, admittance: sparse.csr_array, plants: _Plants, fixed: Mapping[int, float], start: Phasors
+) -> tuple[Phasors, Phasors, Phasors]:
     """The voltages, the demand and the supply at each bus, with the reactive power of the `fixed` plants as given."""
-    admittance, diagonal = case.admittance(), sparse.diags_array
+    diagonal = sparse.diags_array
     power, current, impedance = (
         case.by_bus((load.bus, getattr(load, part)) for load in case.loads)
         for part in ("power", "current", "admittance")
     )
     scheduled = case.by_bus((bus, complex(_total(plant).real, fixed.get(bus, 0.0))) for bus, plant in plants.items())
     held, shares = _regulation(case, plants, fixed)
-    start = np.array([bus.voltage for bus in case.buses.values()])
     magnitudes, angles, reactive = np.abs(start), np.angle(start), np.zeros(len(held))
     magnitudes[list(held)] = list(held.values())
     turning = np.flatnonzero([bus.kind != SWING_BUS for bus in case.buses.values()])

@@ -69,7 +69,7 @@ def resting_at(machines: Sequence[Machine], voltages: Phasors, currents: Phasors
     with np.errstate(all="ignore"):
         for name, expression in unit.rest.items():
             values[name] = of(expression)
-            for row in np.flatnonzero(~np.isfinite(values[name])):
+            for row in np.flatnonzero(~np.isfinite(values[name])).tolist():
                 record = machines[row].devices[unit.roles[name]].record
                 raise record.error(f"this unit has no state of rest ({name} is not finite)")
         for name, (role, low, value, high) in unit.limited.items():
@@ -92,16 +92,16 @@ def evaluated(expression: Expression, values: Mapping[str, Any], known: dict[Exp
 def _widen(rest: Resting, machines: Sequence[Machine], name: str, limited: Limited) -> None:
     """Move a signal's limits until it rests strictly between them."""
     role, low, value, high = limited
-    for row in np.flatnonzero(low >= high):
+    for row in np.flatnonzero(low >= high).tolist():
         device = machines[row].devices[role]
         cause = f"the lower limit of its {name.removeprefix(f'{role}_')} is not below the upper"
         raise device.record.error(f"{device.name} at bus {device.bus}: {cause}")
     room = _ROOM * np.where(np.isfinite(high - low), high - low, 1.0)
     for side, excess in (("below", low - value), ("above", value - high)):
         rest.values[f"{name}_{side}"] = np.maximum(excess + np.where(excess > _SLACK, room, _SLACK), 0.0)
-    for row in np.flatnonzero(np.maximum(low - value, value - high) > _SLACK):
+    for row in np.flatnonzero(np.maximum(low - value, value - high) > _SLACK).tolist():
         device = machines[row].devices[role]
-        rest.widened.append(
-            f"{device.name} at bus {device.bus} (line {device.record.line}) rests at {value[row]:.4g}, "
-            f"outside {low[row]:.4g} to {high[row]:.4g}"
-        )
+        told = f"{device.name} at bus {device.bus} (line {device.record.line}) rests at {value[row]:.4g}, "
+        told += f"outside {low[row]:.4g} to {high[row]:.4g}"
+        if told not in rest.widened:  # an integrator and its sum have the same limits
+            rest.widened.append(told)

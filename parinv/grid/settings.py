@@ -23,7 +23,7 @@ class GridSettings(Section):
     """Models and sections to run without, such as `["IEEEST"]`. Unsupported ones are otherwise refused."""
     unmodelled: Annotated[Literal["refuse", "load"], LowerCase] = "refuse"
     """What becomes of a generator that has no machine model: an error, or a negative load."""
-    reactive_limits: bool = False
+    reactive_limits: bool | None = None
     """Whether the power flow holds plants to their reactive limits, at the cost of their voltages."""
     dt: Positive = 0.01
     """The longest time step. Steps are shortened to land on samples and events."""

@@ -71,7 +71,8 @@ def ggov1(u: Blocks) -> None:
     else:
         droop = (reference - u.mechanical0) / (rating * u.Kturb) + (rest - valve if u.Rselect else 0)
     error = u.limit("error", dead_band(u.R * droop - u.speed, -u.db, u.db), 0, (u.minerr, u.maxerr))
-    order = integral + u.Kpgov * error + u.washout("derivative", error, u.Kdgov, u.Tdgov, 0)
+    derivative = u.washout("derivative", error, u.Kdgov, u.Tdgov, 0)
+    order = integral + u.Kpgov * error + derivative
 
     if u.Kpload:
         exhaust = u.lag("exhaust", u.lead_lag("shield", fuel, u.Tsa, u.Tsb, rest), u.Tfload, rest)
@@ -80,7 +81,7 @@ def ggov1(u: Blocks) -> None:
     if u.Kpload and u.Kiload:
         u.move(tracker, u.Kiload / u.Kpload * (order - tracker))
     if u.Kigov:
-        u.move(integral, u.Kigov / u.Kpgov * (order - integral))
+        u.move(integral, u.Kigov / u.Kpgov * (order - derivative - integral))
     rate = u.limit("valve_rate", (order - valve) / u.Tact, 0, (u.Rclose, u.Ropen))
     if u.Ka:
         # PSS/E adds Ka × its step × this margin to the last order, which is a limit on the rate.

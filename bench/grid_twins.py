@@ -7,7 +7,8 @@ The whole nonlinear model makes the records. Each true H is 30% above or below t
 twice or half that. Unless the case is --right, reactances are off by 10%, time constants by 20%, damping by 50%, controls
 by 30%, and lines, step-ups, loads and dispatch by 5%. A true grid that is unstable is drawn again. --powers measures the
 machines' P and Q too, and --known takes the case as known. With --statistics, the loads fluctuate by 2% with a
-correlation time of 3 s, they have a reactive noise, and the PMUs' noise is twice the stated one.
+correlation time of 3 s, they have a reactive noise, and the PMUs' noise is twice the stated one. --pmus puts so many at the largest plants,
+and takes a fifth off every true H, or the total would be nearly the file's.
 """
 
 import argparse
@@ -38,6 +39,7 @@ def spread(role, name):
 
 def true_grid(arguments, rng):
     """A `Grid`, and how many were drawn before it."""
+    common = 0.8 if arguments.pmus else 1.0
     for discarded in range(100):
         system, size = (grid := grid_of(arguments.case, dt=arguments.dt)).system, 0.0 if arguments.right else 1.0
         point = OperatingPoint(system.case, system.flow)
@@ -47,7 +49,7 @@ def true_grid(arguments, rng):
         for machine in system.machines:
             for name, value in machine.values.items():
                 error = size * spread(*machine.names[name]) * rng.standard_normal()
-                values[f"{name}_{machine.label}"] = value * (rng.choice([0.7, 1.3]) if name == "H" else np.exp(error))
+                values[f"{name}_{machine.label}"] = value * (common * rng.choice([0.7, 1.3]) if name == "H" else np.exp(error))
         system.machines = [replace(each.with_values(values), generator=changed[each.generator]) for each in system.machines]
         system.case, system.netted = case, [changed[each] for each in system.netted]
         try:

@@ -12,19 +12,20 @@ from parinv.series.settings import Observations, PlainNoise, Scheme, SeriesSetti
 
 class GridSettings(Section):
     raw: File
-    """The network: a PSS/E RAW file of version 29 to 35."""
+    """The network: a PSS/E RAW file of version 23 to 35."""
     dyr: File
-    """The machines, exciters and governors: a PSS/E DYR file."""
+    """The machines, converters and their controls: a PSS/E DYR file."""
     frequency: Positive | None = None
     """The nominal frequency in Hz, for a RAW file that states none; by default 60."""
     loads: Annotated[Literal["impedance", "power"], LowerCase] = "impedance"
     """What every load keeps constant after the power flow."""
     ignore: list[str] = []
-    """Models and sections to run without, such as `["IEEEST"]`. Unsupported ones are otherwise refused."""
+    """Models and sections to run without, such as `["PSS2A"]`. Unsupported ones are otherwise refused."""
     unmodelled: Annotated[Literal["refuse", "load"], LowerCase] = "refuse"
     """What becomes of a generator that has no machine model: an error, or a negative load."""
     reactive_limits: bool | None = None
-    """Whether the power flow holds plants to their reactive limits, at the cost of their voltages."""
+    """Whether the power flow holds plants to their reactive limits, at the cost of their voltages. By default, only if
+    one would pass a limit by more than its rating."""
     dt: Positive = 0.01
     """The longest time step. Steps are shortened to land on samples and events."""
     scheme: Scheme | None = None

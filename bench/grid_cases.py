@@ -23,9 +23,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, depth_first_order, minimum_spanning_tree
 from scipy.spatial import Delaunay
 
-from parinv.grid.builder import Grid
 from parinv.dynamics import Integrator, Kernels
 from parinv.grid import declared, kind_of, read_dyr, resting
+from parinv.grid.builder import Grid
 from parinv.grid.rest import evaluated
 from parinv.job.execute import study_of
 from parinv.series.examination import first_ensemble

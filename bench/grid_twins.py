@@ -3,17 +3,19 @@
 ./run python bench/grid_twins.py valley|kundur|ieee39|wecc240|activsg2000 [--seeds 40] [--first 1] [--right] [--powers]
                                  [--known] [--statistics] [--pmus N] [--dt SECONDS]
 
-The whole nonlinear model makes the records. Each true H is 30% above or below the file's, and the load noise of 1% starts at
-twice or half that. Unless the case is --right, reactances are off by 10%, time constants by 20%, damping by 50%, controls
-by 30%, and lines, step-ups, loads and dispatch by 5%. A true grid that is unstable is drawn again. --powers measures the
-machines' P and Q too, and --known takes the case as known. With --statistics, the loads fluctuate by 2% with a
-correlation time of 3 s, they have a reactive noise, and the PMUs' noise is twice the stated one. --pmus puts so many at the largest plants,
-and takes a fifth off every true H, or the total would be nearly the file's.
+The whole nonlinear model makes the records. Each true H is 30% above or below the file's, and the load noise of 1%
+starts at twice or half that. Reactances are off by 10%, time constants by 20%, damping by 50%, controls by 30%, and
+lines, step-ups, loads and dispatch by 5%. A true grid that is unstable is drawn again.
+
+--right       The case is right but for its inertias.
+--known       The fit takes the case as known.
+--powers      The machines' P and Q are measured too.
+--statistics  The loads fluctuate by 2% over 3 s and have a reactive noise, and the PMUs' noise is twice the stated.
+--pmus N      They are at the N largest plants. Every true H is a fifth lower, or the total would be near the file's.
 """
 
 import argparse
 import re
-import resource
 import time
 from dataclasses import replace
 
@@ -22,6 +24,7 @@ from grid_cases import grid_of, pmu_buses
 
 import parinv as pv
 from parinv.base.errors import InputError, SolveError
+from parinv.base.memory import peak_bytes
 from parinv.base.randomness import NINETY_PERCENT
 from parinv.dynamics.oscillations import Oscillations
 from parinv.grid.linear import LinearGrid
@@ -49,8 +52,12 @@ def true_grid(arguments, rng):
         for machine in system.machines:
             for name, value in machine.values.items():
                 error = size * spread(*machine.names[name]) * rng.standard_normal()
-                values[f"{name}_{machine.label}"] = value * (common * rng.choice([0.7, 1.3]) if name == "H" else np.exp(error))
-        system.machines = [replace(each.with_values(values), generator=changed[each.generator]) for each in system.machines]
+                values[f"{name}_{machine.label}"] = value * (
+                    common * rng.choice([0.7, 1.3]) if name == "H" else np.exp(error)
+                )
+        system.machines = [
+            replace(each.with_values(values), generator=changed[each.generator]) for each in system.machines
+        ]
         system.case, system.netted = case, [changed[each] for each in system.netted]
         try:
             system.flow = solve_power_flow(case, reactive_limits=False)
@@ -86,7 +93,11 @@ def twin(arguments, seed):
     standard = np.append(table["standard error"], total["standard_error"]) / truth
     suits = estimate.summary["verification"]["calibration"] == "calibrated"
     counted = [estimate.summary["status"] == "converged", suits, discarded, time.process_time() - started]
-    print(f"seed {seed}: total {errors[-1]:+.2%} ± {standard[-1]:.2%}, worst H {np.abs(errors).max():.1%}", *counted, flush=True)
+    print(
+        f"seed {seed}: total {errors[-1]:+.2%} ± {standard[-1]:.2%}, worst H {np.abs(errors).max():.1%}",
+        *counted,
+        flush=True,
+    )
     return np.array([errors, standard]), counted
 
 
@@ -110,6 +121,6 @@ if __name__ == "__main__":
     converged, calibrated, discarded, seconds = counted.sum(axis=0)
     print(
         f"Of {len(seeds)} fits, {converged:.0f} converged and {calibrated:.0f} were called calibrated, in "
-        f"{seconds / len(seeds):.1f} CPU s each and {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB. "
+        f"{seconds / len(seeds):.1f} CPU s each and {peak_bytes() / 2**30:.2f} GiB. "
         f"{discarded:.0f} true grids were drawn again."
     )

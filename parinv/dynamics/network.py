@@ -68,7 +68,9 @@ class Network:
 
     def at(self, numbers: Array) -> "NetworkAt":
         parts = zip(self.groups, self._varying, self._places, strict=True)
-        groups = [GroupAt(g, g.numbers[:, own], places, *g.element.at(numbers[g.numbers], own)) for g, own, places in parts]
+        groups = [
+            GroupAt(g, g.numbers[:, own], places, *g.element.at(numbers[g.numbers], own)) for g, own, places in parts
+        ]
         return NetworkAt(self, groups)
 
     def part(self, is_taken: Mask) -> Pattern:

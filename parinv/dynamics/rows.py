@@ -46,7 +46,17 @@ class Factors:
         (before, after), rows = self._orders[::way], np.empty((len(self._orders[0]), blocks.shape[2]), complex)
         rows[before] = blocks.reshape(rows.shape)
         for each, is_lower in self._triangles[::way]:
-            _call("substitute", len(rows), each.indptr, each.indices, each.data, is_lower, is_transposed, rows.shape[1], rows)
+            _call(
+                "substitute",
+                len(rows),
+                each.indptr,
+                each.indices,
+                each.data,
+                is_lower,
+                is_transposed,
+                rows.shape[1],
+                rows,
+            )
         return rows[after].reshape(blocks.shape)
 
 

@@ -99,13 +99,17 @@ class Spectra:
                 change = each.group.element.matrices(entries)
                 if reduced:
                     right = reduced.right[touched]
-                    halves = (change @ _merged(right).view(float)).view(complex).reshape(*change.shape[:2], *right.shape[2:])
+                    halves = (
+                        (change @ _merged(right).view(float)).view(complex).reshape(*change.shape[:2], *right.shape[2:])
+                    )
                     change = np.einsum("cano,cani->ncoi", reduced.left[touched], halves)
                 changes.append((each.places[touched], change))
         if not changes:
             return half
         taken = np.unique(np.concatenate([places.ravel() for places, _ in changes]))
-        values = network.summed([(np.searchsorted(taken, places), each) for places, each in changes], len(half), len(taken))
+        values = network.summed(
+            [(np.searchsorted(taken, places), each) for places, each in changes], len(half), len(taken)
+        )
         rows, numbers = np.unique(network.pattern.rows[taken], return_inverse=True)
         pattern = Pattern(numbers.astype(np.intc), network.pattern.columns[taken])
         for own, (left, right) in zip(self._few, self._sides, strict=True):

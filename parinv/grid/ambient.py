@@ -95,7 +95,9 @@ class AmbientComparison(Informative):
             self._records = found = AmbientRecords.of(setup, records, ambient.features)
             meters = {name: ambient.meters[name] for name in found.quantities}
             with run.timings.phase("compilation"):
-                linear = LinearGrid(ambient.grid, ambient.starts, [*meters.values()], ambient.noisy, ambient.frequency_lag)
+                linear = LinearGrid(
+                    ambient.grid, ambient.starts, [*meters.values()], ambient.noisy, ambient.frequency_lag
+                )
             first = linear.at(linear.start)
             levels = Levels(records.columns, meters, ambient.grid, first)
         decay = max(_LEAST_DECAY - on_root(run.layout.world, lambda: modes.least_decay(Oscillations(first.network))), 0)
@@ -122,7 +124,10 @@ class AmbientComparison(Informative):
         if self._blurs:
             score = score.blurred(*self._records.blurred(self._blurs[0]))
         other.objective, other.is_final = score.resolved(parameters_of(self.names, values)), not self._blurs
-        other._blurs, other.looseness = self._blurs[1:], 1 + len(self._start) ** 0.5 * (_ROUGHLY if self._blurs else _CLOSELY)
+        other._blurs, other.looseness = (
+            self._blurs[1:],
+            1 + len(self._start) ** 0.5 * (_ROUGHLY if self._blurs else _CLOSELY),
+        )
         return other
 
     def curvature(self, space: Space, point: Array) -> Array:
@@ -189,15 +194,15 @@ class AmbientComparison(Informative):
                 "moved": shifts**2 > _MOVED**2 * left,
             }
         )
-        moved = table.iloc[np.argsort(-shifts**2 / left, kind="stable")].query("moved")
+        moved = table.iloc[np.argsort(-(shifts**2) / left, kind="stable")].query("moved")
         result.note("grid.moved", values=moved[["name", "in the files", "estimate"]].to_numpy().tolist())
 
     def predict(self, result: Result, values: Values, posterior: Posterior | None, held_out: Records | None) -> None:
         hertz, observed = self._records.densities()
         before = self._plain.at(self._start).fluctuations.densities(hertz)
         at = self._at(values)
-        found = {"names": self._records.names, "hertz": hertz, "observed": observed, "before": before}
-        found["fitted"] = at.fluctuations.densities(hertz)
+        found = {"hertz": hertz, "observed": observed, "before": before, "fitted": at.fluctuations.densities(hertz)}
+        result.arrays["densities/names"] = self._records.names
         result.arrays |= {f"densities/{name}": each for name, each in found.items()}
 
         def covariance(gradients: Array) -> Array:
@@ -227,7 +232,9 @@ class AmbientComparison(Informative):
     def forecaster(self, data: Records, values: Values) -> tuple[pd.DataFrame, Callable[[Array, int], Array]]:
         """By the whole model, with the case as it stands."""
         setup = self._setup
-        table, outputs = SeriesComparison(setup, self._records.records, self._simulator.treatment).forecaster(data, values)
+        table, outputs = SeriesComparison(setup, self._records.records, self._simulator.treatment).forecaster(
+            data, values
+        )
         return table, lambda parameters, number: outputs(parameters[: len(setup.names)], number)
 
     def _at(self, values: Values) -> AmbientAt:
@@ -248,7 +255,9 @@ class AmbientComparison(Informative):
                 placing[count:, [column]] = ambient.placing(name, self._records.quantities, noise)[:, None]
         fixed[placing.nonzero()[0]] = 0.0
         case = guessed_values(linear, ambient.tolerances, ambient.stated)
-        return Unknowns(fixed, placing.tocsr(), case, sparse.eye_array(len(case), format="csr"), np.empty((len(case), 0)))
+        return Unknowns(
+            fixed, placing.tocsr(), case, sparse.eye_array(len(case), format="csr"), np.empty((len(case), 0))
+        )
 
     def _ties(self) -> Array:
         grid, names = self._simulator.ambient.grid, self._simulator.names

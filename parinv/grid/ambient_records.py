@@ -54,7 +54,9 @@ class AmbientRecords:
         if length > values.shape[1]:
             raise InputError(f"features.pool = {length * block:g}: the series last only {values.shape[1] * block:g}")
         filters = Filters(records.interval / stride, stride, period, np.array([e.differences for e in series.values()]))
-        return cls(records, Features(series=series, block=block, pool=length * block), values[..., order], filters, length)
+        return cls(
+            records, Features(series=series, block=block, pool=length * block), values[..., order], filters, length
+        )
 
     @property
     def names(self) -> Sequence[str]:

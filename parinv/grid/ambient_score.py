@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.linalg import orth
 
 from parinv.base.chain import Array
-from parinv.base.randomness import Stream
 from parinv.base.parallel import summed, together
+from parinv.base.randomness import Stream
 from parinv.dynamics.lags import Lags
 from parinv.grid.fluctuations import Fluctuations, FluctuationsAt
 from parinv.grid.levels import REFERENCE, Levels
@@ -48,7 +48,9 @@ class Unknowns:
         inputs, places = self.fixed + self.placing @ parameters[: self.scalars], self.case["place"].to_numpy()
         tolerances = self.case["tolerance"].to_numpy()
         inputs[places] *= np.exp((tolerances * self.shifts(parameters)).clip(-10, 10))
-        slopes = sparse.csr_array((tolerances * inputs[places], (places, range(len(places)))), (len(inputs), len(places)))
+        slopes = sparse.csr_array(
+            (tolerances * inputs[places], (places, range(len(places)))), (len(inputs), len(places))
+        )
         return inputs, slopes
 
 
@@ -159,7 +161,9 @@ class AmbientAt:
         """
         score, layout, count = self._score, self._score.model.layout, self._jacobian.shape[1] + 1
         reference = np.zeros((self._jacobian.shape[0], 1))
-        steps = sparse.hstack([self._jacobian, reference, sparse.csc_array(self._slopes @ score.unknowns.others)], format="csc")
+        steps = sparse.hstack(
+            [self._jacobian, reference, sparse.csc_array(self._slopes @ score.unknowns.others)], format="csc"
+        )
         own, found = layout.share(steps.shape[1]), np.zeros((steps.shape[1], score.innovations.entries))
         for column in range(len(found)):
             pause()

@@ -44,7 +44,8 @@ class Grid:
         """The `records` are a file, a data frame or `Records`, with columns such as `vm_7`, `va_7` and `f_7`.
 
         The `keys` are a grid job's other tables: `parameters`, `observations`, `events`, `forcing`, `truth`, `score`,
-        `case`, `uncertainty`, `features`, `scenarios`, `scan` and `optimiser`. The estimate also holds the total inertia and fitted.dyr.
+        `case`, `uncertainty`, `features`, `scenarios`, `scan` and `optimiser`. The estimate also holds the
+        total inertia and fitted.dyr.
         """
         fit, system = PmuFit(**keys), self.system
         section, parameters = fit.observations, Parameters.of(fit, system.machines)
@@ -131,7 +132,9 @@ def _refuse_idle(fit: PmuFit, is_random: bool, is_ambient: bool) -> None:
         raise InputError("observations.cut is for ambient records, with fluctuating loads and no events")
     try:
         if not is_random:
-            fit.refuse_idle(f"while parameters.{LOAD_NOISE} is 0", "forcing.buses", "forcing.length", "forcing.reactive")
+            fit.refuse_idle(
+                f"while parameters.{LOAD_NOISE} is 0", "forcing.buses", "forcing.length", "forcing.reactive"
+            )
         if not is_random and fit.scenarios != 1:
             fit.refuse_idle(f"while parameters.{LOAD_NOISE} is 0, since there is only one path", "scenarios")
         if not is_ambient and fit.features and not fit.features.pool:

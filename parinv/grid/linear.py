@@ -6,11 +6,9 @@ the susceptances on the diagonal.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import sympy
 from sympy import Symbol
 
 from parinv.base.chain import Array
@@ -87,7 +85,9 @@ class LinearGrid:
     def _known(self, **values: float) -> _Numbers:
         return {name: self._add(value) for name, value in values.items()}
 
-    def _join(self, element: Linearised, numbers: _Numbers, rows: list[int], columns: list[int], label: str = "") -> None:
+    def _join(
+        self, element: Linearised, numbers: _Numbers, rows: list[int], columns: list[int], label: str = ""
+    ) -> None:
         own = [numbers[name] if name in numbers else self._shared[name] for name in element.names]
         self._copies[element].append((own, rows, columns, label))
 

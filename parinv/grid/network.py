@@ -1,7 +1,7 @@
 """A case at its power flow, and the dynamic model of it under some events."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from parinv.base.errors import InputError
 from parinv.dynamics import Process

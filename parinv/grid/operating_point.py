@@ -2,30 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError, SolveError
-from parinv.grid.case import SWING_BUS, Branch, RawCase
+from parinv.grid.case import SWING_BUS, Branch, Load, Phasors, RawCase
 from parinv.grid.power_flow import PowerFlow, plants_of, regulated, regulation, solve_power_flow, supply_slopes
 
 
 class Factors(NamedTuple):
     """Arrays of them, or of their places in a vector."""
 
-    impedance: Array
+    impedance: NDArray[Any]
     """Of each branch."""
-    active: Array
+    active: NDArray[Any]
     """Of the load at each bus."""
-    reactive: Array
-    dispatch: Array
+    reactive: NDArray[Any]
+    dispatch: NDArray[Any]
     """Of each generator."""
-    voltage: Array
+    voltage: NDArray[Any]
     """Of the set point of the plant at each bus."""
 
 
@@ -53,11 +53,12 @@ class OperatingPoint:
             admittance = near / factor + shunts[0], across / factor, back / factor, far / factor + shunts[1]
             return Branch(branch.buses, branch.circuit, admittance, shunts)
 
-        parts = ("power", "current", "admittance")
         return replace(
             case,
             branches=[*map(stretched, case.branches, factors.impedance.tolist())],
-            loads=[replace(each, **{k: scaled(getattr(each, k), each.bus) for k in parts}) for each in case.loads],
+            loads=[
+                Load(e.bus, *(scaled(part, e.bus) for part in (e.power, e.current, e.admittance))) for e in case.loads
+            ],
             generators=[
                 replace(
                     each,
@@ -141,7 +142,7 @@ class FlowAt:
         return (direct - self._mismatch.T @ self._lu.solve(following, "T")).T / self._factors
 
 
-def _flows_in_series(case: RawCase, voltages: Array) -> Sequence[tuple[ArrayLike, ArrayLike, ArrayLike]]:
+def _flows_in_series(case: RawCase, voltages: Phasors) -> Sequence[tuple[ArrayLike, ArrayLike, ArrayLike]]:
     """Into each end of each branch, but for its shunts; with the end's bus and the branch's number."""
     ends = np.array([[case.position[bus] for bus in each.buses] for each in case.branches])
     series = np.reshape([each.series for each in case.branches], (-1, 2, 2))

@@ -74,7 +74,10 @@ def _add_inertias(
         leading.append(Note("grid.areas", {"areas": found.to_dict("records")}, leads=True))
     if len(fitted) > _MOST_LISTED:
         answer = {**answer, "values": {name: value for name, value in answer["values"].items() if name not in fitted}}
-    result.notes[:1] = [*leading, Note("grid.values", {**answer, "are_listed": len(fitted) <= _MOST_LISTED}, leads=True)]
+    result.notes[:1] = [
+        *leading,
+        Note("grid.values", {**answer, "are_listed": len(fitted) <= _MOST_LISTED}, leads=True),
+    ]
 
 
 def _area_table(machines: pd.DataFrame, posterior: Posterior | None) -> pd.DataFrame:

@@ -13,10 +13,10 @@ from parinv.base.randomness import Stream
 from parinv.data.records import Records
 from parinv.dynamics import modes, participation
 from parinv.grid import outputs
-from parinv.grid.instability import devices_in
 from parinv.grid.ambient import AmbientSimulator
 from parinv.grid.ambient_records import BLOCK
 from parinv.grid.ambient_settings import Ambient
+from parinv.grid.instability import devices_in
 from parinv.grid.network import PowerSystem
 from parinv.grid.plausibility import Plausibility
 from parinv.grid.pmus import USUAL_NOISE, Pmus
@@ -108,7 +108,11 @@ class GridPhysics:
             looks_further=False,
         )
         setup = Setup(self.model, term, problem, run, stream, self.reader, self.recording)
-        return AmbientSimulator(setup, treatment, ambient=self.ambient) if self.ambient else SeriesSimulator(setup, treatment)
+        return (
+            AmbientSimulator(setup, treatment, ambient=self.ambient)
+            if self.ambient
+            else SeriesSimulator(setup, treatment)
+        )
 
     def _features(self, setup: Setup, batches: Batches) -> Features:
         """The stated settings, and for those that are left out, as much detail as the score can afford."""
@@ -140,7 +144,7 @@ class GridPhysics:
             result.note("grid.scored", series=series, source=source, batches=scores.batches, seconds=seconds)
         if setup.has_data and self.model.processes and self.unstated:
             levels = {name: USUAL_NOISE[name] for name in self.unstated.values()}
-            result.note("grid.unstated_noise", levels=levels, is_fitted=bool(setup.sensors))
+            result.note("grid.unstated_noise", levels=levels, is_fitted=False)
 
 
 def _refuse_to_fit(formulation: Formulation) -> NoReturn:

@@ -7,7 +7,19 @@ from dataclasses import dataclass
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from parinv.report import aquifer, convergence, field, inertia, plant, records, series, spectra, states, sweep, verification
+from parinv.report import (
+    aquifer,
+    convergence,
+    field,
+    inertia,
+    plant,
+    records,
+    series,
+    spectra,
+    states,
+    sweep,
+    verification,
+)
 from parinv.report.files import mark
 from parinv.report.style import STYLE
 from parinv.stored import Stored

@@ -86,7 +86,9 @@ class InnovationsAt:
 def _windowed(lags: Array) -> Array:
     length, series, _ = lags.shape
     wide = np.concatenate([lags[::-1], lags[1:].mT]).transpose(1, 0, 2).reshape(series, -1)
-    return sliding_window_view(wide, length * series, axis=1)[:, ::-series].transpose(1, 0, 2).reshape(-1, length * series)
+    return (
+        sliding_window_view(wide, length * series, axis=1)[:, ::-series].transpose(1, 0, 2).reshape(-1, length * series)
+    )
 
 
 def _unwindowed(cotangent: Array, length: int) -> Array:

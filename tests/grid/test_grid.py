@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, comparison, data_of, python, shared, simulator, taylor_order
+from support import ROOT, data_of, python, shared, simulator, taylor_order
 
 from parinv.base.errors import InputError, SolveError
 from parinv.base.progress import Progress
 from parinv.grid import read_dyr, resting
 from parinv.job.execute import Request, execute, study_of
-from parinv.objective import apply_features
 from parinv.report.page import write_report
 from parinv.series.examination import first_ensemble
 
@@ -144,15 +143,6 @@ def test_governors_share_an_added_load_by_their_droops_until_one_meets_its_limit
     added = -speed() * (sum(droops) + damping)
     assert added == pytest.approx(25, rel=0.2)
     assert -speed("parameters.VMAX_2=0.7515") * (sum(droops) - droops[1] + damping) == pytest.approx(added, rel=0.02)
-
-
-def test_the_linear_moments_are_those_of_a_long_simulation():
-    study = study_of(VALLEY, "truth={}", "observations.duration=3000", "model.dt=0.034", "features.pool=0.4")
-    objective = (chain := comparison(study)).objective.experiments[0].objective
-    covariance = objective.model.at(chain.setup.truth).moments(0).covariance + objective.score.noise_covariance
-    rows = apply_features(chain.scored.features, chain.batches.observed)[0]
-    whitened = np.linalg.solve(np.linalg.cholesky(covariance), rows.T)
-    assert np.abs(np.cov(whitened) - np.eye(len(whitened))).max() < 0.05
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ PICTURES = {
     "aquifer": ("darcy", "map"),
     "equations": ("equations", "ensemble"),
     "grid": ("grid", "inertia"),
+    "plant": ("plant", "play_in"),
     "correction": ("correction", "states"),
     "own-pde": ("pde", "field"),
 }

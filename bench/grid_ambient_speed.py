@@ -3,7 +3,7 @@
 ./run python bench/grid_ambient_speed.py
 
 The peer is the dense method, by a Lyapunov equation, which this takes from the repository's history. It knows the case,
-while parinv's gradient is in thousands of its values too. The records are noise, since the cost does not depend on them.
+while parinv's gradient is in thousands of its values too. The records are noise, which costs as much as any.
 """
 
 import math

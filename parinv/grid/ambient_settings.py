@@ -17,7 +17,7 @@ from parinv.inference.unknowns import Scalar
 from parinv.scores.series import Features
 
 _NOISE, _INCOHERENCE = "observations.noise.", "observations.incoherence."
-_REACTIVE_ERROR = 0.25
+_SOME_REACTIVE_NOISE = Guess(1e-3, factor=30)
 _USUAL_INCOHERENCE = Guess(0.003, factor=10)
 """It stands for all that the linear model lacks: terms of second order, and local causes."""
 
@@ -64,9 +64,7 @@ class Ambient:
 
     def guesses(self, collected: Guesses) -> dict[str, Scalar]:
         """The noises of one kind keep their ratios."""
-        reactive = self.forcing.reactive
-        if collected.by_default and isinstance(reactive, int | float):
-            reactive = Guess(reactive, std=_REACTIVE_ERROR + reactive)
+        reactive = self.forcing.reactive or (_SOME_REACTIVE_NOISE if collected.by_default else 0.0)
         collected.name_of("forcing.length", self.forcing.length)
         collected.name_of("forcing.reactive", reactive)
         for kind, level in self._levels.items():

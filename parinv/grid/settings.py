@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from parinv.base.settings import MAX_SCENARIOS, Bound, Count, File, LowerCase, NonNegative, Number, Positive, Section
-from parinv.inference.guesses import StatedLength, StatedNumber, stated
+from parinv.inference.guesses import StatedLength, StatedSize
 from parinv.inference.settings import Optimiser, Statistics
 from parinv.scores.rule import Rule
 from parinv.series.settings import Observations, PlainNoise, Scheme, SeriesSettings
@@ -60,15 +60,9 @@ class LoadNoiseSection(Section):
     """The buses whose loads fluctuate; by default all."""
     length: Positive | StatedLength = 1.0
     """The correlation time, in seconds. In an ambient fit it is a guess."""
-    reactive: NonNegative | StatedNumber = 0.0
+    reactive: NonNegative | StatedSize = 0.0
     """The variance of a further noise in each load's reactive power alone, over that of its apparent power. In an
-    ambient fit it is a guess, good to 0.25 and its own size."""
-
-    @model_validator(mode="after")
-    def _has_a_variance(self) -> Self:
-        if stated(self.reactive) < 0:
-            raise ValueError("reactive must not be negative")
-        return self
+    ambient fit it is a guess, and 0 stands for 0.001 within a factor of 30."""
 
 
 _Tolerance = Annotated[NonNegative, Field(le=2)]

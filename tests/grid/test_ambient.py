@@ -28,8 +28,9 @@ def at_start(*settings):
 
 @pytest.mark.parametrize("loads", ["impedance", "power"])
 def test_every_meters_covariances_are_those_of_a_long_simulation(loads):
-    settings = ["truth={}", "observations.duration=1500", "model.dt=0.034", "features.pool=1", f"model.loads={loads}"]
-    score, start = at_start(*settings, EVERY_METER, "forcing={length=2, reactive=0.3}")
+    settings = ["truth={}", "observations.duration=900", "model.dt=0.034", "features.pool=1", f"model.loads={loads}"]
+    noise = "observations.noise.speed_2=1e-5"
+    score, start = at_start(*settings, EVERY_METER, noise, "forcing={length=2, reactive=0.3}")
     misfits = score.at(start).scored.misfits()
     assert np.mean(misfits**2) == pytest.approx(1, abs=0.2)
     assert np.abs(misfits).max() < 4.5
@@ -39,7 +40,8 @@ def test_the_gradient_in_the_whole_case_has_order_two_and_is_the_transpose_of_th
     score, start = at_start(SHORT, EVERY_METER, "forcing.reactive=0.1")
     rng = np.random.default_rng(0)
     direction = np.where(start, start, 1.0) * rng.uniform(-1, 1, len(start))
-    assert taylor_order(score, point := start + 0.1 * direction, direction, step=4e-3) == pytest.approx(2, abs=0.1)
+    point = start + 0.1 * direction
+    assert taylor_order(score, point, direction, step=4e-3) == pytest.approx(2, abs=0.1)
     at = score.at(point)
     cotangent, change = rng.standard_normal(at.fluctuations.lags.shape), at._jacobian @ direction[:-1]
     assert np.vdot(cotangent, at.fluctuations.push_forward(change)) == pytest.approx(
@@ -48,7 +50,7 @@ def test_the_gradient_in_the_whole_case_has_order_two_and_is_the_transpose_of_th
 
 
 def test_modes_are_the_whole_models_and_move_as_their_gradients_say():
-    score, start = at_start(SHORT)
+    score, _ = at_start(SHORT)
     linear = score.model.linear
     step = 1e-5 * linear.start * np.random.default_rng(1).standard_normal(len(linear.start))
     step[linear.sizes[-1] + 1 :], step[linear.factors.voltage[-1] + 1 : min(linear.places.values())] = 0.0, 0.0
@@ -89,7 +91,7 @@ def test_a_wrong_case_widens_the_errors_and_is_not_written_to_the_dyr_file(monke
 
 
 def test_guesses_can_be_switched_off_and_are_refused_where_they_have_no_effect():
-    score, start = at_start(SHORT, "uncertainty.guesses=false", "case.lines=0.1")
+    score, _ = at_start(SHORT, "uncertainty.guesses=false", "case.lines=0.1")
     assert set(score.unknowns.case["kind"]) == {"lines"}
     assert score.unknowns.scalars == 6
     with pytest.raises(InputError, match="case: only a fit to ambient records"):

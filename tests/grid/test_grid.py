@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mpi4py import MPI
-from support import ROOT, data_of, python, shared, simulator, taylor_order
+from support import ROOT, comparison, data_of, python, shared, simulator, taylor_order
 
 from parinv.base.errors import InputError, SolveError
 from parinv.base.progress import Progress
@@ -157,7 +157,7 @@ def test_governors_share_an_added_load_by_their_droops_until_one_meets_its_limit
 def test_the_gradient_has_order_two(settings):
     study = study_of(VALLEY, *settings)
     start = study.objective().space.box.start
-    direction = start * np.random.default_rng(0).uniform(-1, 1, len(start))
+    direction = np.where(start, start, 1.0) * np.random.default_rng(0).uniform(-1, 1, len(start))
     assert taylor_order(study.objective(), start, direction, step=4e-3) == pytest.approx(2, abs=0.1)
 
 
@@ -283,8 +283,10 @@ def test_a_trip_must_name_one_branch():
 
 def value_and_gradient(world):
     study = study_of(VALLEY, SHORT, world=world)
-    value, gradient = study.objective()(study.objective().space.box.start)
-    return [value, *gradient]
+    space = study.objective().space
+    value, gradient = study.objective()(space.box.start)
+    curvature = comparison(study).curvature(space, space.box.start)
+    return [value, *gradient[:6], np.linalg.norm(gradient), np.trace(curvature.T @ curvature)]
 
 
 def test_two_ranks_agree_with_one():

@@ -37,13 +37,17 @@ def guessed_values(linear: LinearGrid, tolerances: CaseSection, stated: Collecti
     return table[(table["tolerance"] > 0) & (table["value"] != 0)].reset_index(drop=True)
 
 
+def case_key(role: str, parameter: str) -> str:
+    """Which of the `CaseSection`'s tolerances a device's parameter has."""
+    keys = {"X": "reactances", "T": "time_constants", "D": "damping", "H": "inertias"}
+    return keys.get(parameter[0], "controls") if role == "machine" else "controls"
+
+
 def _of_devices(linear: LinearGrid, machine: Machine) -> Iterator[_Value]:
     for name, (role, own) in {**machine.names, "ZX": ("machine", "X")}.items():
         if not _SATURATION.fullmatch(own):
-            kinds = {"X": "reactances", "T": "time_constants", "D": "damping", "H": "inertias"}
-            kind = kinds.get(own[0], "controls") if role == "machine" else "controls"
             place = linear.places[full := f"{name}_{machine.label}"]
-            yield _Value(full, kind, place, linear.start[place])
+            yield _Value(full, case_key(role, own), place, linear.start[place])
 
 
 def _of_network(linear: LinearGrid) -> Iterator[_Value]:

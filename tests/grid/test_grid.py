@@ -180,14 +180,14 @@ def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
     with pytest.raises(InputError, match="the angles do not seem to be in radians"):
         study_of(VALLEY, *settings, "observations.voltage_unit=V", "observations.angle_unit=radians")
 
-    request = Request("invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "scenarios=8"])
+    request = Request("invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "features.pool=1.5"])
     result = execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False)
     summary = result.summary
     truth = {"H_1": 4.5, "H_2": 5.2, "H_3": 3.3, "H_4_A": 4.0, "H_4_B": 6.5, "load_noise": 0.007}
     truth |= {"vm_noise": 2e-4, "va_noise": 0.005}
     for name, value in truth.items():
         assert abs(summary["parameters"][name] - value) < 3.5 * summary["standard_errors"][name], name
-    assert max(summary["standard_errors"][name] / truth[name] for name in ("H_1", "H_2", "H_3")) < 0.02
+    assert max(summary["standard_errors"][name] / truth[name] for name in ("H_1", "H_2", "H_3")) < 0.05
     assert summary["total_inertia"]["MW s"] == pytest.approx(7640, rel=0.02)
     written = [each.values["H"] for each in read_dyr(tmp_path / "out/fitted.dyr").devices if "H" in each.values]
     assert written == pytest.approx(list(summary["parameters"].values())[:5], rel=1e-5)

@@ -56,7 +56,9 @@ def test_a_released_fit_opens_reports_and_resumes_to_todays_answer(tmp_path, mov
     fresh = run("invert", folder, out="fresh").summary
     assert resumed["status"] == "converged"
     assert resumed["objective"] == pytest.approx(fresh["objective"], rel=1e-5, abs=1e-7)
-    assert resumed["parameters"] == pytest.approx(fresh["parameters"], rel=1e-3)
+    for name, value in fresh["parameters"].items():  # a guess of which the data say little is as loose as its error
+        loose = 0.01 * fresh["standard_errors"][name] if kind == "grid" and "." in name else 0.0
+        assert resumed["parameters"][name] == pytest.approx(value, rel=1e-3, abs=loose), name
     assert contents(out).keys() == contents(folder / "fresh").keys()
 
 

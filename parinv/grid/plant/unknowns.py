@@ -13,7 +13,8 @@ from parinv.grid.kinds import kind_of
 from parinv.grid.machines import Machine
 from parinv.grid.plant.model import SOURCE, STEP_UP, PlantModel
 from parinv.grid.plant.settings import PlantFit
-from parinv.grid.settings import Fitted
+from parinv.grid.settings import CaseSection, Fitted
+from parinv.grid.tolerances import case_key
 from parinv.inference.unknowns import Scalar
 
 T = TypeVar("T")
@@ -61,14 +62,15 @@ class PlantUnknowns:
 
 def _tolerance(machine: Machine, name: str) -> float:
     """How far such a value in a DYR file usually is from the plant's."""
+    usual = CaseSection()
     if name == STEP_UP:
-        return 0.05
+        return usual.lines
     if name == SOURCE:
-        return 0.1 if machine.devices["machine"].name == "GENCLS" else 0.0
+        return usual.reactances if machine.devices["machine"].name == "GENCLS" else 0.0
     role, own = machine.names[name]
     if _FIXED.fullmatch(own):
         return 0.0
-    return {"X": 0.1, "T": 0.2, "H": 0.2, "D": 0.5}.get(own[0], 0.3) if role == "machine" else 0.3
+    return float(getattr(usual, case_key(role, own)))
 
 
 def _spelled(table: Mapping[str, T], machine: Machine, where: str) -> dict[str, T]:

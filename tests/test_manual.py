@@ -47,7 +47,8 @@ def run_here(words, monkeypatch):
     if mesh := is_job and tomllib.loads(Path(arguments[1]).read_text())["model"].get("mesh"):
         coarse = "model.mesh.size=500" if "outline" in mesh else "model.mesh.cells=[6,6]"
         settings = ["model.mesh.size=50000", "pumping.PW.radius=2"] if "radius" in mesh else [coarse, *QUICK_FIELD]
-        settings += ["observations.duration=60"] if "loggers" in arguments[1] else []
+        if "loggers" in arguments[1]:
+            settings = ["model.mesh.cells=[4,4]", "observations.sensors=4", "observations.duration=60"]
         arguments += [word for setting in settings for word in ("--set", setting)]
     if "--groups" in arguments:
         arguments[arguments.index("--groups") + 1] = "1"
@@ -131,7 +132,7 @@ def test_the_python_reference_has_every_public_name():
 
 def test_every_starter_job_has_a_tutorial_and_replaces_no_file(tmp_path):
     commands = "".join(block for page in PAGES for block in blocks(page, "sh"))
-    assert sorted(re.findall(r"parinv init (\w+)", commands)) == starters.KINDS
+    assert sorted(re.findall(r"parinv init ([\w-]+)", commands)) == starters.KINDS
     for kind in starters.KINDS:
         advice = starters.write(kind, tmp_path / kind).partition("with: ")[2]
         assert re.fullmatch(rf"(parinv|python .*model\.py) invert .*{kind}/job\.toml", advice)

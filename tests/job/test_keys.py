@@ -25,6 +25,7 @@ FILES = {
     "k.csv": "x,y,k\n0.2,0.3,1.5\n0.7,0.6,0.8\n",
     "wells.csv": "name,x,y,head\nA,0.2,0.3,0.31\nB,0.7,0.6,0.62\nC,0.4,0.8,0.78\nD,0.8,0.2,0.24\n",
     "pmus.csv": "time,vm_1\n" + "".join(f"{t / 30},{8.9 + 0.01 * (t % 3)}\n" for t in range(30)),
+    "rain.csv": "time,rain,evaporation\n" + "".join(f"{t},{t % 3},{t % 2}\n" for t in range(31)),
     "one.dyr": "1 'GENCLS' 1 4 1 /\n4 'GENCLS' A 0 0 /\n",
     "records.csv": "time,x,u\n" + "".join(f"{t / 4},{0.9**t + 0.01 * (-1) ** t},{t % 3 / 10}\n" for t in range(40)),
 }
@@ -53,6 +54,14 @@ outline = [[0, 0], [1, 0], [1, 1], [0, 1]]
 size = 0.4
 holes = "hole.csv"
 boundaries.east = [[1, 0], [1, 1]]
+"""
+IN_TIME = """
+model = { kind = "darcy", mesh = { cells = [3, 3] }, head = { top = 1, bottom = 0 }, storage = { mean = -2 } }
+forcing = { rain = { file = "rain.csv" }, evaporation = { file = "rain.csv" } }
+observations = { sensors = 2, noise = 0.01, duration = 30, interval = 1 }
+truth.field = "prior"
+forecasts.f = { samples = 20, duration = 2 }
+optimiser.max_iterations = 2
 """
 IMPORTED = (
     "truth.field=prior",
@@ -84,6 +93,8 @@ KINDS = {
         (REGIONAL, "observations={ file = 'layers.csv', fluxes.r = { value = 0.5, noise = 0.1 } }"),
         (REGIONAL, "layers=[]", "model.bottom=-9", "model.top=9", "truth.field=prior", "observations.sensors=5"),
         (REGIONAL, "model.mesh={ radius = 1.2, size = 0.6 }", "model.head={}", "observations.file=layers.csv"),
+        (IN_TIME, "forcing.std=0.5", "forcing.length=0.8", "observations.missing=0.1"),
+        (IN_TIME, "model.storage=0.1", "solver.substeps=1", "observations.duration=12", "model.initial=uncertain"),
         ("model = { kind = 'darcy', modflow = 'mfsim.nam', packages.brook = { factor = 2, shift = 0.1 } }", *IMPORTED),
     ],
     "equations": [

@@ -67,6 +67,11 @@ class Curves:
             self.series.append(
                 Curve(own, place, loggers.well[own.start], averages @ times, averages @ clock[own], scored)
             )
+        if loggers.has_readings and not any(len(each.scored) for each in self.series):
+            raise InputError(
+                "observations: the records are too short to fit. Each one's level, seasons or uncertain start would "
+                "explain all its readings"
+            )
         self.counts = np.bincount(self.bin_of)
         self.observed = self.averaged(loggers.values)
         wells = np.rint(self.averaged(loggers.well)).astype(int)

@@ -25,7 +25,7 @@ from parinv.pde.transient.recorder import Recorder
 from parinv.pde.transient.spectra import Spectra
 from parinv.pde.transient.statistics import RecordStatistics
 from parinv.pde.transient.timetable import Timetable
-from parinv.pde.transient.windows import Window, windows_of
+from parinv.pde.transient.windows import WellWindow, windows_of
 
 MAX_LOGGERS, FEWEST_TIMES = 150, 24
 _DRAWS = 4
@@ -124,7 +124,7 @@ class Periodograms:
         if self.recorder.drives.varying or self.bands.has_level:
             yield self._of_mean([np.sqrt(shares)[:, None] * roots for roots, shares in whitenings], own)
 
-    def _whitening(self, window: Window, matrices: Any) -> tuple[Any, Array]:
+    def _whitening(self, window: WellWindow, matrices: Any) -> tuple[Any, Array]:
         """Its wells count in the order of how much of it they have read, each given those before, by that share."""
         shares = 1 - window.of(self.is_gap).mean(axis=0)
         ordered = window._replace(wells=window.wells[order := np.argsort(-shares, kind="stable")])

@@ -17,7 +17,7 @@ _PRICE = 0.02
 """Of a further window, as a share of the readings: each loses the slowest waves."""
 
 
-class Window(NamedTuple):
+class WellWindow(NamedTuple):
     times: slice
     wells: Indices
 
@@ -28,7 +28,7 @@ class Window(NamedTuple):
         return matrices[..., self.wells[:, None], self.wells]
 
 
-def windows_of(is_gap: Mask) -> list[Window]:
+def windows_of(is_gap: Mask) -> list[WellWindow]:
     """All are equally long. There are as many as leave the fewest values filled in or left out."""
 
     def shares(count: int) -> Any:
@@ -40,4 +40,4 @@ def windows_of(is_gap: Mask) -> list[Window]:
 
     own = shares(min((each for each in _COUNTS if each == 1 or len(is_gap) // each >= _SHORTEST), key=loss))
     length, present = len(is_gap) // len(own), own >= min(_PRESENT, own.max())
-    return [Window(slice(n * length, (n + 1) * length), np.flatnonzero(e)) for n, e in enumerate(present) if e.any()]
+    return [WellWindow(slice(n * length, (n + 1) * length), np.flatnonzero(e)) for n, e in enumerate(present) if e.any()]

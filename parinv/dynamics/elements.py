@@ -52,14 +52,14 @@ class Element:
     """Whether the outputs' values at rest are wanted."""
 
 
-class Slopes(NamedTuple):
+class Sloped(NamedTuple):
     """Values as (copy, entry), and their derivatives as (copy, number, entry)."""
 
     values: Array
     slopes: Array
 
 
-class Linearised:
+class LinearElement:
     """An element's matrix [[A, B], [C, D]], for many copies at once."""
 
     def __init__(self, element: Element) -> None:
@@ -77,8 +77,8 @@ class Linearised:
         self.names = [node.operation for node in self._numbers]
         """Of the numbers that it takes."""
 
-    def at(self, numbers: Array, varying: NDArray[np.intp]) -> tuple[Slopes, Slopes]:
-        """The entries that are not 0, and the outputs if they are read. Slopes are in the `varying` numbers."""
+    def at(self, numbers: Array, varying: NDArray[np.intp]) -> tuple[Sloped, Sloped]:
+        """The entries that are not 0, and the outputs if they are read. Sloped are in the `varying` numbers."""
         stepped = np.repeat(numbers.T[..., None].astype(complex), max(len(varying), 1), axis=2)
         stepped[varying, :, range(len(varying))] += 1j * _STEP
         known: dict[Node, Any] = dict(zip(self._numbers, stepped, strict=True))
@@ -95,7 +95,7 @@ class Linearised:
         if not np.isfinite(found).all():
             raise SolveError("the equations cannot be linearised there: a derivative is not finite")
         entries, outputs = np.split(found, [len(self.rows)], axis=2)
-        return tuple(Slopes(each[:, 0].real, each[:, : len(varying)].imag / _STEP) for each in (entries, outputs))  # type: ignore[return-value]
+        return tuple(Sloped(each[:, 0].real, each[:, : len(varying)].imag / _STEP) for each in (entries, outputs))  # type: ignore[return-value]
 
     def matrices(self, entries: Array) -> Array:
         matrices = np.zeros((len(entries), *self.shape))

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from parinv.base.chain import Array, Mask
-from parinv.dynamics.elements import Linearised, Slopes
-from parinv.dynamics.rows import Pattern
+from parinv.dynamics.elements import LinearElement, Sloped
+from parinv.dynamics.rows import Sparsity
 
 Indices = NDArray[np.intp]
 _MOST_NUMBERS = 3000
@@ -25,7 +25,7 @@ _MOST_NUMBERS = 3000
 class Group:
     """Copies of one element, with a row for each in every array."""
 
-    element: Linearised
+    element: LinearElement
     numbers: Indices
     rows: Indices
     columns: Indices
@@ -46,14 +46,14 @@ class GroupAt(NamedTuple):
     """Where each copy's numbers that may change are, in the vector."""
     places: Indices
     """Of each copy's outputs by inputs, among the entries of the network's pattern."""
-    entries: Slopes
-    outputs: Slopes
+    entries: Sloped
+    outputs: Sloped
 
     def pull_back(self, of_entries: Array, into: Array) -> None:
         np.add.at(into, self.varying, np.einsum("cke,ce->ck", self.entries.slopes, of_entries))
 
 
-class Network:
+class PortNetwork:
     def __init__(self, groups: Sequence[Group], ports: int, meters: int, noises: int, varies: Mask) -> None:
         """Only elements with no states may take a noise, and no meter does."""
         self.groups = [piece for group in groups for piece in group.pieces()]
@@ -62,7 +62,7 @@ class Network:
         keys = [each.columns[:, None] * (ports + meters) + each.rows[:, :, None] for each in self.groups]
         ordered = np.unique(np.concatenate([each.ravel() for each in keys]))
         self._places = [np.searchsorted(ordered, each) for each in keys]
-        rows, columns = self.pattern = Pattern(*np.array(np.divmod(ordered, ports + meters)[::-1], dtype=np.intc))
+        rows, columns = self.pattern = Sparsity(*np.array(np.divmod(ordered, ports + meters)[::-1], dtype=np.intc))
         self.is_read, self.is_driven = rows >= ports, columns >= ports
         self.is_balance = ~(self.is_read | self.is_driven)
 
@@ -73,8 +73,8 @@ class Network:
         ]
         return NetworkAt(self, groups)
 
-    def part(self, is_taken: Mask) -> Pattern:
-        return Pattern(self.pattern.rows[is_taken], self.pattern.columns[is_taken])
+    def part(self, is_taken: Mask) -> Sparsity:
+        return Sparsity(self.pattern.rows[is_taken], self.pattern.columns[is_taken])
 
     def summed(self, terms: Sequence[tuple[Indices, Any]], count: int, size: int | None = None) -> Any:
         """Entries for `count` matrices, from places and values: real ones for all alike, or complex ones for each."""
@@ -90,7 +90,7 @@ class Network:
 
 @dataclass(frozen=True)
 class NetworkAt:
-    network: Network
+    network: PortNetwork
     groups: Sequence[GroupAt]
 
     def readings(self) -> tuple[Array, sparse.csr_array]:

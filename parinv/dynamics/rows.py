@@ -15,7 +15,7 @@ from parinv.dynamics.kernels import packaged
 _PIVOTING = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "relax": 1, "panel_size": 1}
 
 
-class Pattern(NamedTuple):
+class Sparsity(NamedTuple):
     rows: NDArray[np.intc]
     columns: NDArray[np.intc]
 
@@ -32,10 +32,10 @@ class Pattern(NamedTuple):
         return values
 
 
-class Factors:
+class SparseLu:
     """Of square matrices whose pattern is sorted by columns. SuperLU's own solves are slow for so many columns."""
 
-    def __init__(self, pattern: Pattern, values: Any, size: int) -> None:
+    def __init__(self, pattern: Sparsity, values: Any, size: int) -> None:
         shifts, whole = size * np.arange(len(values), dtype=np.intc)[:, None], size * len(values)
         starts = np.searchsorted((pattern.columns + shifts).ravel(), np.arange(whole + 1))
         factors = splu(sparse.csc_array((values.ravel(), (pattern.rows + shifts).ravel(), starts)), **_PIVOTING)

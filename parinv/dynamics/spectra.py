@@ -13,8 +13,8 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
 from parinv.base.parallel import blocks_of
-from parinv.dynamics.network import GroupAt, Network, NetworkAt
-from parinv.dynamics.rows import Factors, Pattern
+from parinv.dynamics.network import GroupAt, NetworkAt, PortNetwork
+from parinv.dynamics.rows import SparseLu, Sparsity
 
 _PORTS_AT_ONCE = 2000
 """The frequencies of a small network are factored together."""
@@ -31,28 +31,28 @@ class _Reduced(NamedTuple):
 class _Factored:
     """K at a few frequencies. W and Z are large, so they are worked out when they are needed."""
 
-    def __init__(self, network: Network, values: Any, gains: Any) -> None:
+    def __init__(self, network: PortNetwork, values: Any, gains: Any) -> None:
         self._network, self._gains = network, gains
         self._driven, self._read = values[:, network.is_driven], values[:, network.is_read]
-        self._factors = Factors(network.part(network.is_balance), values[:, network.is_balance], network.ports)
+        self._factors = SparseLu(network.part(network.is_balance), values[:, network.is_balance], network.ports)
 
     def left(self) -> tuple[Any, Any]:
         """W and G, transposed."""
         network, gains = self._network, self._gains[..., None] * np.eye(self._network.meters)
         (meters, ports), (balances, noises) = network.part(network.is_read), network.part(network.is_driven)
-        read = Pattern(ports, meters - network.ports).times(-self._read, gains, network.ports)
+        read = Sparsity(ports, meters - network.ports).times(-self._read, gains, network.ports)
         solved = self._factors.solve(read, is_transposed=True)
-        transfers = Pattern(noises - network.ports, balances).times(self._driven, solved, network.noises)
+        transfers = Sparsity(noises - network.ports, balances).times(self._driven, solved, network.noises)
         return np.concatenate([solved, gains], axis=1), transfers
 
     def right(self, noises: Any) -> Any:
         """[−M⁻¹ B; I] times these."""
         network, (balances, columns) = self._network, self._network.part(self._network.is_driven)
-        driven = Pattern(balances, columns - network.ports).times(-self._driven, noises, network.ports)
+        driven = Sparsity(balances, columns - network.ports).times(-self._driven, noises, network.ports)
         return np.concatenate([self._factors.solve(driven), noises], axis=1)
 
 
-class Spectra:
+class CrossSpectra:
     """At the complex frequencies `s`, with each meter multiplied by its `gains` there.
 
     The noises are in as many equal sets as there are `variances`, and the `parts` are each set's for a variance of 1.
@@ -111,7 +111,7 @@ class Spectra:
             [(np.searchsorted(taken, places), each) for places, each in changes], len(half), len(taken)
         )
         rows, numbers = np.unique(network.pattern.rows[taken], return_inverse=True)
-        pattern = Pattern(numbers.astype(np.intc), network.pattern.columns[taken])
+        pattern = Sparsity(numbers.astype(np.intc), network.pattern.columns[taken])
         for own, (left, right) in zip(self._few, self._sides, strict=True):
             half[own] = left[:, rows].mT @ pattern.times(values[own], right, len(rows))
         return half + half.mT.conj()

@@ -8,7 +8,7 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.parallel import Layout, blocks_of, summed, together
 from parinv.dynamics.lags import Filters, Lags, adapted_panels, fading, fading_slope
-from parinv.dynamics.spectra import Spectra
+from parinv.dynamics.spectra import CrossSpectra
 from parinv.grid.linear import LinearGrid, LinearGridAt
 
 _FIRST_EDGES = np.array([0, 0.06, 0.2, 0.5, 0.9, 1.4, 2.2, 4, 10])
@@ -68,9 +68,9 @@ class Fluctuations:
         panels = adapted_panels(edges, spectra, noise, filters.hop * self.length, seconds / filters.step)
         return Lags(filters, self.length, panels, steps)
 
-    def spectra(self, grid: LinearGridAt, inputs: Inputs, angles: Array) -> Spectra:
+    def spectra(self, grid: LinearGridAt, inputs: Inputs, angles: Array) -> CrossSpectra:
         gains = self.scales * self.filters.smooth(angles, self.filters.differences)
-        return Spectra(grid.network, self.filters.s(angles) + self.decay, gains, np.append(1.0, inputs.reactive))
+        return CrossSpectra(grid.network, self.filters.s(angles) + self.decay, gains, np.append(1.0, inputs.reactive))
 
 
 class FluctuationsAt:

@@ -12,8 +12,8 @@ import numpy as np
 from sympy import Symbol
 
 from parinv.base.chain import Array
-from parinv.dynamics.elements import Element, Linearised
-from parinv.dynamics.network import Group, Network, NetworkAt
+from parinv.dynamics.elements import Element, LinearElement
+from parinv.dynamics.network import Group, NetworkAt, PortNetwork
 from parinv.grid.assembly import LOAD_NOISE, frequency_rate
 from parinv.grid.case import Branch, Generator
 from parinv.grid.kinds import Kind, declared, kind_of
@@ -61,7 +61,7 @@ class LinearGrid:
         varying, self._ports = len(self._start), 2 * buses
         shared = {"radians_per_second": case.radians_per_second, "step": 1.0, "lag": frequency_lag}
         self._shared = self._known(**shared) | {LOAD_NOISE: self.places[LOAD_NOISE]}
-        self._copies: defaultdict[Linearised, list[tuple[list[int], list[int], list[int], str]]] = defaultdict(list)
+        self._copies: defaultdict[LinearElement, list[tuple[list[int], list[int], list[int], str]]] = defaultdict(list)
         self._add_network()
         self._add_loads()
         self._add_machines([machine.with_values(values) for machine in grid.machines])
@@ -72,7 +72,9 @@ class LinearGrid:
             numbers, rows, columns = (np.array(each, dtype=int) for each in arrays)
             groups.append(Group(element, numbers, rows, columns, labels if all(labels) else ()))
         self.start = np.array(self._start)
-        self.network = Network(groups, self._ports, len(meters), 2 * len(noisy), np.arange(len(self.start)) < varying)
+        self.network = PortNetwork(
+            groups, self._ports, len(meters), 2 * len(noisy), np.arange(len(self.start)) < varying
+        )
 
     def at(self, numbers: Array) -> "LinearGridAt":
         """Those of them that follow from the power flow are worked out."""
@@ -86,7 +88,7 @@ class LinearGrid:
         return {name: self._add(value) for name, value in values.items()}
 
     def _join(
-        self, element: Linearised, numbers: _Numbers, rows: list[int], columns: list[int], label: str = ""
+        self, element: LinearElement, numbers: _Numbers, rows: list[int], columns: list[int], label: str = ""
     ) -> None:
         own = [numbers[name] if name in numbers else self._shared[name] for name in element.names]
         self._copies[element].append((own, rows, columns, label))
@@ -194,48 +196,48 @@ def _branch_currents() -> list[Phasor]:
 
 
 @cache
-def _branch() -> Linearised:
+def _branch() -> LinearElement:
     currents = [-part for current in _branch_currents() for part in current]
-    return Linearised(Element(["vr", "vi", "far_vr", "far_vi"], currents))
+    return LinearElement(Element(["vr", "vi", "far_vr", "far_vi"], currents))
 
 
 @cache
-def _branch_meter(kind: str, end: int) -> Linearised:
+def _branch_meter(kind: str, end: int) -> LinearElement:
     rest = _AT_REST | {"far_vr": Symbol("far_vr0"), "far_vi": Symbol("far_vi0")}
     output = reading(kind, (_NEAR, _FAR)[end], _branch_currents()[end])
-    return Linearised(Element(list(rest), [output], rest=rest, is_read=True))
+    return LinearElement(Element(list(rest), [output], rest=rest, is_read=True))
 
 
 @cache
-def _bus_meter(kind: str) -> Linearised:
+def _bus_meter(kind: str) -> LinearElement:
     if kind != "f":
-        return Linearised(Element(list(_AT_REST), [reading(kind, _NEAR, _NEAR)], rest=_AT_REST, is_read=True))
+        return LinearElement(Element(list(_AT_REST), [reading(kind, _NEAR, _NEAR)], rest=_AT_REST, is_read=True))
     rate, rest = frequency_rate(Symbol("lag")), _AT_REST | {"phase": reading("va", _NEAR, _NEAR)}
-    return Linearised(Element(list(_AT_REST), [rate / Symbol("radians_per_second")], {"phase": rate}, rest, True))
+    return LinearElement(Element(list(_AT_REST), [rate / Symbol("radians_per_second")], {"phase": rate}, rest, True))
 
 
 @cache
-def _shunt() -> Linearised:
-    return Linearised(Element(["vr", "vi"], _NEAR.times(-Symbol("g"), -Symbol("b"))))
+def _shunt() -> LinearElement:
+    return LinearElement(Element(["vr", "vi"], _NEAR.times(-Symbol("g"), -Symbol("b"))))
 
 
 @cache
-def _load(is_power: bool, is_noisy: bool, sign: int) -> Linearised:
+def _load(is_power: bool, is_noisy: bool, sign: int) -> LinearElement:
     power, noises = _POWER, ["scaling", "reactive"] * is_noisy
     if is_noisy:
         size = Symbol(LOAD_NOISE) * Symbol("size")
         power = power.times(1 + size * Symbol("scaling")).plus(Phasor(0, size * power.magnitude * Symbol("reactive")))
     voltage = _NEAR if is_power else Unit.voltage_at_rest
     current = _NEAR.times(power.real, -power.imag).times(sign / (voltage.real**2 + voltage.imag**2))
-    return Linearised(Element(["vr", "vi", *noises], current, rest=_AT_REST | dict.fromkeys(noises, 0)))
+    return LinearElement(Element(["vr", "vi", *noises], current, rest=_AT_REST | dict.fromkeys(noises, 0)))
 
 
 @cache
-def _unit(kind: Kind, read: Collection[str]) -> Linearised:
+def _unit(kind: Kind, read: Collection[str]) -> LinearElement:
     unit, terms = declared(kind)
     voltage, current = Unit.voltage_at_rest, Phasor(terms["vr"], terms["vi"])
     at_rest = voltage.times(_POWER.real, -_POWER.imag).times(1 / (Symbol("base") * (voltage.real**2 + voltage.imag**2)))
     rest = _AT_REST | {"ir0": at_rest.real, "ii0": at_rest.imag} | unit.rest
     rest |= {f"{name}_{side}": _NO_LIMIT for name in unit.limited for side in ("below", "above")}
     readings = [Symbol(each) if each in OF_ROTORS else reading(each, _NEAR, current) for each in read]
-    return Linearised(Element(["vr", "vi"], [*current, *readings], unit.rates, rest, is_read=bool(read)))
+    return LinearElement(Element(["vr", "vi"], [*current, *readings], unit.rates, rest, is_read=bool(read)))

@@ -10,7 +10,7 @@ from support import ROOT, comparison, taylor_order
 
 from parinv.base.errors import InputError
 from parinv.dynamics.oscillations import Oscillations
-from parinv.dynamics.rows import Factors, Pattern
+from parinv.dynamics.rows import SparseLu, Sparsity
 from parinv.grid import ambient, ambient_score
 from parinv.grid.modes import mode_table
 from parinv.job.execute import study_of
@@ -130,5 +130,5 @@ def test_sparse_solves_are_dense_ones_even_where_they_must_pivot(seed, is_transp
     values, blocks = rng.standard_normal((2, 2 * shape.nnz)).view(complex), rng.standard_normal((2, 7, 6)).view(complex)
     matrices = np.zeros((2, 7, 7), complex)
     matrices[:, shape.row, shape.col] = values
-    found = Factors(Pattern(shape.row, shape.col), values, 7).solve(blocks, is_transposed)
+    found = SparseLu(Sparsity(shape.row, shape.col), values, 7).solve(blocks, is_transposed)
     np.testing.assert_allclose((matrices.mT if is_transposed else matrices) @ found, blocks, atol=1e-8)

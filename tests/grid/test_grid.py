@@ -180,7 +180,9 @@ def test_inertias_from_records_in_volts_as_a_meter_gives_them(tmp_path):
     with pytest.raises(InputError, match="the angles do not seem to be in radians"):
         study_of(VALLEY, *settings, "observations.voltage_unit=V", "observations.angle_unit=radians")
 
-    request = Request("invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "features.pool=1.5"])
+    request = Request(
+        "invert", VALLEY, tmp_path / "out", [*settings, "observations.voltage_unit=V", "features.pool=1.5"]
+    )
     result = execute(request, MPI.COMM_SELF, Progress(speaks=False), report=False)
     summary = result.summary
     truth = {"H_1": 4.5, "H_2": 5.2, "H_3": 3.3, "H_4_A": 4.0, "H_4_B": 6.5, "load_noise": 0.007}

@@ -40,4 +40,6 @@ def windows_of(is_gap: Mask) -> list[WellWindow]:
 
     own = shares(min((each for each in _COUNTS if each == 1 or len(is_gap) // each >= _SHORTEST), key=loss))
     length, present = len(is_gap) // len(own), own >= min(_PRESENT, own.max())
-    return [WellWindow(slice(n * length, (n + 1) * length), np.flatnonzero(e)) for n, e in enumerate(present) if e.any()]
+    return [
+        WellWindow(slice(n * length, (n + 1) * length), np.flatnonzero(e)) for n, e in enumerate(present) if e.any()
+    ]

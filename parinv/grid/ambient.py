@@ -14,7 +14,7 @@ from scipy import sparse
 
 from parinv.base.chain import Array
 from parinv.base.notes import Note
-from parinv.base.parallel import on_root, together
+from parinv.base.parallel import on_root, summed, together
 from parinv.data.records import Records
 from parinv.dynamics.oscillations import Oscillations
 from parinv.grid import inertia_prior, modes
@@ -130,6 +130,12 @@ class AmbientComparison(Informative):
         )
         return other
 
+    def given(self, space: Space, point: Array, best_fit: Values | None = None) -> Self:
+        """A fit that ended early is reported without the blur."""
+        other = copy(self)
+        other.objective = self.objective if self.is_final else self._plain
+        return other
+
     def curvature(self, space: Space, point: Array) -> Array:
         values = space.values(point)
         information, self._strays, self._unexplained = self._at(values).information(self._run.pause)
@@ -147,7 +153,7 @@ class AmbientComparison(Informative):
             before = parameters_of(names, values)
             after = before[::-1] * (ratings @ before) / (ratings @ before[::-1])
             slopes = space.pull_back(point, dict(zip(names, np.eye(2)[..., None], strict=True)))
-            step = (before * np.log(after / before) / np.sum(slopes**2, axis=1)) @ slopes
+            step = (before * np.log(after / before) / summed(space.comm, np.sum(slopes**2, axis=1))) @ slopes
             rivals.append((point + step).clip(space.box.low, space.box.high))
         return rivals
 

@@ -32,6 +32,8 @@ _POWER = Phasor(Symbol("p0"), Symbol("q0"))
 
 _Numbers = dict[str, int]
 """Where each of an element's numbers is in the vector."""
+_Copy = tuple[list[int], list[int], list[int], str]
+"""Its numbers, rows, columns and label."""
 
 
 class LinearGrid:
@@ -61,7 +63,7 @@ class LinearGrid:
         varying, self._ports = len(self._start), 2 * buses
         shared = {"radians_per_second": case.radians_per_second, "step": 1.0, "lag": frequency_lag}
         self._shared = self._known(**shared) | {LOAD_NOISE: self.places[LOAD_NOISE]}
-        self._copies: defaultdict[LinearElement, list[tuple[list[int], list[int], list[int], str]]] = defaultdict(list)
+        self._copies: defaultdict[LinearElement, list[_Copy]] = defaultdict(list)
         self._add_network()
         self._add_loads()
         self._add_machines([machine.with_values(values) for machine in grid.machines])

@@ -33,7 +33,7 @@ def guessed_values(linear: LinearGrid, tolerances: CaseSection, stated: Collecti
     of_devices = (each for machine in linear.grid.machines for each in _of_devices(linear, machine))
     values = [*(each for each in of_devices if acting[each.place] and each.name not in stated), *_of_network(linear)]
     table = pd.DataFrame(values, columns=_Value._fields)
-    table["tolerance"] = table["kind"].map(tolerances.model_dump())
+    table["tolerance"] = table["kind"].map({key: getattr(tolerances, key) for key in CaseSection.model_fields})
     return table[(table["tolerance"] > 0) & (table["value"] != 0)].reset_index(drop=True)
 
 

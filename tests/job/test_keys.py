@@ -110,7 +110,7 @@ KINDS = {
         (STEADY, RECORDS, "correction={}", "parameters.c={ known = 1 }"),
     ],
     "grid": [
-        (GRID, *ONE_MACHINE, "scenarios=8", "truth={}", "observations.duration=21", "scan=0"),
+        (GRID, *ONE_MACHINE, "scenarios=8", "truth={}", "observations.duration=21", "forcing.length={ known = 1 }"),
         (GRID, *ONE_MACHINE, EVENTS, "truth={}", "observations={ duration = 1, quantities = ['f_2'] }", "scan=0"),
         (
             GRID,

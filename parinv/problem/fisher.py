@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+from scipy.special import expit
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError, Stopped
@@ -31,7 +32,7 @@ _CLEAR = 4.0
 """In standard errors: a bound that is further off than this is none."""
 _SETTLED = 0.5
 """In standard errors: the most that the last round moves a statistic, or all else in the root mean square."""
-_BETTER = 0.5
+_BETTER = 0.1
 """A minimum that is lower by less than this is the same one, or as good."""
 
 _Settled = tuple[Approximation[LinearTerm], Average | None, str]
@@ -45,6 +46,8 @@ class FisherScoring:
         self._space, self._point, self._names = stages.formulation.space, start, stages.formulation.statistics
         self._priors = {name: prior for each in comparisons for name, prior in getattr(each, "priors", {}).items()}
         self._fits, self._remarks = list[Fit](), Result()
+        self._minima: list[Array] = []
+        """The step to each other minimum, times the root of its probability. These widen the errors."""
 
     def solution(self) -> Solution:
         """What is done before a stop or a failed solve is kept."""
@@ -79,7 +82,9 @@ class FisherScoring:
                 with suppress(SolveError):
                     found = self._settle(f"start {number + 1}, ")
             finally:
-                if found and found[2] == "converged" and self._fits[-1].objectives[-1] < least - _BETTER:
+                excess = self._fits[-1].objectives[-1] - least if found and found[2] == "converged" else np.inf
+                self._minima.append((self._point - kept[1]) * expit(-abs(excess)) ** 0.5)
+                if found and excess < -_BETTER:
                     best, self._fits = found, [*kept[3], *self._fits]
                 else:
                     self._space, self._point, self._comparisons, self._fits, self._remarks = kept
@@ -191,5 +196,5 @@ class FisherScoring:
             deviations = near.least_steps(average.responses) + average.root @ stages.held
         rest, own = rest.holding(stages.held), [each for each in self._comparisons if isinstance(each, Informative)]
         strays = rest.root(rest.root(np.vstack([each.strays(near.space, near.point) for each in own])))
-        deviations = np.vstack([deviations, strays])
+        deviations = np.vstack([deviations, strays, *self._minima])
         return Posterior(near.space, self._run.layout, self._run.stream, near.point, deviations, rest)

@@ -66,7 +66,7 @@ class Fluctuations:
         edges = 2 * np.pi * filters.step * _FIRST_EDGES
         edges = np.append(edges[edges < 0.7 * np.pi], np.pi)
         panels = adapted_panels(edges, spectra, noise, filters.hop * self.length, seconds / filters.step)
-        return Lags(filters, self.length, panels, steps)
+        return Lags(filters, self.length, self.layout.world.bcast(panels), steps)
 
     def spectra(self, grid: LinearGridAt, inputs: Inputs, angles: Array) -> CrossSpectra:
         gains = self.scales * self.filters.smooth(angles, self.filters.differences)

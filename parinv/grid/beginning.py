@@ -11,9 +11,9 @@ import numpy as np
 from parinv.base.chain import Array
 from parinv.base.errors import InputError, SolveError
 from parinv.data.records import Records
-from parinv.grid.meters import ANGLES, Meter, branch_end
+from parinv.grid.meters import ANGLES, Meter, branch_end, central_angle
 from parinv.grid.network import PowerSystem
-from parinv.grid.operating_point import Factors, OperatingPoint
+from parinv.grid.operating_point import OperatingPoint
 from parinv.grid.physics import PmuReader
 from parinv.grid.pmus import Pmus
 from parinv.grid.power_flow import PowerFlow, solve_power_flow
@@ -142,9 +142,7 @@ class _Levels:
         self._means, self._errors = np.reshape([*found.values()], (-1, 2)).T
         self._is_angle = np.array([meter.kind in ANGLES for meter in self._meters], dtype=bool)
         if self._is_angle.any():
-            # The most central, since an angle behind a winding may be off by 30°.
-            turns = np.exp(1j * self._misses(_phasors(system))[self._is_angle])
-            self._means -= self._is_angle * np.angle(turns[np.abs(np.angle(turns[:, None] / turns)).sum(1).argmin()])
+            self._means -= self._is_angle * central_angle(self._misses(_phasors(system))[self._is_angle])
 
     def are_apart(self) -> bool:
         errors = self._errors * np.where(self._is_angle, math.sqrt(2), 1.0)  # an angle has its reference's too
@@ -167,7 +165,7 @@ class _Levels:
                 wanted = misses + slopes @ np.append(whitened, reference)
                 found = np.linalg.solve(slopes @ slopes.T + noise, wanted) @ slopes
                 whitened, reference = found[:-1], found[-1]
-            case = point.changed(Factors(*np.split(np.exp(widths * whitened), np.cumsum(point.sizes)[:-1])))
+            case = point.changed(point.split(np.exp(widths * whitened)))
             solved = solve_power_flow(case)
         except (SolveError, InputError):
             cause = "no power flow suits the records before the first event; look at which bus each PMU is at"

@@ -13,13 +13,12 @@ from scipy import sparse
 
 from parinv.base.chain import Array
 from parinv.grid.linear import LinearGridAt
-from parinv.grid.meters import Meter, branch_end
+from parinv.grid.meters import ANGLES, Meter, branch_end, central_angle
 from parinv.grid.network import PowerSystem
 
 _ERRORS = {"vm": 0.005, "va": math.radians(0.3), "im": 0.01, "ia": math.radians(1), "p": 0.01, "q": 0.01}
 """Of a power or a current's magnitude, as a share of the current."""
 _LEAST_CURRENT, _FREEDOM = 0.05, 2.0
-_ANGLES = ("va", "ia")
 REFERENCE = math.radians(10)
 """The standard deviation of the reference, about that which suits the case as it stands."""
 
@@ -38,7 +37,7 @@ class Levels:
         """The `meters` are the linear grid's."""
         own = {name: meter for name, meter in meters.items() if meter.kind in _ERRORS}
         self._rows = np.flatnonzero([name in own for name in meters])
-        self._is_angle = np.array([meter.kind in _ANGLES for meter in own.values()], dtype=bool)
+        self._is_angle = np.array([meter.kind in ANGLES for meter in own.values()], dtype=bool)
         self._errors = np.array([_error(meter, grid) for meter in own.values()])
         values = [columns[name].ravel() / meter.scale for name, meter in own.items()]
         self._means = np.array([np.nanmean(each) for each in values])
@@ -46,9 +45,7 @@ class Levels:
             phasors = np.nan_to_num(np.exp(1j * np.array([values[each] for each in angles])))
             overlaps = phasors @ phasors[np.abs(phasors).sum(axis=1).argmax()].conj()
             self._means[angles], self._errors[angles[overlaps == 0]] = np.angle(overlaps), np.inf
-            offsets = np.exp(1j * (self._means - at.network.readings()[0][self._rows])[angles])
-            central = np.abs(np.angle(offsets[:, None] / offsets)).sum(axis=1).argmin()
-            self._means[angles] -= np.angle(offsets[central])
+            self._means[angles] -= central_angle((self._means - at.network.readings()[0][self._rows])[angles])
 
     def at(self, grid: LinearGridAt, reference: float) -> "LevelsAt":
         readings, gradients = (each[self._rows] for each in grid.network.readings())
@@ -61,7 +58,7 @@ class Levels:
 
 
 def _error(meter: Meter, grid: PowerSystem) -> float:
-    if meter.kind in ("vm", *_ANGLES):
+    if meter.kind in ("vm", *ANGLES):
         return _ERRORS[meter.kind]
     voltages, position = grid.flow.voltages, grid.case.position
     if meter.branch:

@@ -20,7 +20,7 @@ from parinv.grid.kinds import Kind, declared, kind_of
 from parinv.grid.machines import Machine
 from parinv.grid.meters import OF_ROTORS, Meter, reading
 from parinv.grid.network import PowerSystem
-from parinv.grid.operating_point import Factors, OperatingPoint
+from parinv.grid.operating_point import OperatingPoint
 from parinv.grid.unit import Phasor, Unit
 
 _NO_LIMIT = 1e6
@@ -52,7 +52,7 @@ class LinearGrid:
         self.operating_point = OperatingPoint(case, grid.flow)
         buses, factors = len(case.buses), sum(self.operating_point.sizes)
         self._start = [1.0] * factors + [0.0] * 2 * (phasors := 2 * buses + len(case.generators))
-        self.factors = Factors(*np.split(np.arange(factors), np.cumsum(self.operating_point.sizes)[:-1]))
+        self.factors = self.operating_point.split(np.arange(factors))
         self._factors, self._outputs = slice(factors), slice(factors, len(self._start))
         self._phasors = factors + np.arange(phasors)[:, None] + [0, phasors]
         self._generators = {generator: 2 * buses + number for number, generator in enumerate(case.generators)}

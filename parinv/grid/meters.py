@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from re import sub
 
+import numpy as np
 import sympy
 
+from parinv.base.chain import Array
 from parinv.dynamics.system import Expression
 from parinv.grid.case import Branch, RawCase
 from parinv.grid.machines import Machine
@@ -51,6 +53,12 @@ def meters_of(case: RawCase, machines: Sequence[Machine]) -> Iterator[tuple[str,
         for near, far in (branch.buses, branch.buses[::-1]) if min(branch.buses) > 0 else ():
             for kind in OF_CURRENTS:
                 yield f"{kind}_{near}_to_{far}{circuit}", Meter(kind, near, 1.0, branch=branch)
+
+
+def central_angle(angles: Array) -> float:
+    """The one that is nearest to all the others, since an angle behind a winding may be off by 30°."""
+    turns = np.exp(1j * angles)
+    return float(np.angle(turns[np.abs(np.angle(turns[:, None] / turns)).sum(axis=1).argmin()]))
 
 
 def branch_end(branch: Branch, bus: int) -> tuple[int, complex, complex]:

@@ -13,7 +13,7 @@ from parinv.dynamics.oscillations import Oscillations
 _LOWEST, _HIGHEST, _MOST_DAMPING, _MOST_MODES = 0.1, 3.0, 0.4, 8
 """The first two in hertz."""
 _SHIFTS = [0.05, *(2j * math.pi * hertz for hertz in (0.2, 0.4, 0.65, 0.9, 1.2, 1.6, 2.1))]
-_STILL = 1e-4
+STILL = 1e-4
 """Slower than this, in 1/s, a mode is the common angle or the frequency of a grid with no governors."""
 _LEAST_SHARE, _MOST_NAMED = 0.05, 4
 
@@ -21,12 +21,12 @@ _LEAST_SHARE, _MOST_NAMED = 0.05, 4
 def least_decay(oscillations: Oscillations) -> float:
     """That of its oscillations, in 1/s. A grid that is unstable has no ambient records."""
     values = oscillations.eigenvalues(_SHIFTS)
-    if (worst := values[values.real.argmax()]).real > _STILL:
+    if (worst := values[values.real.argmax()]).real > STILL:
         raise SolveError(
             f"the system is unstable at rest, so it has no stationary fluctuations: a mode grows at the rate "
             f"{worst.real:.3g}, in the machines at {_named(oscillations.mode(worst).participation)}"
         )
-    return -float(values.real[values.imag > 100 * _STILL].max(initial=-np.inf))
+    return -float(values.real[values.imag > 100 * STILL].max(initial=-np.inf))
 
 
 def mode_table(oscillations: Oscillations, covariance: Callable[[Array], Array] | None) -> pd.DataFrame:

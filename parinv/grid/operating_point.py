@@ -42,6 +42,9 @@ class OperatingPoint:
         self.sizes = [len(case.branches), len(buses), len(buses), len(generators), len(buses)]
         """Of the `Factors`."""
 
+    def split(self, vector: NDArray[Any]) -> Factors:
+        return Factors(*np.split(vector, np.cumsum(self.sizes)[:-1]))
+
     def changed(self, factors: Factors) -> RawCase:
         case, position = self._case, self._case.position
 
@@ -70,7 +73,7 @@ class OperatingPoint:
         )
 
     def at(self, factors: Array) -> "FlowAt":
-        case = self.changed(Factors(*np.split(factors, np.cumsum(self.sizes)[:-1])))
+        case = self.changed(self.split(factors))
         try:
             return FlowAt(case, solve_power_flow(case, reactive_limits=False), factors)
         except (InputError, RuntimeError):

@@ -8,13 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from parinv.base.notes import Note
+from parinv.grid.modes import STILL
 from parinv.grid.network import PowerSystem
 from parinv.grid.parameters import Parameters
 from parinv.storage.results import Result
 from parinv.uncertainty.posterior import Posterior
 
-_STILL = 1e-4
-"""Slower than this, in 1/s, a mode is the common angle or the frequency of a grid with no governors."""
 _MOST_LISTED = 20
 """More inertias than this are left to the table."""
 
@@ -136,8 +135,8 @@ def add_swings(
     result: Result, modes: NDArray[np.complex128], devices_in: Callable[[complex], list[tuple[str, float]]]
 ) -> None:
     result.summary["modes"] = [[mode.real, mode.imag] for mode in modes]
-    swings = [(-mode.real / abs(mode), mode.imag / (2 * math.pi)) for mode in modes if mode.imag > _STILL]
-    growth = modes[0].real if modes[0].real > _STILL else 0.0
+    swings = [(-mode.real / abs(mode), mode.imag / (2 * math.pi)) for mode in modes if mode.imag > STILL]
+    growth = modes[0].real if modes[0].real > STILL else 0.0
     result.note("grid.modes", count=len(modes), swing=min(swings, default=None), growth=growth)
     if growth:
         devices = result.summary["growing_mode"] = dict(devices_in(modes[0]))

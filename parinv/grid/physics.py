@@ -104,7 +104,6 @@ class GridPhysics:
             self._describe,
             scanned if self.may_be_fitted else _refuse_to_fit,
             drifts=self.reader.is_ambient,
-            tests_steps=not self.ambient,
             looks_further=False,
         )
         setup = Setup(self.model, term, problem, run, stream, self.reader, self.recording)

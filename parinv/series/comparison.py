@@ -58,7 +58,6 @@ class Treatment:
     method: Method = scanned
     drifts: bool = False
     """The samples have drifted for far longer than the model's, which is no misfit. Only features are shown."""
-    tests_steps: bool = True
     looks_further: bool = True
     """After the fit it screens the readings, profiles loose parameters, carries their errors into the predictions and
     cross-validates. A grid screens its own records, and its paths are dear."""
@@ -133,7 +132,7 @@ class SeriesComparison(Comparison):
 
     @property
     def stepped(self) -> Setup | None:
-        return self.setup if self.setup.has_data and self._treatment.tests_steps else None
+        return self.setup if self.setup.has_data else None
 
     @property
     def noises(self) -> list[str]:

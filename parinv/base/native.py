@@ -57,7 +57,7 @@ def _build(source: str, options: tuple[str, ...], library: Path) -> None:
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             code, built = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")
             code.write_text(source, encoding="utf-8")
-            _compile(*options, "-shared", str(code), "-o", str(built), "-lm")
+            _compile("-shared", str(code), *options, "-o", str(built), "-lm")
             with built.open("rb") as file:
                 os.fsync(file.fileno())
             code.replace(library.with_suffix(".c"))

@@ -69,7 +69,7 @@ class Operator:
             own, weights = np.split(loads, [self._size], axis=1)
             own = own + weights @ self._outflows if weights.size else own.copy()
             own[:, self._fixed] = 0.0
-            adjoints = self._solver.solve_transposed(own)
+            adjoints = self._solver.solve(own, is_transposed=True)
             return np.hstack([adjoints + weights @ self._forms.gauged_nodes, weights]) if weights.size else adjoints
 
     def at_points(self, adjoints: Array) -> Array:

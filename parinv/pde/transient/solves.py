@@ -56,7 +56,7 @@ class ShiftedSolves:
             for chain in self.chains:
                 loads = self._free(readings)
                 for number in chain:
-                    found[number] = self._solvers[number][1].solve_transposed(loads)
+                    found[number] = self._solvers[number][1].solve(loads, is_transposed=True)
                     if number != chain[-1]:
                         loads = loads - 2 * self._shifts[number] * multiply(self._mass, found[number], transpose=True)
         return found

@@ -36,7 +36,9 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the job; repeatable.")
 ]
-Groups = Annotated[int | None, typer.Option(metavar="N", help="Scenario groups; the ranks of a group share a mesh.")]
+Groups = Annotated[
+    int | None, typer.Option(metavar="N", help="Groups that divide the work; the ranks of a group share a mesh.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in the output folder.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue from the output folder's checkpoint, if it has one.")]
 OutOfTime = Annotated[
@@ -80,9 +82,11 @@ def check(
     settings: Settings = None,
     groups: Groups = None,
     overwrite: Overwrite = False,
+    ranks: Annotated[int | None, typer.Option(metavar="N", min=1, help="Say what to expect on so many ranks.")] = None,
 ) -> None:
     """Validate the job, test its gradient, and estimate time and memory."""
-    _on_all_ranks(_execute, context, job, out, settings or (), groups, overwrite)
+    asked = [f"resources.ranks={ranks}"] if ranks else []
+    _on_all_ranks(_execute, context, job, out, [*(settings or ()), *asked], groups, overwrite)
 
 
 @app.command()

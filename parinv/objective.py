@@ -18,7 +18,7 @@ from parinv.base.chain import (
     Simulation,
 )
 from parinv.base.errors import SolveError
-from parinv.base.parallel import Layout, blocks_of, summed, together
+from parinv.base.parallel import Layout, blocks_of, packs, summed, together
 from parinv.base.timing import Timings
 from parinv.scores import Score
 from parinv.scores.noise import SensorNoise, with_moments
@@ -91,16 +91,17 @@ class Objective:
 
         assert isinstance(simulation, Simulation)
         blocks, rows, pullbacks = self._blocks, [], Cache[Pullback]()
-        with phase("model"), together(layout.world):
+        pieces = packs(self.scenarios)
+        with phase("model"), together(layout.world), layout.dividing(pieces):
             for scenarios in blocks:
                 scored, pullback, size = self._scored_rows(simulation, scenarios)
                 rows.append(scored)
                 if pull_back:
                     pullbacks.offer(scenarios, pullback, size)
-        with phase("score"), together(layout.world):
+        with phase("score"), together(layout.world), layout.dividing(pieces):
             value, cotangents = self.score.evaluate(rows, layout.across)
         if pull_back:
-            with phase("model"), together(layout.world):
+            with phase("model"), together(layout.world), layout.dividing(pieces):
                 for scenarios in blocks:
                     pullback = pullbacks.get(scenarios) or self._scored_rows(simulation, scenarios)[1]
                     with phase("score"):

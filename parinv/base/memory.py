@@ -17,6 +17,10 @@ def peak_bytes() -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def machine_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def collect_garbage(comm: MPI.Comm) -> None:
     """PETSc frees what ranks share only when all of them ask."""
     gc.collect()
@@ -53,7 +57,7 @@ def bytes_per_rank(world: MPI.Intracomm, stated: float | None = None) -> float:
     node = world.Split_type(MPI.COMM_TYPE_SHARED)
     ranks = node.Get_size()
     node.Free()
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / ranks]
+    limits = [machine_bytes() / ranks]
     cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
     for variable, share in (("SLURM_MEM_PER_NODE", 1 / ranks), ("SLURM_MEM_PER_CPU", cores)):
         limits.append(int(os.environ.get(variable, 0)) * 2**20 * share or limits[0])

@@ -8,7 +8,8 @@ import platform
 import shlex
 import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -30,8 +31,7 @@ def load_library(source: str, flags: tuple[str, ...] = ()) -> ctypes.CDLL:
     key = hashlib.sha256("\0".join([source, *options, *_compiler(), target_macros()]).encode()).hexdigest()[:32]
     library = cache_folder() / f"{key}.so"
     try:
-        if not library.exists():
-            _build(source, options, library)
+        _build(source, options, library)
         return ctypes.CDLL(str(library))
     except OSError as error:
         raise ParinvError(
@@ -46,13 +46,23 @@ def target_macros() -> str:
     return "\n".join(sorted(_compile(_TARGET, "-dM", "-E", "-x", "c", os.devnull).splitlines()))
 
 
+@contextmanager
+def first_to_make(path: Path) -> Iterator[bool]:
+    """Whether the body must make it, and others wait meanwhile. It must be made atomically all the same."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("a") as lock:
+            with suppress(OSError):  # the lock only saves work, so a file system without locks is no failure
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                yield True
+                return
+    yield False
+
+
 def _build(source: str, options: tuple[str, ...], library: Path) -> None:
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with library.with_suffix(".lock").open("a") as lock:
-        # The lock only saves work, so a file system without locks is no failure: the rename below is atomic.
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        if library.exists():
+    with first_to_make(library) as is_first:
+        if not is_first:
             return
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             code, built = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")

@@ -1,15 +1,18 @@
 """How ranks are arranged, and who owns which scenarios."""
 
+import math
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from mpi4py import MPI
+from numpy.typing import NDArray
 
 from parinv.base.chain import Array
 from parinv.base.errors import Failure, InputError, ParinvError
@@ -29,6 +32,8 @@ class Layout:
     """One rank of each group, all holding the same part of the mesh."""
     within: MPI.Intracomm
     """The ranks of this group."""
+    divided: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float), compare=False)
+    """The seconds of work that the groups have divided, by the number of its pieces."""
 
     @classmethod
     def split(cls, world: MPI.Intracomm, groups: int | None = None) -> Self:
@@ -56,9 +61,15 @@ class Layout:
         return self.across.size
 
     def share(self, count: int) -> range:
-        """This group's part of `count` items. Shares differ by at most one item."""
-        group = self.across.rank
-        return range(count * group // self.groups, count * (group + 1) // self.groups)
+        """This group's part of `count` items."""
+        return share_of(self.across, count)
+
+    @contextmanager
+    def dividing(self, pieces: int) -> Iterator[None]:
+        """The body is this group's share of so many. Its time tells `check` what more groups would save."""
+        started = time.perf_counter()
+        yield
+        self.divided[pieces] += time.perf_counter() - started
 
     def __str__(self) -> str:
         return f"{self.groups}×{self.within.size}"
@@ -66,6 +77,16 @@ class Layout:
 
 def divisors(number: int) -> list[int]:
     return [candidate for candidate in range(1, number + 1) if number % candidate == 0]
+
+
+def share_of(comm: MPI.Comm, count: int) -> range:
+    """This rank's part of `count` items. Shares differ by at most one item."""
+    return range(count * comm.rank // comm.size, count * (comm.rank + 1) // comm.size)
+
+
+def packs(count: int) -> int:
+    """Paths and solves are worked out eight at a time, and fewer take as long."""
+    return math.ceil(count / 8)
 
 
 def blocks_of(items: range, size: int) -> list[range]:
@@ -77,6 +98,47 @@ def summed(comm: MPI.Comm, values: Array) -> Array:
     values = np.ascontiguousarray(values)
     comm.Allreduce(MPI.IN_PLACE, values)
     return values
+
+
+def stacked(comm: MPI.Comm, rows: NDArray[Any]) -> NDArray[Any]:
+    """All ranks' rows in turn, on every rank. They are counted in rows, so the whole may pass 2³¹ bytes."""
+    if comm.size == 1:
+        return rows
+    counts = comm.allgather(len(rows))
+    whole = np.empty((sum(counts), *rows.shape[1:]), rows.dtype)
+    if whole.size:
+        row = MPI.BYTE.Create_contiguous(whole[:1].nbytes).Commit()
+        comm.Allgatherv([np.ascontiguousarray(rows), len(rows), row], [whole, counts, row])
+        row.Free()
+    return whole
+
+
+def summed_share(comm: MPI.Comm, rows: Array, count: int) -> Array:
+    """The transpose of that: of the sum of the ranks' `rows`, the `count` that are this rank's in turn."""
+    if comm.size == 1:
+        return rows
+    own = np.empty((count, *rows.shape[1:]))
+    comm.Reduce_scatter(np.ascontiguousarray(rows), own, comm.allgather(own.size))
+    return own
+
+
+def transposed(comm: MPI.Comm, rows: Array) -> Array:
+    """All ranks' rows in turn, in this rank's share of the columns."""
+    return np.vstack(comm.alltoall(np.array_split(rows, comm.size, axis=1))) if comm.size > 1 else rows
+
+
+def team_size(ranks: int) -> int:
+    return max(each for each in divisors(ranks) if each**2 <= ranks)
+
+
+@contextmanager
+def teams_of(comm: MPI.Comm) -> Iterator[MPI.Intracomm]:
+    """This rank's, among about as many teams of neighbours as each has ranks. It is for work with two dimensions."""
+    team: Any = comm.Split(*divmod(comm.rank, team_size(comm.size)))
+    try:
+        yield team
+    finally:
+        team.Free()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from parinv.base.settings import Count, File, Number, Positive, Section
 
 AXES = ("x", "y", "z")
 LABELS = ("name", "id", "well", "well id", "well name", "site", "station", "no")
-MAX_WELLS = 20_000
+MAX_WELLS = 10_000
 MAX_SURVEYS = 100_000
 MAX_READINGS = 200_000_000
 MAX_LOGGED = 5_000_000

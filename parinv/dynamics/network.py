@@ -96,10 +96,12 @@ class NetworkAt:
     def readings(self) -> tuple[Array, sparse.csr_array]:
         """Each meter's at rest, and its gradient in the numbers."""
         network = self.network
-        values, gradients = np.zeros(network.meters), sparse.dok_array((network.meters, network.size))
+        values, entries = np.zeros(network.meters), []
         for group, varying, _, _, outputs in self.groups:
-            for copy, output in np.argwhere((meters := group.rows - network.ports) >= 0):
-                values[meters[copy, output]] = outputs.values[copy, output]
-                for place, slope in zip(varying[copy].tolist(), outputs.slopes[copy, :, output].tolist(), strict=True):
-                    gradients[int(meters[copy, output]), place] += slope
+            copies, own = np.nonzero(group.rows >= network.ports)
+            if len(meters := group.rows[copies, own] - network.ports):
+                values[meters] = outputs.values[copies, own]
+                entries.append((outputs.slopes[copies, :, own], np.repeat(meters, varying.shape[1]), varying[copies]))
+        slopes, *places = (np.concatenate(each, axis=None) for each in zip(*entries, strict=True))
+        gradients = sparse.coo_array((slopes, tuple(places)), (network.meters, network.size))
         return values, gradients.tocsr()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -45,7 +44,6 @@ _BLURS: tuple[float, ...] = (1.0, 0.2, 0.04)
 """Likewise, of a noise that the first rounds add to records and model. Sharp records would trap a fit far from them."""
 _ROUGHLY, _CLOSELY = 25.0, 0.25
 """Factors on the tolerance for each unknown, in those rounds and in the last."""
-_MOST_RIVALS = 3
 _MOVED = 2.0
 """In standard errors."""
 _MOST_JUDGED, _EXCESS = 3000, 0.15
@@ -144,18 +142,18 @@ class AmbientComparison(Informative):
         return space.pull_back(point, by_name(self.names, values, (axes * np.sqrt(curvatures.clip(0))).T * sizes))
 
     def rivals(self, space: Space, point: Array) -> Sequence[Array]:
-        """Machines at one bus can stand in for each other: these points exchange their inertias, and keep the sum."""
-        values, rivals = space.values(point), []
-        fitted = [each for each in self._simulator.ambient.grid.machines if f"H_{each.label}" in space.scalars]
-        pairs = [pair for pair in combinations(fitted, 2) if pair[0].generator.bus == pair[1].generator.bus]
-        for pair in pairs if len(pairs) <= _MOST_RIVALS else ():
-            names, ratings = [f"H_{each.label}" for each in pair], np.array([each.generator.mva for each in pair])
-            before = parameters_of(names, values)
-            after = before[::-1] * (ratings @ before) / (ratings @ before[::-1])
-            slopes = space.pull_back(point, dict(zip(names, np.eye(2)[..., None], strict=True)))
+        values, score, points = space.values(point), self.objective, []
+        inertias = {self.names[column]: values[self.names[column]][0] for column in score.tied}
+        machines = self._simulator.ambient.grid.machines
+        for other in (
+            *inertia_prior.tamed(inertias, score.centres, score.ties),
+            *inertia_prior.exchanged(inertias, machines),
+        ):
+            before, after = parameters_of(list(other), values), np.array(list(other.values()))
+            slopes = space.pull_back(point, dict(zip(other, np.eye(len(other))[..., None], strict=True)))
             step = (before * np.log(after / before) / summed(space.comm, np.sum(slopes**2, axis=1))) @ slopes
-            rivals.append((point + step).clip(space.box.low, space.box.high))
-        return rivals
+            points.append((point + step).clip(space.box.low, space.box.high))
+        return points
 
     def strays(self, space: Space, point: Array) -> Array:
         return space.pull_back(point, by_name(self.names, space.values(point), self._strays))

@@ -7,11 +7,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from mpi4py import MPI
 from scipy import sparse
 from scipy.linalg import orth
 
 from parinv.base.chain import Array
-from parinv.base.parallel import summed, together
+from parinv.base.parallel import stacked, summed, teams_of, together, transposed
 from parinv.base.randomness import Stream
 from parinv.dynamics.lags import Lags
 from parinv.grid.fluctuations import Fluctuations, FluctuationsAt
@@ -155,23 +156,32 @@ class AmbientAt:
         return rows @ rows.T - within @ within.T
 
     def information(self, pause: Callable[[], None]) -> tuple[Array, Array, float]:
-        """Fisher's; what each of the `others` does to the gradient; and the mean square misfit that they leave.
-
-        The groups share the whitening.
-        """
+        """Fisher's; what each of the `others` does to the gradient; and the mean square misfit that they leave."""
         score, layout, count = self._score, self._score.model.layout, self._jacobian.shape[1] + 1
         reference = np.zeros((self._jacobian.shape[0], 1))
         steps = sparse.hstack(
             [self._jacobian, reference, sparse.csc_array(self._slopes @ score.unknowns.others)], format="csc"
         )
-        own, found = layout.share(steps.shape[1]), np.zeros((steps.shape[1], score.innovations.entries))
-        for column in range(len(found)):
-            pause()
-            change = self.fluctuations.push_forward(steps[:, [column]].toarray()[:, 0])
-            if column in own:
-                found[column] = self.scored.informed(change)
-        found, rows = summed(layout.across, found), np.vstack([self.of_levels(), self._ties])
-        products = score.weight * (found @ found.T)
+        with teams_of(layout.across) as team:
+            columns, found = self._informed(steps, team, pause)
+        found = transposed(layout.across, found)
+        order, rows = np.argsort(stacked(layout.across, columns)), np.vstack([self.of_levels(), self._ties])
+        products = score.weight * summed(layout.across, found @ found.T)[np.ix_(order, order)]
         information, strays = products[:count, :count] + rows.T @ rows, products[count:, :count]
         absorbed = np.vdot(strays.T, np.linalg.solve(information + np.eye(count), strays.T))
-        return information, strays, float(np.trace(products[count:, count:]) - absorbed) / score.weight / found.shape[1]
+        left = float(np.trace(products[count:, count:]) - absorbed)
+        return information, strays, left / score.weight / score.innovations.entries
+
+    def _informed(self, steps: sparse.csc_array, team: MPI.Intracomm, pause: Callable[[], None]) -> tuple[Array, Array]:
+        """This rank's columns, and a row for each. The teams share the columns, and a team's ranks the frequencies."""
+        across, fluctuations, count = self._score.model.layout.across, self.fluctuations.among(team), steps.shape[1]
+        teams, number = across.size // team.size, across.rank // team.size
+        columns = np.arange(number, count, teams)[team.rank :: team.size]
+        found = np.empty((len(columns), self._score.innovations.entries))
+        for turn, first in enumerate(range(0, count, across.size)):
+            pause()
+            taken = range(first + number, min(first + across.size, count), teams)
+            changes = [fluctuations.push_forward(steps[:, [column]].toarray()[:, 0]) for column in taken]
+            if team.rank < len(changes):
+                found[turn] = self.scored.informed(changes[team.rank])
+        return columns, found

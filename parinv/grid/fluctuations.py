@@ -1,9 +1,10 @@
 """The covariances of the PMUs' series under fluctuating loads, with their derivatives. Groups share the frequencies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from mpi4py import MPI
 
 from parinv.base.chain import Array
 from parinv.base.parallel import Layout, blocks_of, summed, together
@@ -83,7 +84,8 @@ class FluctuationsAt:
         angles, steps = rule.angles[self._own], inputs.length[0] / model.filters.step
         with together(layout.world):
             self.grid = model.linear.at(inputs.numbers)
-            self._spectra = model.spectra(self.grid, inputs, angles)
+            with layout.dividing(len(rule.angles)):
+                self._spectra = model.spectra(self.grid, inputs, angles)
         self._fading = (fading(angles, steps) / fading(angles, rule.steps))[:, None, None]
         by_length = self._spectra.matrices * (fading_slope(angles, steps) / inputs.length[0])[:, None, None]
         self._by_statistics = np.array([by_length, self._spectra.parts[1]])
@@ -93,11 +95,20 @@ class FluctuationsAt:
         self._growth = 1 + np.diag(inputs.incoherence**2)
         self.lags[:, self._series, self._series] += self._errors(inputs.noise**2, inputs.incoherence**2) + model.floor
 
+    def among(self, team: MPI.Intracomm) -> "FluctuationsAt":
+        """With the frequencies shared by these groups alone."""
+        layout = self._model.layout
+        if team.size == layout.groups:
+            return self
+        return FluctuationsAt(replace(self._model, layout=Layout(team, team, layout.within)), self._rule, self._inputs)
+
     def pull_back(self, of_lags: Array) -> Array:
         """A gradient in the inputs."""
         cotangents = self._fading * self._rule.pull_back(self._growth * of_lags, self._own)
         of_statistics = np.tensordot(self._by_statistics, cotangents, 3).real
-        whole = summed(self._model.layout.across, np.append(self._spectra.pull_back(cotangents), of_statistics))
+        with self._model.layout.dividing(len(self._rule.angles)):
+            share = np.append(self._spectra.pull_back(cotangents), of_statistics)
+        whole = summed(self._model.layout.across, share)
         of_noise = 2 * self._inputs.noise * np.einsum("lii,li->i", of_lags, self._of_noise)
         of_incoherence = 2 * self._inputs.incoherence * np.einsum("lii,li->i", of_lags, self._own_lags)
         return np.concatenate([self.grid.pull_back(whole[None, :-2])[0], whole[-2:], of_noise, of_incoherence])

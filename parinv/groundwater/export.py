@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from parinv.base.chain import Array
+from parinv.base.parallel import stacked
 from parinv.data.rasters import geotiff
 from parinv.inference.unknowns import Values
 from parinv.pde.domain import Domain
@@ -93,4 +94,4 @@ def add_rasters(result: Result, site: "AquiferSite | TransientSite", simulator: 
 
 
 def _whole(domain: Domain, rows: Any) -> Any:
-    return np.concatenate(domain.comm.allgather(rows))
+    return stacked(domain.comm, rows)

@@ -11,7 +11,7 @@ from scipy.spatial import Delaunay, KDTree
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.base.parallel import on_root
+from parinv.base.parallel import on_root, stacked
 from parinv.groundwater.amounts import Amounts
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.flow import AquiferFlow
@@ -37,12 +37,12 @@ class _Transfer:
     """Of fields, from one mesh to another of the same area."""
 
     def __init__(self, source: Domain, target: Domain) -> None:
-        points, self._comm = np.concatenate(source.comm.allgather(source.points)) - source.lower, source.comm
+        points, self._comm = stacked(source.comm, source.points) - source.lower, source.comm
         self._triangles, self._targets = Delaunay(points), target.points - source.lower
         self._nearest = KDTree(points).query(self._targets)[1]
 
     def __call__(self, field: Array) -> Array:
-        whole = np.concatenate(self._comm.allgather(field))
+        whole = stacked(self._comm, field)
         values = LinearNDInterpolator(self._triangles, whole)(self._targets)
         return np.where(np.isnan(values), whole[self._nearest], values)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from parinv.base.chain import Array, Function
 from parinv.base.errors import Stopped
 from parinv.base.notes import Note
-from parinv.base.parallel import Layout
+from parinv.base.parallel import Layout, together
 from parinv.base.progress import Progress
 from parinv.base.randomness import Stream
 from parinv.base.stopping import Stop
@@ -20,6 +20,8 @@ from parinv.inference.restart import Naming, best_start
 from parinv.inference.settings import Optimiser
 from parinv.report.findings import worded
 from parinv.storage.checkpoint import FORMER, ROUGH, Arrays, Checkpoint, Stage
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -59,6 +61,15 @@ class Run:
         """A place where the run may end, by `Stopped`. Long work calls it every few seconds."""
         if self.should_stop():
             raise Stopped
+
+    def in_turns(self, count: int, work: Callable[[int], T]) -> list[T]:
+        """The results for this group's share of `count` pieces, which it does by itself, with a pause before each."""
+        own, results = self.layout.share(count), list[T]()
+        for turn in range(-(-count // self.layout.groups)):
+            self.pause()
+            with together(self.layout.world):
+                results += map(work, own[turn : turn + 1])
+        return results
 
     def remember(self, stage: str, compute: Callable[[], Mapping[str, ArrayLike]]) -> Arrays:
         """What `compute` gives, which must be the same on all ranks; or what it gave before the run was resumed."""

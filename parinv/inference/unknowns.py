@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from parinv.base.chain import Array
+from parinv.base.parallel import stacked
 from parinv.base.randomness import Stream, scramble
 from parinv.base.settings import Bound, Number, Positive, Section
 from parinv.inference.box import Box
@@ -214,7 +215,7 @@ class Space:
         """As a user wants it: a number, or a whole field on every rank."""
         if name in self.scalars:
             return float(values[0])
-        return np.concatenate(self.comm.allgather(values)) if name in self._fields else values
+        return stacked(self.comm, values) if name in self._fields else values
 
     def _changed_in(self, other: "Space") -> list[tuple[slice, FieldBlock, FieldBlock]]:
         pairs = {name: (self.blocks[name], other.blocks[name]) for name in self._fields}

@@ -58,7 +58,10 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
         earlier = on_root(world, lambda: earlier_status(out))
         try:
             run.pause()
-            result = {"invert": study.invert, "simulate": study.simulate, "check": study.check}[request.command]()
+            if request.command == "check":
+                result = study.check(job.resources.ranks if "ranks" in job.resources.model_fields_set else None)
+            else:
+                result = study.invert() if request.command == "invert" else study.simulate()
         except Stopped:
             result = Result()
             if run.last_fit:
@@ -163,6 +166,4 @@ def _layout(kind: Kind, job: Job, problem: Problem, world: MPI.Intracomm, groups
     groups = job.resources.groups if groups is None else groups
     if not kind.has_mesh and groups not in (None, world.size):
         raise InputError(f"--groups {groups}: this model has no mesh to share, so each rank is a group")
-    if kind.has_mesh and groups and groups > job.scenarios:
-        raise InputError(f"--groups {groups}: there are only {job.scenarios} scenarios to share among them")
     return layout_for(problem, world, groups, job.resources.bytes_per_rank)

@@ -23,8 +23,9 @@ class Study:
     def simulate(self) -> Result:
         return simulated(self.formulation)
 
-    def check(self) -> Result:
-        return checked(self.formulation)
+    def check(self, ranks: int | None = None) -> Result:
+        """With what to expect on so many ranks."""
+        return checked(self.formulation, ranks)
 
     def objective(self) -> Total:
         """It maps the unknowns' variables to the objective and its gradient. Those that have a prior are whitened.

@@ -1,7 +1,7 @@
 """PETSc matrices and solvers applied to blocks, without copies."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -104,7 +104,11 @@ class _ByPetsc:
         raise np.linalg.LinAlgError
 
     def solve(self, block: Array, is_transposed: bool = False) -> Array:
-        solution, size, comm = np.empty(block.shape), (self._matrix.getSizes()[0], (None, len(block))), self._matrix.comm
+        solution, size, comm = (
+            np.empty(block.shape),
+            (self._matrix.getSizes()[0], (None, len(block))),
+            self._matrix.comm,
+        )
         sides = [PETSc.Mat().createDense(size, array=a.T, comm=comm) for a in (np.ascontiguousarray(block), solution)]
         with self._minding_memory():
             (self._ksp.matSolveTranspose if is_transposed else self._ksp.matSolve)(*sides)

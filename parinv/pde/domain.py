@@ -13,7 +13,7 @@ from petsc4py import PETSc
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.base.parallel import together
+from parinv.base.parallel import stacked, together
 from parinv.base.randomness import scramble
 from parinv.pde.geometry import Geometry, Indices
 
@@ -38,6 +38,7 @@ class Domain:
         self.axes = ("x", "z") if comm.bcast(whole and whole.is_section) else ("x", "y", "z")[: self.dimension]
         self.size: Array = self.upper - self.lower
         self.mesh = _distributed(whole, self.dimension, comm)
+        self.cell_count = comm.allreduce(self.mesh.cell_set.size)
         self.space = fd.FunctionSpace(self.mesh, "CG", 1)
         self.points = self.nodes(self.space)
         """The vertices that this rank owns."""
@@ -77,7 +78,7 @@ class Domain:
         cells, apexes, _ = self.sides(tag)
         ends = self.corners[cells[:, None], np.array([[1, 2], [0, 2], [0, 1]])[apexes]]
         ends = np.take_along_axis(ends, np.lexsort(ends.transpose(2, 0, 1))[..., None], axis=1)
-        return np.unique(np.concatenate(self.comm.allgather(ends)), axis=0)
+        return np.unique(stacked(self.comm, ends), axis=0)
 
     def own_nodes(self, space: fd.FunctionSpace, on: int | None = None) -> Indices:
         """The numbers of the nodes that this rank owns; with `on`, of those on that boundary."""

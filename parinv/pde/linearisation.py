@@ -11,7 +11,7 @@ import numpy as np
 
 from parinv.base.chain import Array, Moments
 from parinv.base.errors import SolveError
-from parinv.base.parallel import blocks_of, summed, together
+from parinv.base.parallel import blocks_of, stacked, summed, together
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.total import by_name, parameters_of
 from parinv.inference.unknowns import Space, Values
@@ -168,7 +168,7 @@ class FieldLinearisation:
             with suppress(SolveError):
                 moved, other = self._outputs(self.space.values(point), np.array([forcings[0], forcing]), is_rough=True)
                 rows.append([moved - seen - linear[number], (other - moved) - (beside - seen)])
-        errors, interplay = np.moveaxis(np.reshape(layout.across.allreduce(rows), (-1, 2, len(seen))), 1, 0)
+        errors, interplay = np.moveaxis(stacked(layout.across, np.reshape(rows, (-1, 2, len(seen)))), 1, 0)
         pattern = self.gram + self.moments.covariance
         found = remainder_from(errors, self._unseen_share() ** 0.5 * interplay, pattern)
         if self._simulator.noise.name and self.pull.any():
@@ -183,21 +183,26 @@ class FieldLinearisation:
         """
         score, size = self._score(remainder, self.values), len(self.point)
         seen, _, covariance, _ = score.pooled(self.moments, self._read.weight)
-        gains, drift = _STEP * summed(self.space.comm, steps @ self.gains.T), np.zeros(len(seen))
+        gains = _STEP * summed(self.space.comm, steps @ self.gains.T)
         slopes = np.hstack([self.jacobian, self.rises])
         total = -weights.sum(axis=0) @ slopes
         total[:size] -= weights @ self._slopes.mean_forcing @ gains[:, -1:] @ self.gains[-1:]  # `growth` has that part
-        for number, (own, step, gain) in enumerate(zip(weights, _STEP * steps, gains[:, :1].sum(axis=1), strict=True)):
-            self._run.pause()
-            self._run.progress.update(f"solving for the curvature along direction {number + 1} of {len(steps)}")
-            values = self.space.values(self.point + step)
+        self._run.progress.update(f"solving for the curvature along {len(steps)} directions")
+
+        def along(number: int) -> Array:
+            own, point, gain = weights[number], self.point + _STEP * steps[number], gains[number, :1].sum()
+            values, drift = self.space.values(point), np.zeros(len(seen))
             if len(self.gains):
-                moved = Moments(self.moments.mean, math.exp(-2 * gain) * self._moments_at(values).covariance)
-                drift += (score.pooled(moved, self._read.weight).covariance - covariance) @ own[seen]
-            with together(self._run.layout.across):
-                total += self._slopes_of(own, self.point + step, values, math.exp(-gain))
-        total -= solved(covariance + remainder.shared[np.ix_(seen, seen)], drift) @ slopes[seen]
-        return np.split(self._run.layout.across.bcast(total) / (_STEP * len(steps)), [size])
+                moved = math.exp(-2 * gain) * self._moments_at(values, is_alone=True).covariance
+                drift = (
+                    score.pooled(Moments(self.moments.mean, moved), self._read.weight).covariance - covariance
+                ) @ own[seen]
+            return np.append(drift, self._slopes_of(own, point, values, math.exp(-gain)))
+
+        across, shares = self._run.layout.across, self._run.in_turns(len(steps), along)
+        drift, bent = np.split(summed(across, sum(shares, np.zeros(len(seen) + len(total)))), [len(seen)])
+        total += bent - solved(covariance + remainder.shared[np.ix_(seen, seen)], drift) @ slopes[seen]
+        return np.split(across.bcast(total) / (_STEP * len(steps)), [size])
 
     @cached_property
     def _slopes(self) -> Slopes:
@@ -209,7 +214,7 @@ class FieldLinearisation:
                 self._run.progress.update(f"linearising at well {block.stop:,} of {len(layout.share(len(sensors))):,}")
                 own, effects, rises = slopes_of(sensors.unit_loads(block))
                 blocks.append(np.hstack([self._pulled_back(self.point, forms.names, own), effects[:, None], rises]))
-        whole = np.concatenate(layout.across.allreduce(blocks))
+        whole = stacked(layout.across, np.vstack([np.empty((0, size + 1 + len(forms.boundaries.names))), *blocks]))
         return Slopes(whole[:, :size], whole[:, size], whole[:, size + 1 :])
 
     @cached_property
@@ -282,9 +287,11 @@ class FieldLinearisation:
     def _objective(self, rule: Callable[[Moments], tuple[float, Moments]]) -> MomentObjective:
         return MomentObjective(self._model, rule, self._simulator.scenarios, self._run.layout, self._run.timings)
 
-    def _moments_at(self, values: Values) -> Moments:
-        parameters = parameters_of(self._simulator.parameters, values)
-        return ensemble_moments(self._model, parameters, self._simulator.scenarios, self._run.layout)
+    def _moments_at(self, values: Values, is_alone: bool = False) -> Moments:
+        model, layout = (self._model.alone(), self._run.layout.alone()) if is_alone else (self._model, self._run.layout)
+        return ensemble_moments(
+            model, parameters_of(self._simulator.parameters, values), self._simulator.scenarios, layout
+        )
 
     def _ratio(self, name: str | None, statistics: Values) -> float:
         return statistics[name][0] / self.values[name][0] if name else 1.0

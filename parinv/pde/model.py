@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from mpi4py import MPI
@@ -11,6 +12,8 @@ from mpi4py import MPI
 from parinv.base import stack
 from parinv.base.chain import Mask
 from parinv.base.errors import require_type
+from parinv.base.memory import bytes_per_rank
+from parinv.base.parallel import on_root
 from parinv.base.randomness import Stream
 from parinv.data.loggers import Loggers
 from parinv.data.signals import Signal
@@ -19,8 +22,10 @@ from parinv.inference.guesses import Guesses
 from parinv.inference.run import Run
 from parinv.inference.unknowns import Values
 from parinv.pde.geometry import Geometry
-from parinv.pde.plan import Size, default_groups
+from parinv.pde.gmsh import read_gmsh
+from parinv.pde.plan import Size
 from parinv.pde.settings import BoxMesh, FieldForcing, OutlineMesh, Solver
+from parinv.pde.work import USUAL_SHIFTS, Work
 from parinv.problem.definition import Problem, Term
 from parinv.problem.roles import Simulator
 from parinv.storage.results import Result
@@ -35,7 +40,7 @@ if TYPE_CHECKING:
     from parinv.pde.transient.sequel import Sequel
     from parinv.pde.transient.simulator import RecordSimulator
 
-SCENARIOS = 64
+SCENARIOS, USUAL_LOGGERS = 64, 25
 
 
 @runtime_checkable
@@ -174,13 +179,33 @@ class Pde:
 
         return triangulated(self.mesh, self.crs)
 
-    def size(self) -> Size:
-        size = Size.of(self.made_mesh or self.mesh, self.degree)  # type: ignore[arg-type]
-        return replace(size, unknowns=size.unknowns * (self.flow.layer_count if self.flow else 1))
+    def whole_mesh(self) -> BoxMesh | Geometry:
+        return self.made_mesh or (self.mesh if isinstance(self.mesh, BoxMesh) else read_gmsh(Path(self.mesh)))  # type: ignore[arg-type]
+
+    def work(self, term: Term) -> Work:
+        """As far as it is known before the mesh is divided. A user's own equation is taken to be nonlinear."""
+        with stack.explained():
+            from parinv.pde.expansions import MAX_MODES
+            from parinv.pde.siting import well_count
+
+        mesh, flow, method, scenarios = self.whole_mesh(), self.flow, self.solver.method, term.scenarios or SCENARIOS
+        size = Size.of(mesh, self.degree)
+        size = replace(size, unknowns=size.unknowns * (flow.layer_count if flow else 1))
+        if flow and flow.is_transient:
+            return Work(
+                size, method, USUAL_SHIFTS, getattr(term.data, "sensors", None) or USUAL_LOGGERS, 1, is_in_time=True
+            )
+        if not flow or self.solver.path == "newton":
+            return Work(size, method, scenarios, 1, 1)
+        wells = well_count(term.data, self, size.dimension, getattr(mesh, "is_section", False))
+        return Work.of_solves(
+            size, method, scenarios if self.solver.path == "scenarios" else min(scenarios, wells, MAX_MODES)
+        )
 
     def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
-        scenarios, method = term.scenarios or SCENARIOS, self.solver.method
-        return default_groups(self.size, scenarios, method, world, memory)
+        if world.size == 1:
+            return 1
+        return on_root(world, lambda: self.work(term)).groups(world.size, bytes_per_rank(world, memory))
 
     def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> Simulator:
         with stack.explained():  # Firedrake takes seconds to load, and is needed only from here on

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import firedrake as fd
 import numpy as np
@@ -205,6 +206,11 @@ class NewtonPath:
 
     def at(self, parameters: Array) -> "_ByNewton":
         return _ByNewton(self, parameters.copy())
+
+    def alone(self) -> Self:
+        other = copy(self)
+        other.layout = self.layout.alone()
+        return other
 
 
 class _ByNewton:

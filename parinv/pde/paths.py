@@ -11,14 +11,15 @@ The last two find G, the K × M response of the sensors to the modes. The ensemb
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
 from parinv.base.cache import Cache
 from parinv.base.chain import Array, Model, Moments
-from parinv.base.parallel import Layout, blocks_of, summed, together
+from parinv.base.parallel import Layout, blocks_of, packs, stacked, summed, summed_share, together
 from parinv.base.randomness import Stream
 from parinv.pde.forcing import RandomField
 from parinv.pde.instruments import Instruments
@@ -40,6 +41,9 @@ class FieldModel(Model, Protocol):
 
     @property
     def name(self) -> str: ...
+
+    def alone(self) -> Self:
+        """For a group that works by itself."""
 
 
 class LinearPath:
@@ -65,6 +69,11 @@ class LinearPath:
 
     def at(self, parameters: Array) -> "_LinearSimulation":
         return _SIMULATIONS[self.name](self, parameters)
+
+    def alone(self) -> Self:
+        other = copy(self)
+        other.layout = self.layout.alone()
+        return other
 
     def draws(self, scenarios: range) -> Array:
         size = 8 * self.modes * len(scenarios)
@@ -157,16 +166,21 @@ class _ByScenarios(_LinearSimulation):
 
 
 class _ByResponse(_LinearSimulation):
-    """The groups divide the solves that give G, and no scenario needs one."""
+    """The groups divide the solves that give G, and no scenario needs one. Each solve gives a row of G, or a column."""
+
+    _by_columns: bool
 
     def __init__(self, path: LinearPath, parameters: Array) -> None:
         super().__init__(path, parameters)
-        response = np.zeros((path.modes, len(path.sensors)))
-        with together(self._across):
-            self._fill_own_part(response)
+        count, length = (path.modes, len(path.sensors))[:: -1 if self._by_columns else 1]
+        self._own, self._pieces = path.layout.share(count), packs(count)
+        with together(self._across), path.layout.dividing(self._pieces):
+            own = np.vstack([np.empty((0, length)), *map(self._solved, blocks_of(self._own, path.columns))])
         with path.system.timings.phase("reduction"):
-            self._response = self._amplitudes[:, None] * summed(self._across, response)
-        self._response_cotangent = np.zeros_like(response)
+            self._response = self._amplitudes[:, None] * self._turned(stacked(self._across, own))
+        self._of_members = np.zeros_like(self._response)
+        self._of_moments: Array | None = None
+        """The cotangents of G from this group's members; or that of this group's part of G, from the moments."""
 
     def forward(self, scenarios: range) -> Array:
         outputs = self._path.draws(scenarios) @ self._response
@@ -175,7 +189,7 @@ class _ByResponse(_LinearSimulation):
 
     def pull_back(self, scenarios: range, cotangent: Array) -> None:
         self._mean_cotangent += cotangent.sum(axis=0)
-        self._response_cotangent += self._path.draws(scenarios).T @ cotangent
+        self._of_members += self._path.draws(scenarios).T @ cotangent
 
     def moments(self, count: int) -> Moments:
         mean, root = self._path.moments_of_draws(count)
@@ -183,53 +197,60 @@ class _ByResponse(_LinearSimulation):
         return Moments(self._mean + mean @ self._response, self._deviations.T @ self._deviations)
 
     def pull_back_moments(self, count: int, cotangent: Moments) -> None:
-        if self._across.rank == 0:  # the groups' cotangents are added up later
-            mean, root = self._path.moments_of_draws(count)
+        (mean, root), own = self._path.moments_of_draws(count), slice(self._own.start, self._own.stop)
+        modes, wells = np.s_[:, own] if self._by_columns else np.s_[own, :]
+        if self._across.rank == 0:  # the groups' gradients are added up later
             self._mean_cotangent += cotangent.mean
-            self._response_cotangent += np.outer(mean, cotangent.mean)
-            self._response_cotangent += 2 * root.T @ (self._deviations @ cotangent.covariance)
+        spread = np.linalg.multi_dot([root[:, modes].T, self._deviations, cotangent.covariance[:, wells]])
+        self._of_moments = self._amplitudes[modes, None] * (np.outer(mean[modes], cotangent.mean[wells]) + 2 * spread)
 
     def gradient(self) -> Array:
-        with self._path.system.timings.phase("reduction"):
-            cotangent = summed(self._across, self._amplitudes[:, None] * self._response_cotangent)
-        with together(self._across):
-            self._collect_own_part(cotangent)
+        if self._of_moments is None:
+            with self._path.system.timings.phase("reduction"):
+                whole = self._turned(self._amplitudes[:, None] * self._of_members)
+                rows = summed_share(self._across, whole, len(self._own))
+        else:
+            rows = self._turned(self._of_moments)
+        with together(self._across), self._path.layout.dividing(self._pieces):
+            for block in blocks_of(self._own, self._path.columns):
+                self._collect_solved(block, rows[block.start - self._own.start :][: len(block)])
         return super().gradient()
 
-    @abstractmethod
-    def _fill_own_part(self, response: Array) -> None: ...
+    def _turned(self, response: Array) -> Array:
+        return response.T if self._by_columns else response
 
     @abstractmethod
-    def _collect_own_part(self, cotangent: Array) -> None: ...
+    def _solved(self, block: range) -> Array: ...
 
-    def _own_blocks(self, count: int) -> list[range]:
-        return blocks_of(self._path.layout.share(count), self._path.columns)
+    @abstractmethod
+    def _collect_solved(self, block: range, cotangent: Array) -> None: ...
 
 
 class _ByModes(_ByResponse):
     """A forward and an adjoint solve for each mode of the forcing."""
 
-    def _fill_own_part(self, response: Array) -> None:
-        for modes in self._own_blocks(len(response)):
-            response[modes] = self._sensors.read(self._responses(modes))
+    _by_columns = False
 
-    def _collect_own_part(self, cotangent: Array) -> None:
-        for modes in self._own_blocks(len(cotangent)):
-            self._collect(modes, cotangent[modes])
+    def _solved(self, block: range) -> Array:
+        return self._sensors.read(self._responses(block))
+
+    def _collect_solved(self, block: range, cotangent: Array) -> None:
+        self._collect(block, cotangent)
 
 
 class _ByReciprocity(_ByResponse):
     """An adjoint solve for each sensor gives its response to every load; the gradient takes a forward solve more."""
 
-    def _fill_own_part(self, response: Array) -> None:
-        for sensors in self._own_blocks(len(self._sensors)):
-            response[:, sensors] = self._system.project(self._path.forcing, self._influences(sensors)).T
+    _by_columns = True
 
-    def _collect_own_part(self, cotangent: Array) -> None:
+    def _solved(self, block: range) -> Array:
+        return self._system.project(self._path.forcing, self._influences(block))
+
+    def _collect_solved(self, block: range, cotangent: Array) -> None:
         system = self._system
-        for sensors in self._own_blocks(len(self._sensors)):
-            responses = system.responses(system.loads(self._path.forcing, cotangent[:, sensors].T))
-            system.collect(self._sums, responses, self._influences(sensors))
+        system.collect(
+            self._sums, system.responses(system.loads(self._path.forcing, cotangent)), self._influences(block)
+        )
 
     def _influences(self, sensors: range) -> Blocks:
         size = len(sensors) * self._path.row_bytes

@@ -1,19 +1,20 @@
 """What a PDE has on its ranks, be it steady or in time: a mesh, unknown fields, a random forcing and a truth."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mpi4py.util import pkl5
 
 from parinv.base import stack
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
 from parinv.base.memory import bytes_per_rank
 from parinv.base.notes import Note
-from parinv.base.parallel import on_root
+from parinv.base.parallel import on_root, together
 from parinv.base.randomness import Stream
 from parinv.inference.guesses import Guesses, GuessName, stated
 from parinv.inference.run import Run
@@ -25,29 +26,35 @@ from parinv.pde.equation import Equation
 from parinv.pde.fields import UnknownField
 from parinv.pde.forcing import RandomField, require_resolved
 from parinv.pde.forms import Forms
-from parinv.pde.gmsh import read_gmsh
-from parinv.pde.kernel_cache import key_by_processor
+from parinv.pde.kernel_cache import share_kernels
 from parinv.pde.model import Pde
 from parinv.pde.plan import Size
 from parinv.pde.settings import BoxMesh, Field, FieldForcing
+from parinv.pde.work import Work
 from parinv.problem.definition import Problem, Term
 
 
 def domain_of(pde: Pde, run: Run) -> Domain:
     """Terms that state one mesh share it."""
 
+    def checked() -> BoxMesh | geometry.Geometry:
+        mesh = pde.whole_mesh()
+        Size.of(mesh, pde.degree).require_room(layout.within.size, pde.solver.method == "direct", available)
+        return mesh
+
     def whole() -> geometry.Geometry:
-        mesh = made or (pde.mesh if isinstance(pde.mesh, BoxMesh) else read_gmsh(Path(pde.mesh)))  # type: ignore[arg-type]
-        Size.of(mesh, pde.degree).require_room(run.layout.within.size, pde.solver.method == "direct", available)
+        mesh = pkl5.Intracomm(layout.across).bcast(read)
         return geometry.box(mesh.cells, mesh.lower, mesh.upper) if isinstance(mesh, BoxMesh) else mesh
 
     if doubt := stack.doubt():
         run.progress.say(doubt)
-    key_by_processor(run.layout.world)
-    available = bytes_per_rank(run.layout.world, run.memory)
-    made = on_root(run.layout.world, lambda: pde.made_mesh)  # unlike processors might make unlike meshes
-    if (key := ("mesh", made.vertices.tobytes() if made else repr(pde.mesh))) not in run.shared:
-        run.shared[key] = Domain(whole, run.layout.within)
+    layout, available = run.layout, bytes_per_rank(run.layout.world, run.memory)
+    share_kernels(layout.world)
+    made = on_root(layout.world, lambda: pde.made_mesh and hashlib.sha256(pde.made_mesh.vertices.tobytes()).digest())
+    if (key := ("mesh", made or repr(pde.mesh))) not in run.shared:
+        with together(layout.world):  # one rank reads it, or makes it: unlike processors might make unlike meshes
+            read = checked() if layout.world.rank == 0 else None
+        run.shared[key] = Domain(whole, layout.within)
     return run.shared[key]
 
 
@@ -99,6 +106,23 @@ class MeshSimulator(ABC):
             name: np.full(len(self.domain.points), level) if name in levelled else field.prior.mean
             for name, field in self.fields.items()
         }
+
+    def groups_on(self, ranks: int, available: float) -> int:
+        return self._work.groups(ranks, available)
+
+    def seconds_on(self, groups: int, mesh_ranks: int) -> float:
+        return self._work.seconds(groups, mesh_ranks)
+
+    def bytes_on(self, groups: int, mesh_ranks: int) -> float:
+        return self._size_on(groups, mesh_ranks).bytes_per_rank(mesh_ranks, self.method == "direct")
+
+    @cached_property
+    def _work(self) -> Work:
+        return on_root(self.run.layout.world, lambda: self.pde.work(self.term))
+
+    @abstractmethod
+    def _size_on(self, groups: int, mesh_ranks: int) -> Size:
+        """Of a fit."""
 
     def _starts(self) -> dict[str, Array]:
         return {name: np.array([scalar.first]) for name, scalar in self._scalars.items()}

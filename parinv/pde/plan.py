@@ -1,22 +1,21 @@
-"""The memory that a field problem needs, and the layout and solver that follow from it. No Firedrake is needed."""
+"""The memory that a field problem needs, and what has room. No Firedrake is needed."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 
-from mpi4py import MPI
+import numpy as np
+from petsc4py import PETSc
 
 from parinv.base.errors import InputError
-from parinv.base.memory import bytes_per_rank
-from parinv.base.parallel import divisors, on_root
 from parinv.pde.geometry import Geometry
-from parinv.pde.gmsh import read_gmsh
 from parinv.pde.settings import BoxMesh
 
 _PROGRAM_BYTES = 0.5 * 2**30
 _USABLE = 0.8
+_CELL_BYTES = 600
+"""A group's first rank builds the whole mesh, before it is divided."""
+_IN_A_ROW = {2: 12, 3: 29}
+"""Entries of a matrix, by the dimension."""
 _SQUARES = {True: 16, False: 9}
 """The peak of a run in arrays of wells × wells, as measured with the default score and with another."""
 _LINEARISED_SQUARES, _JACOBIANS, _LINEARISED_WELLS = 45, 7, 5000
@@ -25,6 +24,7 @@ _LINEARISED_SQUARES, _JACOBIANS, _LINEARISED_WELLS = 45, 7, 5000
 @dataclass(frozen=True)
 class Size:
     dimension: int
+    cells: int
     unknowns: float
     dense_bytes: float = 0.0
     """Of the arrays over the wells, which every rank holds whole."""
@@ -32,12 +32,13 @@ class Size:
     """The factorisations that are kept at once."""
 
     @classmethod
-    def of(cls, mesh: BoxMesh | Geometry | str | PathLike[str], degree: int) -> "Size":
+    def of(cls, mesh: BoxMesh | Geometry, degree: int) -> "Size":
         """Of the mesh alone."""
         if isinstance(mesh, BoxMesh):
-            return cls(len(mesh.cells), math.prod(degree * count + 1 for count in mesh.cells))
-        vertices, dimension = (mesh if isinstance(mesh, Geometry) else read_gmsh(Path(mesh))).vertices.shape
-        return cls(dimension, vertices * degree**dimension)
+            cells = math.prod(mesh.cells) * math.factorial(len(mesh.cells))
+            return cls(len(mesh.cells), cells, math.prod(degree * count + 1 for count in mesh.cells))
+        vertices, dimension = mesh.vertices.shape
+        return cls(dimension, len(mesh.cells), vertices * degree**dimension)
 
     def bytes_per_rank(self, mesh_ranks: int, direct: bool) -> float:
         """A rough upper estimate, for quadratic elements on a cube or a square, where a factor is at its largest."""
@@ -46,17 +47,24 @@ class Size:
         mesh_and_matrices = count * (2000 if self.dimension == 2 else 4000)
         blocks = min(8 * 600 * count / mesh_ranks, 2**31)
         divided = mesh_and_matrices + self.factors * (solver if direct else 1000 * count)
-        return _PROGRAM_BYTES + self.dense_bytes + blocks + divided / mesh_ranks
+        return _PROGRAM_BYTES + self.dense_bytes + max(blocks + divided / mesh_ranks, _CELL_BYTES * self.cells)
 
     def fits(self, mesh_ranks: int, direct: bool, available: float) -> bool:
-        return self.bytes_per_rank(mesh_ranks, direct) <= _USABLE * available
+        return self._has_indices(mesh_ranks) and self.bytes_per_rank(mesh_ranks, direct) <= _USABLE * available
 
     def require_room(self, mesh_ranks: int, direct: bool, available: float) -> None:
         needed = self.bytes_per_rank(mesh_ranks, direct)
-        if needed <= available:
+        if needed <= available and self._has_indices(mesh_ranks):
             return
+        if needed <= available:
+            raise InputError(
+                f"model.mesh: {self.unknowns:,.0f} unknowns on {mesh_ranks} rank(s) are past this PETSc's 32-bit "
+                "indices; use a coarser mesh, divide it over more ranks, or build PETSc with 64-bit indices"
+            )
         if 2 * self.dense_bytes > needed - _PROGRAM_BYTES:
             cause, advice = "observations: the wells and their ensemble", "use fewer wells or scenarios"
+        elif needed == _PROGRAM_BYTES + self.dense_bytes + _CELL_BYTES * self.cells:
+            cause, advice = f"model.mesh: {self.cells:,} elements, which one rank must build,", "use a coarser mesh"
         else:
             cause = f"model.mesh: {self.unknowns:,.0f} unknowns on {mesh_ranks} rank(s)"
             advice = "use a coarser mesh, or divide it over more ranks and nodes"
@@ -65,6 +73,10 @@ class Size:
             f"{cause} need about {needed / 2**30:,.1f} GiB of memory on each rank, which has "
             f"{available / 2**30:,.1f} GiB; give each rank more, or {advice}"
         )
+
+    def _has_indices(self, mesh_ranks: int) -> bool:
+        """For all unknowns, and for the entries of a rank's rows."""
+        return self.unknowns * max(_IN_A_ROW[self.dimension] / mesh_ranks, 1) < np.iinfo(PETSc.IntType).max
 
 
 def simulation_bytes(wells: int, modes: int, surveys: int) -> float:
@@ -81,17 +93,3 @@ def has_room_to_linearise(wells: int, entries: float, available: float) -> bool:
     """For a Jacobian with so many `entries` on a rank, and for the covariances among the wells that go with it."""
     needed = _PROGRAM_BYTES + 8.0 * (_JACOBIANS * entries + _LINEARISED_SQUARES * wells**2)
     return wells <= _LINEARISED_WELLS and needed <= max(_USABLE * available, 1.1 * _PROGRAM_BYTES)
-
-
-def default_groups(
-    size_of: Callable[[], Size], scenarios: int, method: str, world: MPI.Intracomm, memory: float | None
-) -> int:
-    """As many groups as have room for a factor each: they hardly communicate, and a factor serves many solves."""
-    if world.size == 1:
-        return 1
-    size, available = on_root(world, size_of), bytes_per_rank(world, memory)
-    choices = [groups for groups in divisors(world.size) if groups <= scenarios]
-    for direct in {"auto": (True, False), "direct": (True,), "multigrid": (False,)}[method]:
-        if fitting := [groups for groups in choices if size.fits(world.size // groups, direct, available)]:
-            return max(fitting)
-    return 1

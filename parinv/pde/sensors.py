@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from parinv.base.chain import Array
 from parinv.base.errors import InputError
-from parinv.base.parallel import summed
+from parinv.base.parallel import stacked, summed
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import Indices
 
@@ -32,7 +32,7 @@ class Sensors:
         """With `components`, each point reads its own one of a vector."""
         self.points, self._comm = points, domain.comm
         located, numbers = _locate(domain, points)
-        order = np.concatenate(domain.comm.allgather(numbers))
+        order = stacked(domain.comm, numbers)
         if len(order) < len(points):
             raise InputError(f"the point {points[np.setdiff1d(range(len(points)), order)[0]]} is outside the mesh")
         scalars = fd.FunctionSpace(domain.mesh, "CG", space.ufl_element().degree())
@@ -69,7 +69,7 @@ class Sensors:
 def inside(domain: Domain, points: Array) -> NDArray[np.bool_]:
     """Which points lie in the mesh or on its boundary."""
     found = np.zeros(len(points), dtype=bool)
-    found[np.concatenate(domain.comm.allgather(_locate(domain, points)[1]))] = True
+    found[stacked(domain.comm, _locate(domain, points)[1])] = True
     return found
 
 

@@ -86,7 +86,7 @@ class FieldSimulator(MeshSimulator):
         self.sensors = self.sensors_at(self.wells)
         is_first_order = equation.first_order and self.forms.has_additive_forcing and not self.forms.is_linear
         factors = 1 if self.forms.is_linear else equation.cases * (2 if is_first_order else 1)
-        self._size = Size(self.domain.dimension, self.forms.space.dim(), factors=factors)
+        self._size = Size(domain.dimension, domain.cell_count, self.forms.space.dim(), factors=factors)
         roomy = self._size.fits(run.layout.within.size, direct=True, available=self._available)
         self.method: Method = pde.solver.method if pde.solver.method != "auto" else "direct" if roomy else "multigrid"
         self._surveys = len(self.wells.groups or self.wells.surveys) or asked.surveys
@@ -136,13 +136,14 @@ class FieldSimulator(MeshSimulator):
 
     def examine(self, result: Result) -> None:
         self.is_only_checked = not (self.wells.surveys or self.problem.truth)
-        size, ranks = self.size_of_fit(), self.run.layout.world.size
-        needs = {f"{ranks // n}×{n}": size.bytes_per_rank(n, self.method == "direct") for n in divisors(ranks)}
+        self._require_room_to_fit()
+        ranks = self.run.layout.world.size
+        needs = {f"{ranks // n}×{n}": self.bytes_on(ranks // n, n) for n in divisors(ranks)}
         result.summary["predicted_bytes_per_rank"] = needs
         result.note("field.memory", needs=needs)
 
     def compared(self, data: Wells) -> FieldComparison:
-        self.size_of_fit()
+        self._require_room_to_fit()
         return FieldComparison(self, data)
 
     @property
@@ -178,20 +179,22 @@ class FieldSimulator(MeshSimulator):
         chosen = cheapest_path(scenarios, forcing.modes, len(sensors)) if name in ("auto", "newton", "steps") else name
         return LinearPath(chosen, system, forcing, sensors, stream, self.run.layout)
 
-    def size_of_fit(self) -> Size:
-        """It refuses one that there is no room for. A fit by moments holds no members of its ensemble."""
+    def _require_room_to_fit(self) -> None:
+        self._require_room(self._size_on(self.run.layout.groups, self.run.layout.within.size))
+
+    def _size_on(self, groups: int, mesh_ranks: int) -> Size:
+        """A fit by moments holds no members of its ensemble."""
         rule = self.term.score
         by_moments = rule.is_log_density and self.model.name in ("modes", "reciprocity")
-        members = 0 if by_moments else math.ceil(self.scenarios / self.run.layout.groups)
-        return self._require_room(self._sized(fit_bytes(rule.kind == "dawid-sebastiani", self._well_count, members)))
+        members = 0 if by_moments else math.ceil(self.scenarios / groups)
+        return self._sized(fit_bytes(rule.kind == "dawid-sebastiani", self._well_count, members))
 
     def _sized(self, more_bytes: float = 0.0) -> Size:
         dense_bytes = simulation_bytes(self._well_count, self.forms.forcing.modes, self._surveys)
         return replace(self._size, dense_bytes=dense_bytes + more_bytes)
 
-    def _require_room(self, size: Size) -> Size:
+    def _require_room(self, size: Size) -> None:
         size.require_room(self.run.layout.within.size, self.pde.solver.method == "direct", self._available)
-        return size
 
     def _arranged(self, wells: Wells, is_fitted: bool) -> Wells:
         return self.site.arranged(wells, self.noise.first(self._scalars) or 1.0, is_fitted) if self.site else wells

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from parinv.base.errors import InputError
+from parinv.base.parallel import on_root
 from parinv.base.randomness import Stream
 from parinv.data.shape_settings import GIS_SUFFIXES, ShapeFile
 from parinv.data.tables.units import stated_unit
@@ -36,12 +37,30 @@ _MISTAKES = {
 
 def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like: Wells | None = None) -> Wells:
     """From a term's data, or from further wells whose surveys may be those that they are `like`."""
-    given = data if isinstance(data, Surveys) else Surveys()
-    source = given.file if data is None or given is data else data
-    flow, layers = pde.flow, pde.flow.layer_count if pde.flow else 1
-    if source is None:
+    given, layers = _given(data), pde.flow.layer_count if pde.flow else 1
+    wells = on_root(run.layout.world, lambda: _read(data, pde, domain.dimension, domain.axes == ("x", "z"), like))
+    if wells is None:
         wells = _scattered(domain, given.sensors or _DEFAULT_SENSORS, stream)
         return replace(wells, channels=[Channel(layer=number % layers) for number in range(len(wells.points))])
+    check_units(wells, domain, pde)
+    if wells.surveys and not like and given.columns.head is None:
+        run.say("field.surveys", source=wells.source.name, surveys=wells.surveys)
+    return require_inside(domain, wells)
+
+
+def well_count(data: Any, pde: Pde, dimension: int, is_section: bool) -> int:
+    wells = _read(data, pde, dimension, is_section)
+    return len(wells.points) if wells else _given(data).sensors or _DEFAULT_SENSORS
+
+
+def _given(data: Any) -> Surveys:
+    return data if isinstance(data, Surveys) else Surveys()
+
+
+def _read(data: Any, pde: Pde, dimension: int, is_section: bool, like: Wells | None = None) -> Wells | None:
+    given, flow = _given(data), pde.flow
+    if (source := given.file if data is None or given is data else data) is None:
+        return None
     source = Path(source) if isinstance(source, str | PathLike) else pd.DataFrame(source)
     if isinstance(source, Path) and source.suffix.lower() in GIS_SUFFIXES:
         from parinv.data.shapes import points_table
@@ -51,21 +70,16 @@ def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like
         read_wells,
         source,
         given.columns,
-        domain.dimension,
-        is_section=domain.axes == ("x", "z"),
+        dimension,
+        is_section=is_section,
         are_heads=bool(flow),
         near=flow.typical_head if flow else None,
-        layers=layers,
+        layers=flow.layer_count if flow else 1,
     )
     wells = read(like)
     if given.surveys > 1:  # a count of them outweighs the titles of blank columns
         wells = replace(wells, groups={})
-    if like and not wells.surveys and given is not data:
-        wells = read(None)
-    check_units(wells, domain, pde)
-    if wells.surveys and not like and given.columns.head is None:
-        run.say("field.surveys", source=wells.source.name, surveys=wells.surveys)
-    return require_inside(domain, wells)
+    return read(None) if like and not wells.surveys and given is not data else wells
 
 
 def _scattered(domain: Domain, count: int, stream: Stream) -> Wells:

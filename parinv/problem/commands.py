@@ -1,18 +1,16 @@
 """What can be done with a problem: fit it, make data from it, or check it."""
 
-import time
-
 import numpy as np
 from mpi4py import MPI
 
 from parinv.base.errors import InputError
-from parinv.base.memory import peak_bytes
 from parinv.base.parallel import all_or_none
 from parinv.base.progress import Progress
 from parinv.inference.run import Run
 from parinv.problem.definition import Problem
 from parinv.problem.estimate import Estimate
 from parinv.problem.formulation import Formulation, layout_for
+from parinv.problem.outlay import Outlay
 from parinv.problem.whitened import whitened
 from parinv.storage.results import Result
 from parinv.taylor import taylor_test
@@ -46,10 +44,13 @@ def simulate(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_
         return simulated(Formulation(problem, Run(seed, layout_for(problem, comm, None))))
 
 
-def check(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_WORLD) -> Result:
-    """Test the problem's inputs and its gradient, and time an evaluation. The `findings` tell the outcome."""
+def check(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_WORLD, ranks: int | None = None) -> Result:
+    """Test the problem's inputs and its gradient, and time an evaluation. The `findings` tell the outcome.
+
+    With `ranks`, they also tell what layout, time and memory to expect on so many, and how many are worth having.
+    """
     with all_or_none(comm):
-        return checked(Formulation(problem, Run(seed, layout_for(problem, comm, None))))
+        return checked(Formulation(problem, Run(seed, layout_for(problem, comm, None))), ranks)
 
 
 def estimated(formulation: Formulation) -> Estimate:
@@ -82,14 +83,16 @@ def simulated(formulation: Formulation) -> Result:
     return _with_outputs(result, problem, values)
 
 
-def checked(formulation: Formulation) -> Result:
+def checked(formulation: Formulation, ranks: int | None = None) -> Result:
     result, problem = Result({"status": "done"}), formulation.problem
     result.note("run.valid")
     terms = [Result() for _ in problem.terms]
     for simulator, found in zip(formulation.simulators, terms, strict=True):
         simulator.examine(found)
     if problem.unknowns.keys() - formulation.dotted_guesses:
-        _test_gradient(formulation, result)
+        outlay = _test_gradient(formulation, result)
+        if ranks:
+            _add_expectations(result, outlay, ranks)
         for comparison, found in zip(formulation.comparisons, terms, strict=True):
             comparison.describe(found)
     for number, found in enumerate(terms):
@@ -97,9 +100,9 @@ def checked(formulation: Formulation) -> Result:
     return _with_outputs(result, problem, {name: each.first for name, each in problem.scalars.items()})
 
 
-def _test_gradient(formulation: Formulation, result: Result) -> None:
+def _test_gradient(formulation: Formulation, result: Result) -> Outlay:
     run, space, total = formulation.run, formulation.space, formulation.total()
-    box, world = space.box, run.layout.world
+    box = space.box
     noise, is_scalar = space.white_noise(run.stream.child("check")), space.axes(list(space.scalars)).any(axis=0)
     direction = np.where(is_scalar, box.inward(box.start) * (0.75 + 0.25 * np.tanh(noise)), noise)
     # A guess must not hide that the user's own unknowns have no effect.
@@ -107,22 +110,27 @@ def _test_gradient(formulation: Formulation, result: Result) -> None:
     # Beside the priors' mean, where a network's inner weights have no slope and so would go untested.
     point = box.start + 1e-2 * ~is_scalar * space.white_noise(run.stream.child("point"))
     test = taylor_test(total.score_alone, point, direction, space.comm)
-    started = time.perf_counter()
-    value, _ = total(point)
-    seconds, memory = (max(world.allgather(each)) for each in (time.perf_counter() - started, peak_bytes()))
-    memory += sum(each.further_bytes for each in formulation.comparisons)
+    outlay = Outlay.of(formulation, lambda: result.summary.update(objective=total(point)[0]))
+    seconds, memory = outlay.seconds, outlay.memory
     stated = space.scalars.keys() - formulation.guesses
     is_only_a_model = all(formulation.is_made) and formulation.problem.truth is None and not stated
     result.summary |= {
         "status": "done" if test.passed or (test.is_constant and is_only_a_model) else "failed",
         "taylor_order": test.order,
-        "objective": value,
         "seconds_per_evaluation": seconds,
         "bytes_per_rank": memory,
         "predicted_seconds": _TYPICAL_EVALUATIONS * seconds,
     }
     result.note("run.taylor_test", test=test, has_readings=not is_only_a_model)
     result.note("run.cost", layout=str(run.layout), seconds=seconds, memory=memory, evaluations=_TYPICAL_EVALUATIONS)
+    return outlay
+
+
+def _add_expectations(result: Result, outlay: Outlay, ranks: int) -> None:
+    expected = result.summary["expected"] = outlay.on(ranks) | {"ranks": ranks}
+    expected |= {"efficiency": outlay.efficiency(ranks), "worthwhile_ranks": outlay.worthwhile_ranks()}
+    expected["seconds"] = _TYPICAL_EVALUATIONS * expected["seconds_per_evaluation"]
+    result.note("run.expected", available=outlay.available, **expected)
 
 
 def _with_outputs(result: Result, problem: Problem, values: dict[str, float]) -> Result:

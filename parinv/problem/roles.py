@@ -8,7 +8,7 @@ Every rank makes each of these, and calls each of their methods.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,18 @@ class Physics(Protocol):
 
     def simulator(self, term: Term, problem: Problem, run: Run, stream: Stream) -> "Simulator":
         """All of the term's draws come from `stream`."""
+
+
+@runtime_checkable
+class OnMesh(Protocol):
+    """A simulator that can tell what it would take on other ranks."""
+
+    def groups_on(self, ranks: int, available: float) -> int: ...
+
+    def seconds_on(self, groups: int, mesh_ranks: int) -> float:
+        """Of an evaluation, up to a factor."""
+
+    def bytes_on(self, groups: int, mesh_ranks: int) -> float: ...
 
 
 class Simulator(Protocol):

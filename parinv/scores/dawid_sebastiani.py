@@ -122,12 +122,14 @@ class DawidSebastiani(Score):
         if len(self._samples) == 1:
             [sample] = self._samples
             covariance = covariance[sample.square(self.outputs)]
+            misfit = sample.mean - moments.mean[sample.columns]
+            if sample.count == weight == 1:  # it is that one reading
+                return PooledBatches(sample.columns, misfit, covariance, 0.0)
             factor = cholesky(covariance)
             least = sample.count * np.log(factor.diagonal()).sum()
             log_volume = np.log(factor.diagonal() / math.sqrt(weight * sample.count)).sum()
             if sample.count > 1:
                 least += 0.5 * np.sum(lapack.dtrtrs(factor, sample.deviations.T, lower=True)[0] ** 2)
-            misfit = sample.mean - moments.mean[sample.columns]
             rest = weight * least - log_volume
             return PooledBatches(sample.columns, misfit, covariance / (weight * sample.count), rest)
         marginals, total = Marginals(covariance, [each.columns for each in self._samples]), 0.0

@@ -1,7 +1,7 @@
-"""The energy score, by tiles of a Gram matrix, with members passed round the ranks."""
+"""The energy score, by tiles of a Gram matrix."""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from mpi4py import MPI
@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from parinv.base.chain import Array
 from parinv.base.parallel import summed
 from parinv.scores.base import Evaluation, Score, patterns_of
+from parinv.scores.pairs import sum_over_pairs
 
 TILE = 512
 _NEAR = 1e-5
@@ -39,11 +40,12 @@ class Energy(Score):
             columns = slice(None) if len(pattern.columns) == self.outputs else pattern.columns
             own = _Points(members[:, columns])
             pair_weight = -len(pattern.batches) / (self.batches * count * (count - self.fair))
-            value += _sum_over_ring(own, pair_weight, comm)
+            distances, slopes = sum_over_pairs(own.coordinates, comm, _within, _between)
+            value += pair_weight * distances
             observed = _Points(pattern.batches - centre[columns])
             for rows, others in product(own.tiles(), observed.tiles()):
                 value += _sum_over_tile(own, rows, observed, others, 1 / (self.batches * count), pull_others=False)
-            gradient[:, columns] += own.gradient()
+            gradient[:, columns] += own.gradient() + pair_weight * slopes
         ends = np.cumsum([len(block) for block in blocks], dtype=int)
         return comm.allreduce(value), iter(np.split(gradient, ends)[:-1])
 
@@ -53,7 +55,9 @@ class Energy(Score):
         members, values = np.concatenate([np.empty((0, self.outputs)), *blocks]) - centre, np.zeros(len(observed))
         for pattern in patterns_of(observed):
             own, batches = _Points(members[:, pattern.columns]), pattern.batches - centre[pattern.columns]
-            values[pattern.rows] = _sum_over_ring(own, -1 / (count * (count - self.fair)), comm)
+            values[pattern.rows] = -sum_over_pairs(own.coordinates, comm, _within, _between)[0] / (
+                count * (count - self.fair)
+            )
             for rows in own.tiles():
                 values[pattern.rows] += cdist(batches, own.coordinates[rows]).sum(axis=1) / count
         return summed(comm, values)
@@ -80,26 +84,16 @@ class _Points:
         return self.pull
 
 
-def _sum_over_ring(own: _Points, weight: float, comm: MPI.Comm) -> float:
-    """This rank's share of weight × Σ ‖xᵢ − xⱼ‖ over unordered pairs. It holds one other rank's members at a time."""
-    tiles = own.tiles()
-    value = sum(
-        _sum_over_tile(own, rows, own, others, weight) for index, rows in enumerate(tiles) for others in tiles[index:]
-    )
-    counts = comm.allgather(len(own.coordinates))
-    for shift in range(1, comm.size // 2 + 1):
-        source, target = (comm.rank + shift) % comm.size, (comm.rank - shift) % comm.size
-        arriving = np.empty((counts[source], own.coordinates.shape[1]))
-        comm.Sendrecv(own.coordinates, target, recvbuf=arriving, source=source)
-        guest = _Points(arriving)
-        for (i, rows), (j, others) in product(enumerate(tiles), enumerate(guest.tiles())):
-            # Opposite ranks meet twice, and take the tiles as the colours of a chessboard.
-            if source != target or (i + j) % 2 == (comm.rank < source):
-                value += _sum_over_tile(own, rows, guest, others, weight)
-        returned = np.empty_like(own.pull)
-        comm.Sendrecv(guest.gradient(), source, recvbuf=returned, source=target)
-        own.pull -= returned
-    return value
+def _within(members: Array) -> tuple[float, Array]:
+    tiles = (own := _Points(members)).tiles()
+    pairs = combinations_with_replacement(tiles, 2)
+    return sum(_sum_over_tile(own, rows, own, others, 1.0) for rows, others in pairs), own.gradient()
+
+
+def _between(members: Array, guests: Array) -> tuple[float, Array, Array]:
+    a, b = _Points(members), _Points(guests)
+    value = sum(_sum_over_tile(a, rows, b, others, 1.0) for rows, others in product(a.tiles(), b.tiles()))
+    return value, a.gradient(), b.gradient()
 
 
 def _sum_over_tile(

@@ -5,7 +5,7 @@ Unlike the score of whole windows that overlap, it counts each value once, so it
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import lapack
+from scipy.linalg import blas
 
 from parinv.base.chain import Array, Moments
 from parinv.scores.dawid_sebastiani import DawidSebastiani
@@ -50,11 +50,10 @@ class InnovationsAt:
     def __init__(self, score: Innovations, lags: Array) -> None:
         covariance, series, size = _windowed(lags), score.series, len(score.scatter)
         self._length, self._factor = score.length, cholesky(covariance)
-        self._whitening = lapack.dtrtri(self._factor, lower=True)[0]
-        self._last, own = self._whitening[-series:], np.eye(series, size, size - series)
+        self._last = self._whitened(own := np.eye(series, size, size - series))
         self._shares = np.tri(series, size, size - series) - own / 2
         self._counts = np.minimum(score.counts[:, None], np.tile(score.counts, score.length))
-        products = self._last @ score.scatter @ self._whitening.T
+        products = self._whitened(self._last @ score.scatter, transposed=True)
         self.value = score.complete * np.log(self._factor.diagonal()[-series:]).sum() + np.vdot(products, own) / 2
         self._slope = self._from_entries(self._shares * (score.complete * own - products))
         for sign, part in zip((1, -1), score.gappy, strict=False):
@@ -71,7 +70,7 @@ class InnovationsAt:
 
     def informed(self, change: Array) -> Array:
         """For a change of the lags, a vector whose square is the Fisher information."""
-        entries = self._last @ _windowed(change) @ self._whitening.T
+        entries = self._whitened(self._last @ _windowed(change), transposed=True)
         return (entries * np.sqrt(self._shares * self._counts))[self._shares > 0]
 
     def chance_slope(self, generator: np.random.Generator) -> Array:
@@ -80,7 +79,11 @@ class InnovationsAt:
         return _unwindowed(self._from_entries(entries), self._length)
 
     def _from_entries(self, cotangent: Array) -> Array:
-        return self._last.T @ (cotangent @ self._whitening)
+        return self._last.T @ self._whitened(cotangent)
+
+    def _whitened(self, rows: Array, transposed: bool = False) -> Array:
+        """Times L⁻¹, or its transpose."""
+        return blas.dtrsm(1.0, self._factor, rows, side=True, lower=True, trans_a=transposed)
 
 
 def _windowed(lags: Array) -> Array:

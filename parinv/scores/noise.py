@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from mpi4py import MPI
 
 from parinv.base.cache import Cache
 from parinv.base.chain import Array, Model, MomentModel, Moments, MomentSimulation, Simulation
-from parinv.base.parallel import Layout, blocks_of, together
+from parinv.base.parallel import Layout, blocks_of, packs, together
 from parinv.base.randomness import Stream
 from parinv.scores.base import member_cotangents, moments_of
 
@@ -111,16 +112,16 @@ class _OfMembers:
 
     def moments(self, count: int) -> Moments:
         layout, blocks = self._layout, blocks_of(self._layout.share(count), self._block_size)
-        with together(layout.world):
+        with together(layout.world), layout.dividing(packs(count)):
             self._members = {scenarios: self._simulation.forward(scenarios) for scenarios in blocks}
         self._rows = [block.reshape(len(block), -1) for block in self._members.values()]
-        outputs = max(layout.across.allreduce([rows.shape[1] for rows in self._rows]))
+        outputs = layout.across.allreduce(max((rows.shape[1] for rows in self._rows), default=0), op=MPI.MAX)
         self._moments = moments_of(self._rows, outputs, layout.across)
         return self._moments
 
     def pull_back_moments(self, count: int, cotangent: Moments) -> None:
         cotangents = member_cotangents(self._rows, self._moments.mean, cotangent, count)
-        with together(self._layout.world):
+        with together(self._layout.world), self._layout.dividing(packs(count)):
             for (scenarios, block), rows in zip(self._members.items(), cotangents, strict=True):
                 self._simulation.pull_back(scenarios, rows.reshape(block.shape))
 

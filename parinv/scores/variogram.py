@@ -75,7 +75,7 @@ class Variogram(Score):
     def evaluate(self, blocks: Sequence[Array], comm: MPI.Comm) -> Evaluation:
         count = self.count(blocks, comm, least=1 + self.fair)
         if self._is_plain and count + self.batches < self.outputs:
-            value, slopes = squared_gaps(self.observed, blocks, comm)
+            value, slopes = squared_gaps(self.observed, blocks, count, comm)
             return value + (self._pairs.irreducible if self.batches > 1 else 0.0), slopes
         return self._evaluate_by_pairs(blocks, count, comm)
 

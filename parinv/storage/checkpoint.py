@@ -103,7 +103,12 @@ class CheckpointFile(Checkpoint):
 
     def _load(self, path: Path) -> None:
         self._source = on_root(self._layout.world, lambda: _verified(path))
-        with together(self._layout.world), self._opened() as file:
+        is_same_code, self._stages, self._unread = on_root(self._layout.world, lambda: self._contents(path))
+        if is_same_code and path.parent == self.folder:
+            self.path = path
+
+    def _contents(self, path: Path) -> tuple[bool, dict[str, Stage], dict[str, int]]:
+        with self._opened() as file:
             earlier = Fingerprint(**json.loads(file["fingerprint"][()]))
             if changed := self._fingerprint.changes_since(earlier):
                 raise Changed(
@@ -111,14 +116,14 @@ class CheckpointFile(Checkpoint):
                     f"{', '.join(changed[:8])}; undo the change, or start afresh with another --out"
                 )
             numbers = {name: number for number, name in enumerate(values_of(file["stages"]).tolist())}
-            if earlier.code != self._fingerprint.code:
+            if not (is_same_code := earlier.code == self._fingerprint.code):
                 fits = [number for number in numbers.values() if _holds_best_point(file, number)]
                 numbers = {FORMER: fits[-1]} if fits else {}
-            elif path.parent == self.folder:
-                self.path = path
-            for name, number in numbers.items():
-                self._stages[name] = Stage({key: values_of(data) for key, data in file.get(f"{number}", {}).items()})
-            self._unread = numbers if "keys" in file else {}
+            stages = {
+                name: Stage({key: values_of(data) for key, data in file.get(f"{number}", {}).items()})
+                for name, number in numbers.items()
+            }
+            return is_same_code, stages, numbers if "keys" in file else {}
 
     def _opened(self) -> h5py.File:
         if isinstance(self._source, bytes):
@@ -126,18 +131,25 @@ class CheckpointFile(Checkpoint):
         return open_versioned(self._source, FORMAT_VERSION)
 
     def divide_by(self, keys: Keys) -> None:
-        self._keys = keys
+        """The first group reads for all."""
+        self._keys, layout = keys, self._layout
         numbers, self._unread = self._unread, {}
         if not numbers:
             return
-        with together(self._layout.world), self._opened() as file:
+        with together(layout.world):
+            shares = self._shares(keys, numbers) if layout.across.rank == 0 else None
+        for name, share in layout.across.bcast(shares).items():
+            self._stages[name].divided = share
+
+    def _shares(self, keys: Keys, numbers: dict[str, int]) -> dict[str, dict[str, Array]]:
+        with self._opened() as file:
             rows = _rows_of(keys, file["keys"])
             if (rows < 0).any() and list(numbers) != [FORMER]:
                 raise InputError(f"{self.path.resolve()}: it was written for another mesh")
-            for name, number in numbers.items():
-                self._stages[name].divided = {
-                    key: _pick(data, rows) for key, data in file.get(f"divided/{number}", {}).items()
-                }
+            return {
+                name: {key: _pick(data, rows) for key, data in file.get(f"divided/{number}", {}).items()}
+                for name, number in numbers.items()
+            }
 
     def get(self, name: str) -> Stage | None:
         return self._stages.get(name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
 import numpy as np
-from scipy.linalg import block_diag, pinvh, solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from parinv.base.chain import Array
 from parinv.base.parallel import summed
@@ -167,4 +167,4 @@ class Approximation(Generic[T]):
 
 def _pseudo_inverse(gram: Array) -> Array:
     scales = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-    return scales * pinvh(scales * gram * scales[:, None], rtol=1e-6) * scales[:, None]
+    return scales * np.linalg.pinv(scales * gram * scales[:, None], rtol=1e-6, hermitian=True) * scales[:, None]

@@ -17,7 +17,7 @@ from scipy.linalg import block_diag, lapack
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
-from parinv.base.parallel import summed
+from parinv.base.parallel import stacked, summed
 from parinv.inference.run import Run
 from parinv.inference.unknowns import FieldBlock, Values
 from parinv.scores.marginals import cholesky
@@ -144,15 +144,16 @@ class Evidence:
 
     def _tabled(self, priors: Priors, statistics: Values, field: Array, rows: Array) -> _Field:
         ratios = RATIOS.tolist() if priors.range in self._names else [1.0]
-        comm, means, covariances = self._space.comm, [], []
-        for ratio in ratios:
-            self._run.pause()
-            stretched = {priors.range: ratio * statistics[priors.range]} if priors.range else {}
+
+        def moments(number: int) -> Array:
+            stretched = {priors.range: ratios[number] * statistics[priors.range]} if priors.range else {}
             prior = priors.unmeasured({**statistics, **stretched})
             whitened = prior.whiten_gradients(rows)
-            means.append(summed(comm, rows @ (prior.mean - field)))
-            covariances.append(summed(comm, whitened @ whitened.T))
-        return _Field(priors, statistics, ratios, means, covariances)
+            return summed(self._space.comm, np.vstack([rows @ (prior.mean - field), whitened @ whitened.T]))
+
+        own = self._run.in_turns(len(ratios), moments)
+        table = stacked(self._run.layout.across, np.reshape(own, (len(own), 1 + len(rows), len(rows))))
+        return _Field(priors, statistics, ratios, [*table[:, 0]], [*table[:, 1:]])
 
     def _evaluated(self, points: Array) -> Array:
         """A row for each: its cost, then the functions' means. The ranks divide the work."""

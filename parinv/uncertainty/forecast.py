@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.linalg import pinvh
 
 from parinv.base.chain import Array, Moments
 from parinv.scores.base import patterns_of
@@ -28,7 +27,8 @@ class Forecast:
 
     def _condition_on(self, sensors: tuple[int, ...]) -> tuple[Array, Array]:
         known, covariance = list(sensors), self.ensemble.covariance
-        gain = covariance[:, known] @ pinvh(covariance[np.ix_(known, known)] + np.diag(self.noise[known] ** 2))
+        total = covariance[np.ix_(known, known)] + np.diag(self.noise[known] ** 2)
+        gain = covariance[:, known] @ np.linalg.pinv(total, rtol=len(total) * np.finfo(float).eps, hermitian=True)
 
         def remainder(matrix: Array) -> Array:
             return matrix - gain @ matrix[known]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from parinv.base.errors import InputError
-from parinv.base.parallel import together
+from parinv.base.parallel import on_root
 from parinv.base.randomness import Stream
 from parinv.data.loggers import Loggers, read_loggers
 from parinv.data.records.clock import Clock, seconds_in
@@ -22,12 +22,11 @@ from parinv.inference.guesses import Guesses, GuessName, stated
 from parinv.inference.run import Run
 from parinv.pde.domain import Domain
 from parinv.pde.equation import Equation
-from parinv.pde.model import Pde
+from parinv.pde.model import USUAL_LOGGERS, Pde
 from parinv.pde.settings import FieldForcing
 from parinv.pde.siting import check_units, require_inside, wells_on
 from parinv.pde.transient.drives import Drive
 
-_USUAL_SENSORS = 25
 _WETTEST = 0.1
 """In m/d: three times the wettest place's mean."""
 
@@ -48,8 +47,9 @@ def loggers_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, li
     is_several = isinstance(source, Mapping) and all(
         isinstance(e, str | PathLike | pd.DataFrame) for e in source.values()
     )
-    with together(run.layout.world):
-        loggers = read_loggers(
+    loggers = on_root(
+        run.layout.world,
+        lambda: read_loggers(
             {name: _table(each) for name, each in source.items()} if is_several else _table(source),
             given,
             domain.dimension,
@@ -58,7 +58,8 @@ def loggers_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, li
             layers=pde.flow.layer_count if pde.flow else 1,
             is_section=domain.axes == ("x", "z"),
             like=like,
-        )
+        ),
+    )
     check_units(loggers.wells, domain, pde)
     require_inside(domain, loggers.wells)
     if not like or loggers.tests != [""]:
@@ -80,7 +81,7 @@ def _planned(domain: Domain, given: Surveys, pde: Pde, run: Run, stream: Stream,
     places = (
         Surveys(file=given.wells, columns=given.columns)
         if given.wells
-        else Surveys(sensors=given.sensors or _USUAL_SENSORS)
+        else Surveys(sensors=given.sensors or USUAL_LOGGERS)
     )
     wells, count = wells_on(domain, places, pde, run, stream), round(given.duration / given.interval)
     if not 2 <= count <= MAX_LOGGED / len(wells.points):

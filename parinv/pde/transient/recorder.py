@@ -38,7 +38,7 @@ class Recorder:
         layout: Layout,
     ) -> None:
         self.loggers, self.forcing, self.lattice, self._simulator = loggers, forcing, lattice, simulator
-        self._layout = layout
+        self.layout = layout
         forms, wells = simulator.forms, loggers.wells
         layers = np.array([each.layer for each in wells.channels]) if wells.has_layers else None
         self.sensors = Sensors(forms.domain, forms.space, wells.points, forms.equation.observed, layers)
@@ -60,7 +60,7 @@ class Recorder:
     def response(self) -> Response:
         own = self._simulator
         return Response(
-            own.system, self.shifts, self.sensors, self.drives, self.forcing, own.uniform, own.method, self._layout
+            own.system, self.shifts, self.sensors, self.drives, self.forcing, own.uniform, own.method, self.layout
         )
 
     def course(self, timetable: Timetable) -> Hydrographs:
@@ -68,7 +68,7 @@ class Recorder:
         if not self.takes_steps:
             return ByShifts(self.response, self.drives, timetable)
         stepper = Stepper(own.newton, self.drives)
-        return BySteps(stepper, self.sensors, self.drives, timetable, own.pde.solver.substeps, self._layout)
+        return BySteps(stepper, self.sensors, self.drives, timetable, own.pde.solver.substeps, self.layout)
 
     def means(self, values: Values) -> Array:
         """For each reading, under the known stresses alone."""

@@ -1,6 +1,7 @@
 """What some wells read of a flow that is linear about its steady state, at each shift. No time step is taken."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -69,8 +70,9 @@ class Response:
             self._held, self._parameters = None, parameters
             with together(across):
                 self._at_rest()
-                self._solves.update()
-                self._influences = self._solves.influences(self.sensors.unit_loads(range(len(self.sensors))))
+                with self._dividing():
+                    self._solves.update()
+                    self._influences = self._solves.influences(self.sensors.unit_loads(range(len(self.sensors))))
                 self._loads = self._loads_of_drives()
             self._read_loads()
             self._levels, self._held, self._is_varied = self.sensors.read(system.means), parameters, False
@@ -89,7 +91,8 @@ class Response:
         forced = dict.fromkeys(numbers, np.zeros(()))
         if of_modal is not None and numbers:  # all at once, since each pass over the modes reads them all
             own = of_modal.reshape(len(self.shifts), -1, self.forcing.modes)[numbers].reshape(-1, self.forcing.modes)
-            forced = dict(zip(numbers, np.split(system.loads(self.forcing, own), len(numbers)), strict=True))
+            with self._dividing():
+                forced = dict(zip(numbers, np.split(system.loads(self.forcing, own), len(numbers)), strict=True))
 
         def loads_at(number: int) -> Array:
             return unit[:, number].T @ self._loads + forced[number]
@@ -98,10 +101,11 @@ class Response:
             self._at_rest()
             stiffness, (contraction, slopes, bending) = system.no_sums(), self._of_mass
             mass = contraction.no_sums()
-            for pair in (pair for chain in self._solves.chains for pair in self._solves.pairs(chain, loads_at)):
-                system.collect(stiffness, [pair.of_stiffness], [self._influences[pair.number]])
-                with system.timings.phase("contraction"):
-                    contraction.add(mass, pair.of_mass, self._influences[pair.number])
+            with self._dividing():
+                for pair in (pair for chain in self._solves.chains for pair in self._solves.pairs(chain, loads_at)):
+                    system.collect(stiffness, [pair.of_stiffness], [self._influences[pair.number]])
+                    with system.timings.phase("contraction"):
+                        contraction.add(mass, pair.of_mass, self._influences[pair.number])
             contraction.publish(mass)
             parts = [self._named(list(forms.unknowns), np.hstack(forms.in_unknowns(slopes())))]
             load = self.sensors.spread(is_first * of_gains[:1]) - (bending().dat.data_ro.ravel() if bending else 0.0)
@@ -158,6 +162,9 @@ class Response:
         found = {name: summed(self._layout.across, found.get(name, np.zeros(shape))) for name, shape in shapes.items()}
         return {name: rows[:, :count] + 1j * rows[:, count:] for name, rows in found.items()}
 
+    def _dividing(self) -> AbstractContextManager[None]:
+        return self._layout.dividing(len(self.shifts.chains))
+
     def _rows(self, chains: list[range], loads_at: Any) -> dict[str, Array]:
         self._at_rest()
         if not self._is_varied:
@@ -206,7 +213,8 @@ class Response:
         for number, influences in self._influences.items():
             gains[:, number] = self._loads @ influences.T
         if modes and self._influences:
-            projected = self._system.project(self.forcing, [np.vstack([*self._influences.values()])])
+            with self._dividing():
+                projected = self._system.project(self.forcing, [np.vstack([*self._influences.values()])])
             modal[list(self._influences)] = projected.reshape(-1, wells, modes)
         with timings.phase("reduction"):
             self._unit_gains, self.modal = summed(self._layout.world, gains), summed(self._layout.across, modal)

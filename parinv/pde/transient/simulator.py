@@ -47,7 +47,7 @@ from parinv.storage.results import Result
 
 _LEVELS = np.arange(16.0, -22.0, -2.0)
 """Of ln k, in any units."""
-_USUAL_SHIFTS = 30
+_MOST_SHIFTS = 30
 
 
 class RecordSimulator(MeshSimulator):
@@ -78,9 +78,6 @@ class RecordSimulator(MeshSimulator):
         self.forms = Forms(domain, equation, forcing, pde.unknown, self.uniform)
         self._check(equation)
         self.parameters = [*self.forms.names, *forcing.statistics]
-        self._size = Size(
-            domain.dimension, self.forms.space.dim(), factors=math.ceil(_USUAL_SHIFTS / run.layout.groups)
-        )
         self.method = "multigrid" if pde.solver.method == "multigrid" else "direct"
         self.fields = {name: self._field(name, guesses) for name in self.forms.unknowns if name not in self.uniform}
         self.guesses, self._scalars = guesses.scalars, {**self._scalars, **guesses.scalars}
@@ -94,7 +91,8 @@ class RecordSimulator(MeshSimulator):
         self.takes_steps = pde.solver.path == "steps" or not is_linear
         """For the heads under the known stresses."""
         self._scores: dict[int, tuple[Loggers, Curves | Periodograms]] = {}
-        self._require_room()
+        groups, mesh_ranks = run.layout.groups, run.layout.within.size
+        self._size_on(groups, mesh_ranks).require_room(mesh_ranks, self.method == "direct", self._available)
         if self.site:
             self.site.prepare()
 
@@ -163,7 +161,7 @@ class RecordSimulator(MeshSimulator):
     def examine(self, result: Result) -> None:
         self.is_only_checked = not (self.loggers.has_readings or self.problem.truth)
         layout = self.run.layout
-        needs = {str(layout): self._require_room().bytes_per_rank(layout.within.size, self.method == "direct")}
+        needs = {str(layout): self.bytes_on(layout.groups, layout.within.size)}
         result.summary["predicted_bytes_per_rank"] = needs
         result.note("field.memory", needs=needs)
 
@@ -231,16 +229,13 @@ class RecordSimulator(MeshSimulator):
         if strays := equation.inputs.keys() - {*forms.names}:
             raise InputError(f"the equation's input '{min(strays)}' is neither among its `unknowns` nor in `fixed`")
 
-    def _require_room(self) -> Size:
+    def _size_on(self, groups: int, mesh_ranks: int) -> Size:
         """A block of influences for each shift, with working copies; and the rows and probes of the curvature."""
-        wells, ranks = len(self.loggers.wells.points), self.run.layout.within.size
+        domain, wells, unknowns = self.domain, len(self.loggers.wells.points), self.forms.space.dim()
+        factors = math.ceil(_MOST_SHIFTS / groups)
         rows = 4 * wells**2 + 12 * self.problem.uncertainty.max_rank if self.is_random else 5000
-        entries = (
-            10 * self._size.factors * wells * self._size.unknowns + rows * len(self.fields) * self.domain.space.dim()
-        )
-        size = replace(self._size, dense_bytes=8.0 * entries / ranks)
-        size.require_room(ranks, self.method == "direct", self._available)
-        return size
+        entries = 10 * factors * wells * unknowns + rows * len(self.fields) * domain.space.dim()
+        return Size(domain.dimension, domain.cell_count, unknowns, 8.0 * entries / mesh_ranks, factors)
 
     def _level_of_readings(self) -> float | None:
         can_make = all(each.has_stated_truth for each in self.fields.values())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from parinv.base.chain import Array
+from parinv.base.parallel import share_of, stacked, summed
 from parinv.inference.unknowns import Values
 from parinv.pde.geometry import Indices
 from parinv.pde.transient.bands import Bands
@@ -31,12 +32,14 @@ class Powers(NamedTuple):
 
 
 class Spectra:
-    """All is at the values last given to `at`. Every rank calls each method."""
+    """All is at the values last given to `at`. Every rank calls each method, and takes its share of the modes."""
 
     def __init__(self, recorder: Recorder, bands: Bands, statistics: "RecordStatistics") -> None:
         assert recorder.lattice
         self._recorder, self._bands, self._statistics, self._lattice = recorder, bands, statistics, recorder.lattice
         self._shape = len(recorder.shifts), len(recorder.sensors)
+        self._world, own = recorder.layout.world, share_of(recorder.layout.world, recorder.forcing.modes)
+        self._own = slice(own.start, own.stop)
         self._names = list(dict.fromkeys([*recorder.forcing.statistics, *statistics.names]))
         # The shifts' weights cancel by a thousandfold. Mixed first, they do so once, and not again in each product.
         weights = recorder.shifts.of_frequencies(bands.angles, self._lattice.interval)
@@ -47,7 +50,7 @@ class Spectra:
     def at(self, values: Values) -> Any:
         """(bands, wells, wells)"""
         self._recorder.response.hold(values)
-        self._modal = self._mixed(self._mixing, self._recorder.response.modal)
+        self._modal = self._mixed(self._mixing, self._recorder.response.modal[:, self._own])
         self._values, self._powers = values, self._powers_at(values)
         self._products = self._products_of(self._powers.of_modes)
         return _combined(self._powers.of_shifts, self._products, self._powers.of_errors)
@@ -74,12 +77,14 @@ class Spectra:
         flat = slopes.transpose(0, 2, 1).reshape(len(slopes), -1)
         of_products = (powers.of_shifts.reshape(len(flat), -1).T @ flat).real.reshape(shifts, shifts, wells, wells)
         pushed = of_products.transpose(0, 2, 1, 3).reshape(len(modal), -1) @ modal
-        cotangents = np.sum(pushed * modal, axis=0), flat @ self._products.T, np.einsum("bii->bi", slopes).real
+        of_modal = self._mixed(self._mixing.T, 2 * pushed * powers.of_modes[self._own])
+        whole = stacked(self._world, np.vstack([np.sum(pushed * modal, axis=0), of_modal]).T).T
+        cotangents = whole[0], flat @ self._products.T, np.einsum("bii->bi", slopes).real
         gradients = {
             name: np.array([[sum(np.vdot(a.conj(), b).real for a, b in zip(cotangents, changes, strict=False))]])
             for name, changes in self._changes()
         }
-        return self._mixed(self._mixing.T, 2 * pushed * powers.of_modes), gradients
+        return whole[1:], gradients
 
     def slopes(self) -> Iterator[dict[str, Any]]:
         """For each band, by name, (wells, wells, entries). With its adjoint, that is the derivative of its matrix.
@@ -87,7 +92,8 @@ class Spectra:
         A band is narrow, so here one set of weights stands for it. That holds for every unknown alike, or else those
         that the records cannot tell apart would seem to differ.
         """
-        powers, modal, changes = self._powers, self._modal.reshape(*self._shape, -1), dict(self._changes())
+        powers, changes = self._powers, dict(self._changes())
+        modal = self._mixed(self._mixing, self._recorder.response.modal).reshape(*self._shape, -1)
         for band, weights in enumerate(powers.central):
             responses = np.tensordot(weights, modal, 1)
             against = responses.conj() * powers.of_modes
@@ -99,12 +105,13 @@ class Spectra:
             yield added(self._recorder.response.slopes_against(weights @ self._mixing, against), of_statistics)
 
     def _mixed(self, mixing: Array, modal: Array) -> Array:
-        return (mixing @ modal.reshape(len(mixing), -1)).reshape(modal.shape)
+        return (mixing @ modal.reshape(len(mixing), modal.size // len(mixing))).reshape(modal.shape)
 
     def _products_of(self, powers: Array) -> Array:
         """(pairs of shifts, pairs of wells)"""
         modal, (shifts, wells) = self._modal, self._shape
-        products = (modal * powers) @ modal.T
+        scaled = modal * np.sqrt(powers[self._own])
+        products = summed(self._world, scaled @ scaled.T)
         return products.reshape(shifts, wells, shifts, wells).transpose(0, 2, 1, 3).reshape(shifts**2, wells**2)
 
     def _in_time(self, values: Values) -> tuple[Array, Array]:

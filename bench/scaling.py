@@ -1,176 +1,114 @@
-"""Strong and weak scaling of both problems on 1, 2, 4, ... of the ranks given, and a projection to 4,096.
+"""Strong and weak scaling by phase: modelled from traces on any machine, or measured on a cluster.
 
-./run mpiexec -n 2 python bench/scaling.py [--out DIR]
+./run python bench/scaling.py [NAME...] [--ranks N...] [--out DIR]    the model
+./run python bench/scaling.py --trial                                the model against the wall time of two ranks
+python bench/scaling.py --launcher "srun --mpi=pmix" --cores 256     wall times, in an allocation
+
+Up to 32 real ranks share the cores. Their CPU time outside MPI and their messages are traced, and replayed as if each
+had a core and the stated network. Past 32, only the busiest group is real, and its messages to the others are counted.
 """
 
 import argparse
-import time
+import json
+import shlex
+import statistics
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from harness import AQUIFER, JOBS, median_seconds
 from matplotlib import rc_context
-from mpi4py import MPI
-from scipy.optimize import nnls
+from ranks.launching import launch, traced
+from ranks.replay import Network, Replay
+from ranks.workloads import WORKLOADS
 
-from parinv.base.parallel import Layout
-from parinv.inference.run import Run
-from parinv.job.load import load_job
-from parinv.job.study import Study
 from parinv.report.style import STYLE, new_figure
 
-PROJECTED = 2 ** np.arange(13)
-REPEATS, TIMED = 7, 2
-"""Turns, and evaluations in each. The first wakes ranks that were idle, and is not in the total time."""
+MOST_REAL = 32
 
 
-@dataclass
-class Problem:
-    job: Path
-    scenarios: int
+def measured(name, size, ranks, arguments):
+    """The median of its repeats, after the first."""
+    workload, folder = WORKLOADS[name](arguments.out, size), arguments.out
+    groups = arguments.groups or workload.groups(ranks)
+    real = ranks if arguments.launcher or ranks <= MOST_REAL else ranks // groups
+    launcher = shlex.split(arguments.launcher) if arguments.launcher else traced(folder)
+    found = json.loads(launch(launcher, real, "-m", "ranks.worker", name, folder, size, ranks, groups).splitlines()[-1])
+    repeats = range(len(found["walls"]))[len(found["walls"]) > 1 :]
+    row = {"name": name, "size": size, "ranks": ranks, "layout": found["layout"], "answer": found.get("answer")}
+    row |= {"most GiB": max(found["peaks"]) / 2**30, "median GiB": statistics.median(found["peaks"]) / 2**30}
+    wall = statistics.median(found["walls"][each] for each in repeats)
+    if arguments.launcher:
+        return row | {"seconds": wall}, found["wall_phases"]
+    names, paths = {int(key): title for each in found["phases"] for key, title in each.items()}, []
+    for repeat in repeats:
+        replay = Replay(Network(arguments.latency, arguments.bandwidth))
+        paths.append(replay.critical_path([folder / f"trace-{repeat}-{rank}" for rank in range(real)]))
+    path = sorted(paths, key=Counter.total)[len(paths) // 2]
+    for trace in folder.glob("trace-*"):
+        trace.unlink()
+    row |= {"seconds": path.total(), "wall": wall if ranks <= arguments.cores else None}
+    row |= {"messages a rank": replay.messages / real, "MB a rank": replay.bytes / real / 1e6}
+    return row, {names.get(key, key): seconds for key, seconds in path.items()}
 
 
-PROBLEMS = {"aquifer": Problem(AQUIFER, 1024), "three-bus": Problem(JOBS / "inertia.toml", 8000)}
+def runs(name, arguments):
+    workload = WORKLOADS[name](arguments.out)
+    workload.prepare()
+    if arguments.trial:
+        yield "trial", workload.trial_size, 2
+        return
+    counts = [4**each for each in range(9) if 4**each < arguments.cores] + [arguments.cores]
+    counts = arguments.ranks or (counts if arguments.launcher else workload.ranks)
+    yield from (("strong", arguments.size, ranks) for ranks in counts)
+    if workload.weak_size:
+        yield from (("weak", workload.weak_size * ranks, ranks) for ranks in counts)
 
 
-class Metered(MPI.Intracomm):
-    """Counts the array reductions between groups, and their bytes, by phase."""
-
-    def Allreduce(self, send, receive, *rest, **options):
-        self.bytes[self.timings.current] += receive.nbytes
-        self.calls += 1
-        super().Allreduce(send, receive, *rest, **options)
+def with_efficiencies(table):
+    """Against the least work that any number of ranks took, so that a cache which overflows on one does not flatter."""
+    work = table["seconds"] * table["ranks"] / table["size"]
+    return table.assign(efficiency=work.groupby([table["name"], table["scaling"]]).transform("min") / work)
 
 
-def evaluation(problem, scenarios, comm):
-    """A function that evaluates the objective and its gradient on `comm`, and the meter on it."""
-    kind, job = load_job(problem.job, [f"scenarios={scenarios}"])
-    across = Metered(comm)
-    run = Run(job.seed, Layout(comm, across, MPI.COMM_SELF))
-    across.timings, across.bytes, across.calls, across.shares = run.timings, Counter(), 0, scenarios
-    study = Study(kind.problem(job, comm), run)
-    objective = study.objective()
-    point = objective.space.box.start
-    if kind.has_mesh:
-        model = study.formulation.simulators[0].model
-        point = 0.3 * study.prior.white_noise(run.stream.child("benchmark"))
-        across.shares = min(model.modes, len(model.sensors), scenarios)
-    objective(point)
-    run.timings.seconds.clear()
-    across.bytes, across.calls = Counter(), 0
-    return lambda: objective(point), across
-
-
-def wait_asleep(world):
-    """Idle ranks must not spin, or they would slow the ones being timed."""
-    everyone = world.Ibarrier()
-    while not everyone.Test():
-        time.sleep(0.002)
-
-
-def measure(name, problem, world):
-    """The runs take turns, so that all meet the same load."""
-    counts = sorted({*(count for count in PROJECTED.tolist() if count < world.size), world.size})
-    runs = {}
-    for ranks in counts:
-        comm = world.Split(0 if world.rank < ranks else MPI.UNDEFINED)
-        for scenarios in {problem.scenarios, problem.scenarios * ranks}:
-            runs[ranks, scenarios] = comm and (comm, *evaluation(problem, scenarios, comm), [])
-            wait_asleep(world)
-    # Every rank does the whole of the one-rank run at once: what it loses is the machine's doing, not the program's.
-    copies = (world, *evaluation(problem, problem.scenarios, MPI.COMM_SELF), [])
-    for _ in range(REPEATS):
-        for run in [*runs.values(), copies]:
-            if run:
-                comm, work, _, taken = run
-                taken += median_seconds(work, repeats=TIMED - 1, world=comm)
-            wait_asleep(world)
-    if world.rank == 0:
-        ceiling = world.size * np.median(runs[1, problem.scenarios][-1]) / np.median(copies[-1])
-        print(f"{name}: {world.size} independent copies do {ceiling:.2f} times the work of one in the same time")
-    for (ranks, scenarios), (_, _, meter, taken) in runs.items() if world.rank == 0 else ():
-        row = {"problem": name, "ranks": ranks, "scenarios": scenarios, "shares": meter.shares}
-        yield row | {
-            "phase": "all",
-            "seconds": np.median(taken),
-            "bytes": meter.bytes.total() / (REPEATS * TIMED),
-            "calls": meter.calls / (REPEATS * TIMED),
-        }
-        for phase, seconds in meter.timings.seconds.items():
-            yield row | {
-                "phase": phase,
-                "seconds": seconds / (REPEATS * TIMED),
-                "bytes": meter.bytes[phase] / (REPEATS * TIMED),
-            }
-
-
-def network(world):
-    """Seconds for one stage of a reduction, and for each byte in it."""
-    small, large = np.zeros(1), np.zeros(2**17)
-    works = [lambda buffer=buffer: world.Allreduce(MPI.IN_PLACE, buffer) for buffer in (small, large)]
-    latency, transfer = median_seconds(*works, repeats=30, world=world)
-    return latency / max(np.log2(world.size), 1), transfer / large.nbytes
-
-
-def project(strong, latency, byte_seconds):
-    """Each phase is fitted as a + b / ranks. Work is divided down to one solve or scenario; reductions are trees."""
-    whole, terms = strong[strong["phase"] == "all"].iloc[-1], {}
-    for phase, rows in strong[strong["phase"] != "all"].groupby("phase"):
-        (serial, divided), _ = nnls(np.column_stack([np.ones(len(rows)), 1 / rows["ranks"]]), rows["seconds"])
-        terms[phase] = serial + divided / np.minimum(PROJECTED, whole["shares"])
-    terms["communication"] = np.log2(PROJECTED) * (whole["calls"] * latency + whole["bytes"] * byte_seconds)
-    return pd.DataFrame(terms, PROJECTED)
-
-
-def report(table, link, out):
-    figure, grid = new_figure("Scaling", len(PROBLEMS), 3, (4.0, 3.2))
-    for (name, problem), (phases, weak_axes, projected_axes) in zip(PROBLEMS.items(), grid, strict=True):
-        own = table[table["problem"] == name]
-        strong, weak = (
-            own[own["scenarios"] == problem.scenarios],
-            own[own["scenarios"] == problem.scenarios * own["ranks"]],
-        )
-        by_phase = strong.pivot(index="ranks", columns="phase", values="seconds")
-        weak_seconds = weak[weak["phase"] == "all"].set_index("ranks")["seconds"]
-        print(f"\n{name}, {problem.scenarios} scenarios: seconds, then bytes reduced, by ranks and phase")
-        print(
-            by_phase.round(4).to_string(),
-            strong.pivot(index="ranks", columns="phase", values="bytes").round().to_string(),
-            sep="\n",
-        )
-        print("speed-up:", (by_phase["all"].iloc[0] / by_phase["all"]).round(2).to_dict())
-        print("weak efficiency:", (weak_seconds.iloc[0] / weak_seconds).round(2).to_dict())
-        by_phase.drop(columns="all").plot.bar(ax=phases, stacked=True, rot=0, ylabel="seconds", title=f"{name}: strong")
-        phases.legend(fontsize="x-small")
-        weak_seconds.plot.bar(
-            ax=weak_axes, rot=0, ylabel="seconds", title=f"{name}: weak, {problem.scenarios} scenarios a rank"
-        )
-        if len(by_phase) > 1:
-            terms = project(strong, *link)
-            total, largest = terms.sum(axis=1), terms.iloc[-1].nlargest(3)
-            print(
-                f"PROJECTION to 4096 ranks: {total.iloc[-1]:.3g} s, speed-up {total.iloc[0] / total.iloc[-1]:.0f};",
-                end=" ",
-            )
-            print("limited by", ", ".join(f"{phase} ({seconds:.2g} s)" for phase, seconds in largest.items()))
-            projected_axes.loglog(total, "--", label="projection, not measured")
-            projected_axes.loglog(by_phase["all"], "o", label="measured")
-            projected_axes.set(xlabel="ranks", ylabel="seconds", title=f"{name}: projection")
-            projected_axes.legend()
-    out.mkdir(parents=True, exist_ok=True)
-    table.to_csv(out / "scaling.csv", index=False)
-    figure.savefig(out / "scaling.png")
+def draw(table, phases, title, path):
+    panels = list(table.groupby(["scaling", "name"], sort=False))
+    figure, grid = new_figure(title, -(-len(panels) // 4), min(len(panels), 4), (3.6, 3.4))
+    for axes in grid.flat[len(panels) :]:
+        axes.set_visible(False)
+    for axes, ((scaling, name), rows) in zip(grid.flat, panels, strict=False):
+        shares = phases.loc[rows.index].dropna(axis=1, how="all").fillna(0.0)
+        shares = shares.div(rows["seconds"] * rows["efficiency"], axis=0).set_axis(rows["ranks"])
+        shares.loc[:, shares.max() > 0.02].plot.bar(ax=axes, stacked=True, rot=0, ylabel="time over the ideal")
+        axes.set_title(f"{WORKLOADS[name].title}\n{scaling} scaling", fontsize="medium")
+        axes.margins(y=0.6)
+        axes.legend(fontsize="x-small", loc="upper left", ncols=2)
+    figure.savefig(path)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", help=f"Of {', '.join(WORKLOADS)}; by default all.")
+    parser.add_argument("--ranks", type=int, nargs="+")
+    parser.add_argument("--groups", type=int, help="Of an evaluation; by default those that parinv chooses.")
+    parser.add_argument("--size", type=float, default=1.0, help="A factor on the work of strong scaling.")
+    parser.add_argument("--trial", action="store_true")
+    parser.add_argument("--launcher")
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--latency", type=float, default=Network.latency, help="In seconds.")
+    parser.add_argument("--bandwidth", type=float, default=Network.bandwidth, help="In bytes a second.")
     parser.add_argument("--out", type=Path, default=Path("results/scaling"))
-    out, world = parser.parse_args().out, MPI.COMM_WORLD
-    rows = [row for name, problem in PROBLEMS.items() for row in measure(name, problem, world)]
-    link = network(world)
-    if world.rank == 0:
-        with rc_context(STYLE | {"text.parse_math": True}):
-            report(pd.DataFrame(rows), link, out)
+    arguments, rows, by_phase = parser.parse_args(), [], []
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or WORKLOADS:
+        for scaling, size, ranks in runs(name, arguments):
+            row, seconds = measured(name, size, ranks, arguments)
+            rows.append(row | {"scaling": scaling})
+            by_phase.append(seconds)
+            print(rows[-1], {phase: round(each, 4) for phase, each in seconds.items()}, flush=True)
+    table, phases = with_efficiencies(pd.DataFrame(rows)), pd.DataFrame(by_phase)
+    network = f"{arguments.latency * 1e6:g} µs and {arguments.bandwidth / 1e9:g} GB/s"
+    title = "Wall times" if arguments.launcher else f"A model, from traces and a network of {network}"
+    print(title, table.dropna(axis=1, how="all").to_string(index=False), sep="\n")
+    table.join(phases).to_csv(arguments.out / "scaling.csv", index=False)
+    with rc_context(STYLE):
+        draw(table, phases, title, arguments.out / "scaling.png")

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Strong and weak scaling on 1, 2, 4, ... ranks, up to all that are asked for here. From the top of a checkout:
+# Strong and weak scaling on 1, 4, 16, ... ranks, up to all that are asked for here. From the top of a checkout:
 #
 #     sbatch --nodes=4 --ntasks=256 jobs/scaling.sbatch
 #
@@ -11,4 +11,5 @@
 
 # Tasks that are each an MPI world of their own would all measure one rank: refuse them, as parinv does.
 ./run srun "$@" python -c 'from parinv.job.failure import MPI, guarded; exit(guarded(lambda: 0, MPI.COMM_WORLD))' || exit
-./run srun "$@" python bench/scaling.py --out "results/scaling-$SLURM_JOB_ID"
+./run python bench/scaling.py three-buses energy loggers aquifer-3d --launcher "srun $*" --cores "$SLURM_NTASKS" \
+    --out "results/scaling-$SLURM_JOB_ID"

@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 from mpi4py import MPI
-
-from parinv.base.parallel import Layout
 from ranks.tracing import imagined
+
+from parinv.base.parallel import Layout, team_size
 
 
 class Crowd(MPI.Intracomm):
@@ -25,9 +25,9 @@ class Crowd(MPI.Intracomm):
         return self.real.size * self.copies
 
     def Split(self, colour, key):
-        """The ranks are taken to form teams of neighbours, and to be keyed by their place in those."""
+        """Only `teams_of` asks."""
         with imagined(self.copies, 8 * self.copies):
-            return Crowd.of(self.real, self.team)
+            return Crowd.of(self.real, team_size(self.copies))
 
     def Free(self):
         pass
@@ -58,13 +58,12 @@ class Crowd(MPI.Intracomm):
             return values * self.copies
 
     def Allgatherv(self, own, whole):
-        """The others' rows differ from these, since points that coincide take a slower way."""
-        with imagined(self.copies, whole[0].nbytes):
-            _fill_like(whole[0], own)
+        with imagined(self.size, whole[0].nbytes):
+            _fill_like(whole[0], own[0])
 
     def Reduce_scatter(self, whole, own, counts):
         with imagined(self.copies, whole.nbytes):
-            own.flat = whole.flat
+            own[:] = whole[: len(own)]
 
     def Sendrecv(self, sent, target, recvbuf, source):
         with imagined(2, sent.nbytes):
@@ -72,7 +71,8 @@ class Crowd(MPI.Intracomm):
 
 
 def _fill_like(rows, example):
-    rows[:] = example.std() * np.random.default_rng().standard_normal(rows.shape)
+    """Others' rows differ from these, since points that coincide take a slower way."""
+    rows[:] = example.std() * np.random.default_rng().uniform(-1, 1, rows.shape)
 
 
 class BusiestGroup(Layout):

@@ -1,4 +1,4 @@
-/* Preloaded into each rank, it writes what the rank did to $PARINV_TRACE/RANK: CPU time outside MPI, and each message.
+/* Preloaded into each rank, it writes what the rank did to a file in $PARINV_TRACE: CPU time outside MPI, and each message.
  *
  * It takes the PMPI names too, since Fortran, and so MUMPS, calls those. replay.py reads the events.
  */
@@ -103,11 +103,11 @@ static void completed(MPI_Request request, MPI_Status *status) {
     if (own->on_completion == LEAVE) emit(joined(LEAVE, own->team, 0));
 }
 
-void begin(void) {
+void begin(int number) {
     int rank;
     char path[4096];
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    snprintf(path, sizeof path, "%s/%d", getenv("PARINV_TRACE"), rank);
+    snprintf(path, sizeof path, "%s/trace-%d-%d", getenv("PARINV_TRACE"), number, rank);
     trace = fopen(path, "wb");
     worked = 0; left = now();
 }

@@ -5,11 +5,13 @@ import os
 import zlib
 from contextlib import contextmanager
 
-from parinv.base.progress import Progress
-from parinv.base.timing import Timings
 from ranks.replay import IMAGINED, MARK
 
-_tracer = ctypes.CDLL(os.environ["LD_PRELOAD"]) if "PARINV_TRACE" in os.environ else None
+from parinv.base.progress import Progress
+from parinv.base.timing import Timings
+
+is_on = "PARINV_TRACE" in os.environ
+_tracer = ctypes.CDLL(os.environ["LD_PRELOAD"]) if is_on else None
 phases = {0: "other"}
 """By a key that is the same on all ranks."""
 _open = [0]

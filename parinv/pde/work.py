@@ -34,7 +34,7 @@ class Work:
 
     def seconds(self, groups: int, mesh_ranks: int) -> float:
         """Of an evaluation."""
-        factor, solves = self._factor(mesh_ranks), self.solves * 1.5e-7 * self.size.unknowns / mesh_ranks**0.9
+        factor, solves = self._factor(mesh_ranks), self.solves * 1.5e-7 * self.size.unknowns * _left(mesh_ranks, 0.025)
         own = math.ceil(self.pieces / groups)
         return factor + own * (self.factors * factor + solves) + _IN_STEP * math.log2(mesh_ranks)
 
@@ -55,7 +55,12 @@ class Work:
         return 1
 
     def _factor(self, mesh_ranks: int) -> float:
-        """With its assembly. The last fronts of a dissection fall to one rank, so it gains less from more."""
-        count = self.size.unknowns
-        factor, assembly = (5e-8 * math.log2(count), 1e-6) if self.size.dimension == 2 else (2.4e-8 * count**0.5, 4e-6)
-        return count * (factor / mesh_ranks**0.55 + assembly / mesh_ranks**0.9)
+        """With its assembly."""
+        count, is_flat = self.size.unknowns, self.size.dimension == 2
+        factor, assembly = (5e-8 * math.log2(count), 1e-6) if is_flat else (2.4e-8 * count**0.5, 4e-6)
+        return count * (factor * _left(mesh_ranks, 0.13 if is_flat else 0.25) + assembly / mesh_ranks)
+
+
+def _left(ranks: int, in_fronts: float) -> float:
+    """The share of one rank's time that so many take. Each front of a dissection falls to one of them."""
+    return in_fronts + (1 - in_fronts) / ranks

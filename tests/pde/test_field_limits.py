@@ -24,10 +24,10 @@ def test_a_mesh_past_the_memory_is_refused_before_it_is_built(tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     "settings",
-    [("observations.sensors=20000",), ("scenarios=5000000", "score.kind=energy")],
+    [("observations.sensors=10000",), ("scenarios=5000000", "score.kind=energy")],
 )
 def test_wells_past_the_memory_are_refused(tmp_path, settings):
-    study = study_of(tmp_path, TWIN[0], *settings, 'resources.memory_per_rank="16G"')
+    study = study_of(tmp_path, TWIN[0], *settings, 'resources.memory_per_rank="8G"')
     for command in (study.invert, study.check):
         with pytest.raises(InputError, match=r"observations: .* GiB of memory"):
             command()

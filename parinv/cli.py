@@ -118,14 +118,24 @@ def sweep(
     groups: Groups = None,
     resume: Annotated[bool, typer.Option("--resume", help="A sweep always continues where it left off.")] = False,
     case: Annotated[int | None, typer.Option(metavar="N", help="Run only this case.")] = None,
+    bundle: Annotated[
+        str | None, typer.Option(metavar="K/N", help="Run only the K-th of N equal parts, and gather nothing.")
+    ] = None,
+    gather: Annotated[bool, typer.Option("--gather", help="Run no case, and gather what the bundles did.")] = False,
     out_of_time: OutOfTime = 3,
 ) -> None:
     """Fit each case of the job's [sweep] that has no result yet, and gather all in sweep.csv."""
 
     def work(request: "Request", world: "MPI.Intracomm", progress: "Progress") -> int:
-        from parinv.job.sweep import sweep
+        from parinv.job.sweep import close_sweep, sweep, sweep_bundle, sweep_case
 
-        return sweep(request, world, progress, case)
+        if (case is not None) + (bundle is not None) + gather > 1:
+            raise InputError("give only one of --case, --bundle and --gather")
+        if case is not None:
+            return sweep_case(request, world, progress, case)
+        if bundle is not None:
+            return sweep_bundle(request, world, progress, bundle)
+        return (close_sweep if gather else sweep)(request, world, progress)
 
     _on_all_ranks(work, context, job, out, settings or (), groups, out_of_time=out_of_time)
 
@@ -138,7 +148,7 @@ def submit(
     settings: Settings = None,
     groups: Groups = None,
     resume: Resume = False,
-    array: Annotated[bool, typer.Option("--array", help="Run a sweep as a Slurm array, a case to a task.")] = False,
+    array: Annotated[bool, typer.Option("--array", help="Run a sweep as a Slurm array of bundles of cases.")] = False,
     only_print: Annotated[bool, typer.Option("--print", "--dry-run", help="Only print the script.")] = False,
 ) -> None:
     """Write a Slurm script from the job's [resources], and submit it."""
@@ -150,15 +160,21 @@ def submit(
 
     if task == 0:
         request = Request("invert", job, out, settings or (), groups, resume=resume, physics=context.obj)
-        script, folder = slurm.batch_script(request, array)
-        print(script.rstrip() if only_print else slurm.submit(script, job, folder))
+        batch = slurm.batch_of(request, array)
+        print(batch.script.rstrip() if only_print else slurm.submit(batch, job))
 
 
 @app.command()
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]) -> None:
-    """Write report.html and the figures again, from the folder's result.h5."""
+    """Write report.html and the figures again, from the folder's result.h5. An unfinished sweep is gathered first."""
     from parinv.report.page import write_report
+    from parinv.stored import ROSTER
 
+    if (folder / ROSTER).exists():
+        launch.leave_allocation()
+        with stack.explained(), launch.sparing_a_lone_process():
+            from parinv.job.gathering import catch_up
+        catch_up(folder)
     print(write_report(folder))
 
 

@@ -17,6 +17,7 @@ RESULT = "result.h5"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.h5"
 NEXT_CHECKPOINT = "checkpoint-next.h5"
+ROSTER = ".roster.h5"
 
 
 def open_versioned(path: Path, known: int = FORMAT_VERSION) -> h5py.File:

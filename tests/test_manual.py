@@ -16,8 +16,8 @@ from parinv.base import stack
 from parinv.base.errors import InputError, ParinvError
 from parinv.job import execute
 from parinv.job.kinds import kind_of
+from parinv.job.plan import Plan
 from parinv.job.schema import SweepJob
-from parinv.job.sweep import plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
@@ -40,8 +40,8 @@ def run_here(words, monkeypatch):
         runpy.run_path(script, run_name="__main__")
         return
     if arguments[0] == "sweep":
-        _, cases = plan(execute.Request("sweep", Path(arguments[1])), Path("results/sweep"))
-        assert not any(case.invalid for case in cases)
+        plan = Plan(request := execute.Request("sweep", Path(arguments[1])))
+        assert not any(case.invalid for case in plan.checked(plan.numbers, request))
         return
     is_job = arguments[0] in ("invert", "simulate", "check")
     if mesh := is_job and tomllib.loads(Path(arguments[1]).read_text())["model"].get("mesh"):

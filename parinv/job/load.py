@@ -32,7 +32,11 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 def load_job(path: Path, settings: Sequence[str] = ()) -> tuple[Kind, Job]:
     """`settings` are dotted.key=VALUE, where VALUE is TOML or a bare string."""
-    document = read_settings(path, settings)
+    return job_of(read_settings(path, settings), path, settings)
+
+
+def job_of(document: dict[str, Any], path: Path, settings: Sequence[str]) -> tuple[Kind, Job]:
+    """The `settings` are in the document already."""
     kind = kind_of(document)
     if kind is None:
         sweep_only = "; this file holds a sweep, for parinv sweep" * ("sweep" in document and "model" not in document)

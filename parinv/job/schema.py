@@ -30,6 +30,8 @@ class ResourcesSection(Section):
     """Seconds before Slurm's limit at which it sends SIGUSR1; by default a tenth of the limit, at most 300."""
     requeues: Annotated[int, Field(ge=0)] = 10
     """How often a submitted job that runs out of time puts itself back in the queue."""
+    array_tasks: Count = 1000
+    """The most tasks among which `submit --array` divides a sweep. It must be below Slurm's MaxArraySize."""
     memory_per_rank: Annotated[str, Field(pattern=r"^\d+[KMGT]?$")] | None = None
     """As in "4G". `submit` asks for it, and the default layout and solver keep within it."""
     partition: SlurmName | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 
 import parinv
 from parinv.base.errors import InputError
+
+_CHECKSUMS: dict[tuple[Path, int, int, int, int], str] = {}
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,16 @@ def _contents(value: Any) -> str:
     # A shapefile's attributes and coordinate system lie beside it.
     beside = [value.with_suffix(each) for each in (".dbf", ".prj")] if value.suffix.lower() == ".shp" else []
     try:
-        with value.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() + "".join(
-                map(_contents, filter(Path.exists, beside))
-            )
+        return _checksum(value) + "".join(map(_contents, filter(Path.exists, beside)))
     except OSError as error:
         raise InputError(f"{value}: {error.strerror}") from None
+
+
+def _checksum(path: Path) -> str:
+    """A file is read once, unless it changes. It is opened each time, as only then does NFS tell of a change."""
+    with path.open("rb") as file:
+        now = os.fstat(file.fileno())
+        version = path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
+        if version not in _CHECKSUMS:
+            _CHECKSUMS[version] = hashlib.file_digest(file, "sha256").hexdigest()
+    return _CHECKSUMS[version]

@@ -10,8 +10,9 @@ from mpi4py import MPI
 from support import launch, summary
 
 from parinv.base.progress import Progress
-from parinv.job.cases import STARTS, plan
+from parinv.job.cases import STARTS
 from parinv.job.execute import Request
+from parinv.job.plan import Plan
 from parinv.job.sweep import sweep
 from parinv.storage.folder import Folder
 
@@ -27,6 +28,11 @@ run.Run.pause = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.seed =
 execute.report_of = lambda out: out
 cli.main()
 """
+
+
+def cases_of(request):
+    plan = Plan(request)
+    return plan.checked(plan.numbers, request)
 
 
 def statuses(out):
@@ -45,7 +51,7 @@ def test_a_case_that_dies_is_recorded_and_the_rest_run_before_it_is_tried_again(
 
 def test_cases_that_died_together_twice_run_one_at_a_time(tmp_path):
     job, out = job_in(tmp_path, JOB), tmp_path / "out"
-    for case, deaths in zip(plan(Request("sweep", job), out)[1], (2, 3, 2), strict=True):
+    for case, deaths in zip(cases_of(Request("sweep", job, out)), (2, 3, 2), strict=True):
         case.folder.mkdir(parents=True)
         (case.folder / STARTS).write_text("\n" * deaths)
     assert launch(sys.executable, "-c", SEED_2_KILLS, "sweep", job, "--out", out, ranks=2).returncode
@@ -54,7 +60,7 @@ def test_cases_that_died_together_twice_run_one_at_a_time(tmp_path):
 
 def test_a_case_that_is_running_elsewhere_is_not_taken_for_dead(tmp_path):
     request = Request("sweep", job_in(tmp_path, JOB), tmp_path / "out", ["sweep.seeds=1"])
-    [case] = plan(request, request.out)[1]
+    [case] = cases_of(request)
     with Folder(case.folder):
         (case.folder / STARTS).write_text("\n")
         assert sweep(request, MPI.COMM_SELF, Progress(False)) == 3

@@ -13,7 +13,8 @@ from support import ROOT, launch, parinv, summary
 
 from parinv.base.errors import InputError
 from parinv.job.execute import Request
-from parinv.job.slurm import batch_script
+from parinv.job.slurm import batch_of
+from parinv.job.sweep import UNTRIED
 
 # Never a site's own Slurm: these tests would spend somebody's allocation.
 real_slurm = pytest.mark.skipif(
@@ -40,7 +41,7 @@ def test_the_script_asks_for_the_jobs_resources_and_keeps_text_as_text(tmp_path)
     folder = tmp_path / "it's $(touch spoiled) 5%"
     folder.mkdir()
     resources = 'resources={ ranks = 8, nodes = 2, wall_time = "1-02:00:00", partition = "big" }'
-    script, _ = batch_script(Request("invert", job_in(folder, decay.JOB), folder / "out", [resources]))
+    script = batch_of(Request("invert", job_in(folder, decay.JOB), folder / "out", [resources])).script
     for directive in ("--ntasks=8", "--nodes=2", "--time=26:00:00", "--signal=USR1@300", "--partition=big"):
         assert f"#SBATCH {directive}\n" in script
     (tmp_path / "script").write_text("srun() { printf '%q ' \"$@\"; }\n" + script.replace("\ncd ", "\n: "))
@@ -49,18 +50,36 @@ def test_the_script_asks_for_the_jobs_resources_and_keeps_text_as_text(tmp_path)
     assert words[-3:] == ["--resume", "--set", resources]
     assert not (tmp_path / "spoiled").exists()
     with pytest.raises(InputError, match=r"resources\.partition"):
-        batch_script(Request("invert", folder / "job.toml", settings=['resources.partition="a\\nrm x"']))
+        batch_of(Request("invert", folder / "job.toml", settings=['resources.partition="a\\nrm x"']))
+
+
+def as_task(script, task, tasks, srun, restarts=0):
+    slurm = f'srun() {{ {srun}; }}; scontrol() {{ echo "$@"; }}; SLURM_RESTART_COUNT={restarts} SLURM_JOB_ID=7'
+    array = f"SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID={task} SLURM_ARRAY_TASK_COUNT={tasks}"
+    return launch("bash", "-c", f"{slurm} {array}\n{script}")
 
 
 @pytest.mark.parametrize(
-    ("status", "restarts", "said"), [(75, 0, "requeue 7_2\n"), (75, 10, ""), (3, 0, "")], ids=["late", "last", "unfit"]
+    ("status", "restarts", "said"),
+    [(75, 0, "requeue 7_2\n"), (75, 10, "--gather\n"), (3, 0, "--gather\n")],
+    ids=["late", "last", "unfit"],
 )
-def test_a_task_of_an_array_requeues_itself_alone_and_by_its_own_status(tmp_path, status, restarts, said):
-    script, _ = batch_script(Request("sweep", job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 2"), tmp_path), array=True)
+def test_a_task_of_an_array_requeues_itself_alone_and_the_last_to_end_gathers(tmp_path, status, restarts, said):
+    script = batch_of(Request("sweep", job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 2"), tmp_path), array=True).script
     (tmp_path / "summary.json").write_text('{"stopped_by": "SIGUSR1"}' if status == 3 else '{"stopped_by": ""}')
-    slurm = f'srun() {{ return {status}; }}; scontrol() {{ echo "$@"; }}; SLURM_RESTART_COUNT={restarts}'
-    done = launch("bash", "-c", f"{slurm} SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=2\n{script}")
+    srun = 'printf "%s\\n" "$@" | grep -e --gather; return '
+    assert as_task(script, 1, 2, srun + "137").stdout == ""
+    done = as_task(script, 2, 2, srun + str(status), restarts)
     assert (done.stdout, done.returncode) == (said, 3)
+
+
+def test_an_array_is_cut_into_bundles_and_one_that_a_death_cut_short_starts_again(tmp_path):
+    job = job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 7\n[resources]\narray_tasks = 3")
+    script = batch_of(Request("sweep", job, tmp_path), array=True).script
+    assert "#SBATCH --array=1-3\n" in script
+    dies_once = f'echo "${{@: -1}}"; [ -n "$died" ] || {{ died=1; touch "$out/{UNTRIED}2"; return 1; }}'
+    done = as_task(script, 2, 3, dies_once)
+    assert (done.stdout, done.returncode) == ("2/3\n2/3\n", 0)
 
 
 def test_submit_passes_on_nothing_of_the_allocation_that_it_runs_in(tmp_path):
@@ -114,10 +133,11 @@ def test_a_job_that_is_warned_saves_requeues_itself_and_finishes(tmp_path):
 
 @real_slurm
 def test_a_sweep_as_an_array(tmp_path):
-    job = job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 2")
+    job = job_in(tmp_path, decay.JOB + "[sweep]\nseeds = 3\n[resources]\narray_tasks = 2")
     assert parinv("submit", job, "--array", "--out", tmp_path / "out").returncode == 0
     until(lambda: not queue())
-    assert pd.read_csv(tmp_path / "out" / "sweep.csv")["status"].tolist() == ["converged"] * 2, log_of(tmp_path / "out")
+    assert pd.read_csv(tmp_path / "out" / "sweep.csv")["status"].tolist() == ["converged"] * 3, log_of(tmp_path / "out")
+    assert (tmp_path / "out" / "report.html").exists()
 
 
 @real_slurm

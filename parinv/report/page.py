@@ -93,8 +93,11 @@ def _badges(summary: dict[str, Any]) -> list[Badge]:
 
 
 def _cases(stored: Stored) -> pd.DataFrame:
-    """The answers first, and then the settings."""
+    """The answers first, and then the settings. Of too many cases, those that went wrong are the ones to see."""
     table, settings = stored.table("sweep"), stored.summary["settings"]
+    if len(table) > _MOST_ROWS:
+        order = table["status"].map({"failed": 0, "converged": 2, "missing": 3}).fillna(1)
+        table = table.loc[order.sort_values(kind="stable").index]
     answers = [name for name in table if name.startswith(("parameters.", "standard_errors.")) and name not in settings]
     first = ["case", "label", "status", *answers[:12], "rmse", "prior_rmse", "verification.calibration"]
     return table[[name for name in dict.fromkeys([*first, *settings, "error"]) if name in table]].head(_MOST_ROWS)

@@ -1,3 +1,4 @@
+import sys
 import tomllib
 
 import decay
@@ -7,7 +8,7 @@ from aquifers import JOB, TWIN, job_in
 from hypothesis import given
 from hypothesis import strategies as st
 from mpi4py import MPI
-from support import parinv, summary
+from support import launch, summary
 
 from parinv.base.errors import InputError
 from parinv.base.progress import Progress
@@ -85,10 +86,23 @@ def test_a_case_that_ran_out_of_iterations_goes_on_when_given_more(tmp_path):
     assert outcome(200)[0] == "converged"
 
 
-@pytest.mark.parametrize(("ranks", "team"), [(3, 1), (4, 2)])
-def test_teams_of_ranks_give_what_one_rank_gives(tmp_path, ranks, team):
+IN_STEPS = """
+import sys
+from parinv import cli
+arguments, sys.argv[1:] = sys.argv[1:], []
+for step in (["--bundle", "1/6"], ["--case", "3"], ["--gather"]):
+    cli.app([*arguments, *step], standalone_mode=False)
+cli.app(arguments)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ranks", "team", "program"), [(3, 1, ["-m", "parinv"]), (4, 2, ["-c", IN_STEPS])], ids=["3", "4"]
+)
+def test_teams_of_ranks_give_what_one_rank_gives(tmp_path, ranks, team, program):
     job = job_in(tmp_path, decay.JOB + SWEEP)
-    done = parinv("sweep", job, "--out", tmp_path / "teams", "--set", f"sweep.ranks_per_case={team}", ranks=ranks)
+    options = "--out", tmp_path / "teams", "--set", f"sweep.ranks_per_case={team}"
+    done = launch(sys.executable, *program, "sweep", job, *options, ranks=ranks)
     assert done.returncode == 1, done.stderr
     assert done.stdout.count("): converged") == 4
     assert summary(tmp_path / "teams")["cases"] == {"failed": 8, "converged": 4}

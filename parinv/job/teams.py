@@ -48,6 +48,7 @@ class Teams:
 
     def _by_deaths(self, cases: list[Case]) -> list[tuple[int, list[Case]]]:
         world, own = self._world, []
+        cases = list({case.name: case for case in cases}.values())  # those that differ only in label share a folder
         with together(world):
             for position in range(world.rank, len(cases), world.size):
                 deaths = cases[position].record_deaths()
@@ -89,4 +90,5 @@ class Teams:
             on_root(team, partial(case.record_end, outcome.message if isinstance(outcome, Failure) else ""))
         if team.rank == 0:
             count, status = len(self._plan.numbers), case.outcome()["status"]
-            print(f"case {case.number} of {count} ({case.title}): {status}", flush=True)
+            # In one write, or the teams' lines get mixed.
+            print(f"case {case.number} of {count} ({case.title}): {status}\n", end="", flush=True)

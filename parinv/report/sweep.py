@@ -51,6 +51,7 @@ def figures(stored: Stored) -> Iterator[tuple[str, Figure]]:
         keys = [Line2D([], [], color=colours[name], marker="o", ms=4, ls="") for name in named]
         heading = ", ".join(lines) + f" ({len(named)} of {len(names):,})" * (len(named) < len(names))
         figure.legend(keys, named, title=heading, loc="outside upper center", ncols=2 * len(outcomes))
+        figure.set_figheight(figure.get_figheight() + 0.1 * len(named) / len(outcomes))
     yield "sweep", figure
 
 
@@ -90,9 +91,10 @@ def _mark_values(axes: Any, values: pd.Series) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(_LEGIBLE // 2, integer=True))
     elif 0 < 20 * values.min() <= values.max() and not (len(ticks) > _LEGIBLE and _is_even(ticks)):
         axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_locator(NullLocator())
         if len(ticks) <= _LEGIBLE:
-            axes.set_xticks(sorted(ticks), [f"{tick:g}" for tick in sorted(ticks)])
-            axes.xaxis.set_minor_locator(NullLocator())
+            axes.set_xticks(sorted(ticks))
 
 
 def _is_even(values: Any) -> bool:

@@ -110,7 +110,7 @@ def _task_of_an_array(call: list[str], tasks: int, bundle_size: int, requeues: i
         "}",
         "",
         "# If a case kills its process, the rest of the bundle still get their turn.",
-        f"for _ in {{1..{bundle_size}}}; do",
+        f"for _ in {{0..{bundle_size}}}; do",
         f'    sweep --bundle "$SLURM_ARRAY_TASK_ID/{tasks}"',
         "    status=$?",
         f'    rm "$out/{UNTRIED}$SLURM_ARRAY_TASK_ID" 2>/dev/null || break',

@@ -1,4 +1,4 @@
-"""One group of real ranks, which does its share of the work of many groups. Its times are right, and its results not."""
+"""One real group, which does its share of the work of many. Its times are right, and its results are not."""
 
 import pickle
 

@@ -11,7 +11,7 @@ from support import ROOT, comparison, taylor_order
 from parinv.base.errors import InputError
 from parinv.dynamics.oscillations import Oscillations
 from parinv.dynamics.rows import SparseLu, Sparsity
-from parinv.grid import ambient, ambient_score
+from parinv.grid import ambient, ambient_score, inertia_prior
 from parinv.grid.modes import mode_table
 from parinv.job.execute import study_of
 from parinv.scores.innovations import Innovations
@@ -132,3 +132,10 @@ def test_sparse_solves_are_dense_ones_even_where_they_must_pivot(seed, is_transp
     matrices[:, shape.row, shape.col] = values
     found = SparseLu(Sparsity(shape.row, shape.col), values, 7).solve(blocks, is_transposed)
     np.testing.assert_allclose((matrices.mT if is_transposed else matrices) @ found, blocks, atol=1e-8)
+
+
+def test_an_inertia_that_has_strayed_is_tried_where_the_others_expect_it():
+    starts, ties = np.full(40, 5.0), inertia_prior.ties([1] * 20 + [2] * 20)
+    inertias = {f"H_{number}": 2.0 * 1.3 ** (-1) ** number for number in range(40)}
+    assert not list(inertia_prior.tamed(inertias, starts, ties))
+    assert list(inertia_prior.tamed(inertias | {"H_7": 40.0}, starts, ties)) == [{"H_7": pytest.approx(2, rel=0.2)}]

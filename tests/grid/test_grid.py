@@ -291,8 +291,8 @@ def value_and_gradient(world):
     return [value, *gradient[:6], np.linalg.norm(gradient), np.trace(curvature.T @ curvature)]
 
 
-def test_two_ranks_agree_with_one():
-    assert python(__file__, ranks=2) == pytest.approx(value_and_gradient(MPI.COMM_SELF), rel=1e-8)
+def test_two_teams_of_two_ranks_agree_with_one():
+    assert python(__file__, ranks=4) == pytest.approx(value_and_gradient(MPI.COMM_SELF), rel=1e-8)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from petsc4py import PETSc
 from parinv.base.chain import Array
 from parinv.base.errors import ParinvError, SolveError
 from parinv.inference.optimiser import petsc_options
-from parinv.pde.dissection import Dissection
+from parinv.pde.dissection import Dissection, FrontsTooLarge
 
 Method = Literal["direct", "multigrid"]
 
@@ -51,7 +51,10 @@ class BlockSolver:
         self._matrix, self._prefix, self._method, self._definite = matrix, prefix, method, definite
         self._has_factored, is_chosen = False, any(name.startswith(prefix) for name in PETSc.Options().getAll())
         is_own = definite and method == "direct" and PETSc.Sys.hasExternalPackage("cholmod") and not is_chosen
-        self._way = Dissection(matrix) if is_own else _ByPetsc(matrix, prefix, method, definite)
+        try:
+            self._way = Dissection(matrix) if is_own else _ByPetsc(matrix, prefix, method, definite)
+        except FrontsTooLarge:
+            self._way = _ByPetsc(matrix, prefix, method, definite)
 
     def factor(self) -> None:
         try:

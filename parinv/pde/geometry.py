@@ -46,14 +46,16 @@ class Geometry:
 
     def partition(self, parts: int) -> list[Indices]:
         """The cells of each part, by recursive bisection. Unlike a graph partitioner's, it is the same every time."""
-        centres = self.vertices[self.cells].mean(axis=1)
-        cell_size = np.ptp(self.vertices[self.cells], axis=1).mean(axis=0)
+        corners = self.vertices[self.cells]
+        lower, upper = corners.min(axis=1), corners.max(axis=1)
+        # The pieces of a box's cell then stay together, or else a cut would be a saw, and twice as long.
+        centres, cell_size = (lower + upper) / 2, (upper - lower).mean(axis=0)
 
         def bisect(cells: Indices, count: int) -> list[Indices]:
             if count == 1:
                 return [np.sort(cells)]
             axis = np.argmax(np.ptp(centres[cells], axis=0) / cell_size)
-            ordered = cells[np.argsort(centres[cells, axis], kind="stable")]
+            ordered = cells[np.lexsort([*centres[cells].T, centres[cells, axis]])]
             cut = len(cells) * (count // 2) // count
             return bisect(ordered[:cut], count // 2) + bisect(ordered[cut:], count - count // 2)
 

@@ -57,7 +57,7 @@ int analyse(Subdomain *own, int64_t size, int64_t *starts, int64_t *rows)
     const int64_t count = own->factor->nsuper, size = own->factor->n, inner = own->inner; \
     const double *entries = own->factor->x
 
-/* It gives CHOLMOD's status, and the corner of the factor that is the border's. */
+/* It gives CHOLMOD's status, and the corner of the factor that is the border's, with its rows and columns backwards. */
 int factor(Subdomain *own, int64_t *starts, int64_t *rows, double *values, double *corner)
 {
     cholmod_sparse whole = lower(own->factor->n, starts, rows, values);
@@ -67,7 +67,7 @@ int factor(Subdomain *own, int64_t *starts, int64_t *rows, double *values, doubl
     for (int64_t s = 0; s < count; s++)
         for (int64_t j = super[s] > inner ? 0 : inner - super[s], height = pi[s + 1] - pi[s]; j < super[s + 1] - super[s]; j++)
             for (int64_t i = j; i < height; i++)
-                corner[(super[s] + j - inner) * (size - inner) + pattern[pi[s] + i] - inner] = entries[px[s] + j * height + i];
+                corner[(size - 1 - pattern[pi[s] + i]) * (size - inner) + size - 1 - super[s] - j] = entries[px[s] + j * height + i];
     return 0;
 }
 
@@ -142,12 +142,10 @@ void substitute(const Subdomain *own, int64_t is_back, const int64_t *places, in
         for (int64_t w = 0; w < sides && places[i] >= 0; w++) block[w * length + places[i]] = x[i * width + w];
 }
 
-/* A symmetric matrix, of which the lower triangle is given by columns, is added at these places of a larger one. */
-void extend(int64_t size, const double *part, const int64_t *places, int64_t larger, double *whole)
+/* NumPy's way with two lists of indices is ten times slower. */
+void add_at(int64_t height, int64_t width, const double *part, const int64_t *rows, const int64_t *columns,
+            int64_t stride, double *whole)
 {
-    for (int64_t j = 0; j < size; j++)
-        for (int64_t i = j; i < size; i++) {
-            const int64_t a = places[i], b = places[j];
-            whole[a > b ? b * larger + a : a * larger + b] += part[j * size + i];
-        }
+    for (int64_t i = 0; i < height; i++)
+        for (int64_t j = 0; j < width; j++) whole[rows[i] * stride + columns[j]] += part[i * width + j];
 }

@@ -40,7 +40,7 @@ class Subdomain:
         corner = np.zeros((len(self._places) - self._inner,) * 2)
         _check(_call("factor", self._handle, *self._pattern, values[self._entries], corner))
         # Backwards, the product of a lower triangle with its transpose is the one that LAPACK has.
-        return lapack.dlauum(corner[::-1, ::-1].T)[0][::-1, ::-1].copy("F") if corner.size else corner
+        return lapack.dlauum(corner.T, lower=True, overwrite_c=True)[0].T[::-1, ::-1] if corner.size else corner
 
     def eliminated(self, block: Array) -> tuple[list[Array], Array]:
         """The work so far, and the loads that are left on the border, as (unknowns, sides)."""
@@ -48,12 +48,13 @@ class Subdomain:
         while (left := len(block) - done) > 0:
             panels.append(np.empty((len(self._places), next((each for each in _WIDTHS if each >= left), _WIDTHS[-1]))))
             done += self._substitute(False, block[done:], panels[-1])
-        return panels, np.hstack([each[self._inner :] for each in panels])
+        return panels, np.hstack([each[self._inner :] for each in panels])[:, : len(block)]
 
     def complete(self, panels: list[Array], on_border: Array, solution: Array) -> None:
         done = 0
         for each in panels:
-            each[self._inner :] = on_border[:, done : done + each.shape[1]]
+            own = on_border[:, done : done + each.shape[1]]
+            each[self._inner :, : own.shape[1]] = own
             done += self._substitute(True, solution[done:], each)
 
     def _substitute(self, is_back: bool, block: Array, panel: Array) -> int:
@@ -62,9 +63,9 @@ class Subdomain:
         return width
 
 
-def extend(whole: Array, part: Array, places: Indices) -> None:
-    """Both are lower triangles in Fortran's order."""
-    _call("extend", len(part), part.T, places.astype(np.int64), len(whole), whole.T)
+def add_at(whole: Array, rows: Indices, columns: Indices, part: Array) -> None:
+    places = (each.astype(np.int64) for each in (rows, columns))
+    _call("add_at", *part.shape, np.ascontiguousarray(part), *places, whole.shape[1], whole)
 
 
 def _lower(rows: Indices, columns: Indices, size: int) -> tuple[Indices, Indices, Indices]:

@@ -58,9 +58,9 @@ class Work:
         """With its assembly."""
         count, is_flat = self.size.unknowns, self.size.dimension == 2
         factor, assembly = (5e-8 * math.log2(count), 1e-6) if is_flat else (2.4e-8 * count**0.5, 4e-6)
-        return count * (factor * _left(mesh_ranks, 0.13 if is_flat else 0.25) + assembly / mesh_ranks)
+        return count * (factor * _left(mesh_ranks, 0.07 if is_flat else 0.13) + assembly / mesh_ranks)
 
 
 def _left(ranks: int, in_fronts: float) -> float:
-    """The share of one rank's time that so many take. Each front of a dissection falls to one of them."""
+    """The share of one rank's time that so many take. All of them repeat a part of the work in the fronts."""
     return in_fronts + (1 - in_fronts) / ranks

@@ -9,6 +9,8 @@ from petsc4py import PETSc
 from scipy import sparse
 from support import python
 
+from parinv.pde import dissection
+from parinv.pde.algebra import BlockSolver
 from parinv.pde.dissection import Dissection
 
 
@@ -37,6 +39,15 @@ def errors(comm):
         yield comm.allreduce(np.abs(found).max(initial=0.0), op=MPI.MAX)
 
 
+def falls_back(comm):
+    """Fronts that have no room are left to PETSc's solver."""
+    dissection.BUDGET, dense = 100, np.eye(20) + 1
+    ends = [20 * rank // comm.size for rank in range(comm.size + 1)]
+    with pytest.raises(dissection.FrontsTooLarge):
+        Dissection(matrix := divided(dense, ends, comm))
+    return np.abs(BlockSolver(matrix, "pde_").solve(np.ones((1, 20 // comm.size))) - 1 / 21).max()
+
+
 def test_on_one_rank():
     assert max(errors(MPI.COMM_SELF)) < 1e-11
 
@@ -46,6 +57,6 @@ def test_on_five_ranks():
 
 
 if __name__ == "__main__":
-    found = list(errors(MPI.COMM_WORLD))
+    found = [*errors(MPI.COMM_WORLD), falls_back(MPI.COMM_WORLD)]
     if MPI.COMM_WORLD.rank == 0:
         print(json.dumps(found))

@@ -32,7 +32,9 @@ def measured(name, size, ranks, arguments):
     groups = arguments.groups or workload.groups(ranks)
     real = ranks if arguments.launcher or ranks <= MOST_REAL else ranks // groups
     launcher = shlex.split(arguments.launcher) if arguments.launcher else traced(folder)
-    found = json.loads(launch(launcher, real, "-m", "ranks.worker", name, folder, size, ranks, groups).splitlines()[-1])
+    found = json.loads(
+        launch(launcher, real, "-m", "mpi4py", "-m", "ranks.worker", name, folder, size, ranks, groups).splitlines()[-1]
+    )
     repeats = range(len(found["walls"]))[len(found["walls"]) > 1 :]
     row = {"name": name, "size": size, "ranks": ranks, "layout": found["layout"], "answer": found.get("answer")}
     row |= {"most GiB": max(found["peaks"]) / 2**30, "median GiB": statistics.median(found["peaks"]) / 2**30}

@@ -143,7 +143,7 @@ class AmbientComparison(Informative):
 
     def rivals(self, space: Space, point: Array) -> Sequence[Array]:
         values, score, points = space.values(point), self.objective, []
-        inertias = {self.names[column]: values[self.names[column]][0] for column in score.tied}
+        inertias = {self.names[column]: values[self.names[column]][0] for column in score.tied.tolist()}
         machines = self._simulator.ambient.grid.machines
         for other in (
             *inertia_prior.tamed(inertias, score.centres, score.ties),

@@ -19,11 +19,11 @@ SlurmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.,+@-]+$")]
 
 class ResourcesSection(Section):
     ranks: Count = 1
-    """The MPI ranks that `parinv submit` asks for."""
+    """The MPI ranks that `parinv submit` asks for, and that `parinv check` says what to expect on."""
     nodes: Count | None = None
     """The nodes that it asks for; by default Slurm decides."""
     groups: Count | None = None
-    """Scenario groups, as by `--groups`."""
+    """The groups that divide the work, as by `--groups`."""
     wall_time: Positive | Clock | None = None
     """Seconds, or "[days-]hours:minutes:seconds". Any run saves and stops before it; `submit` asks for an hour."""
     warning: Annotated[Count, Field(le=65535)] | None = None

@@ -26,7 +26,7 @@ class FrontsTooLarge(Exception):
 
 
 class _Front:
-    """Its unknowns go by their places in the order of elimination. The team divides the `rest` that follow its `pivots`."""
+    """Unknowns go by their places in the order of elimination. The team divides the `rest`, after the `pivots`."""
 
     def __init__(self, team: MPI.Comm, pivots: slice, rest: Indices) -> None:
         self.team, self.pivots, self.rest, self._share = team, pivots, rest, share_of(team, len(rest))
@@ -34,7 +34,7 @@ class _Front:
         self.shape = len(self._unknowns), pivots.stop - pivots.start
 
     def factor(self, border: Indices, left: Array, earlier: Sequence[tuple["_Front", Array]]) -> tuple[Array, bool]:
-        """From what the rank has `left` on its border, and the rows of earlier fronts. Its own rows, and if it failed."""
+        """From what is `left` on the border, and earlier fronts' rows. It gives its rows, and whether it failed."""
         panel = np.zeros(self.shape)
         rows, columns = self._reach(border, border)
         self._add(panel, border[rows], border[columns], left[rows, columns])

@@ -22,6 +22,7 @@ from parinv.inference.guesses import Guesses
 from parinv.inference.run import Run
 from parinv.inference.unknowns import Values
 from parinv.pde.geometry import Geometry
+from parinv.pde.given_wells import well_count
 from parinv.pde.gmsh import read_gmsh
 from parinv.pde.plan import Size
 from parinv.pde.settings import BoxMesh, FieldForcing, OutlineMesh, Solver
@@ -184,10 +185,6 @@ class Pde:
 
     def work(self, term: Term) -> Work:
         """As far as it is known before the mesh is divided. A user's own equation is taken to be nonlinear."""
-        with stack.explained():
-            from parinv.pde.expansions import MAX_MODES
-            from parinv.pde.siting import well_count
-
         mesh, flow, method, scenarios = self.whole_mesh(), self.flow, self.solver.method, term.scenarios or SCENARIOS
         size = Size.of(mesh, self.degree)
         size = replace(size, unknowns=size.unknowns * (flow.layer_count if flow else 1))
@@ -198,9 +195,7 @@ class Pde:
         if not flow or self.solver.path == "newton":
             return Work(size, method, scenarios, 1, 1)
         wells = well_count(term.data, self, size.dimension, getattr(mesh, "is_section", False))
-        return Work.of_solves(
-            size, method, scenarios if self.solver.path == "scenarios" else min(scenarios, wells, MAX_MODES)
-        )
+        return Work.of_solves(size, method, scenarios if self.solver.path == "scenarios" else min(scenarios, wells))
 
     def groups(self, term: Term, world: MPI.Intracomm, memory: float | None) -> int:
         if world.size == 1:

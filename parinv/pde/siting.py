@@ -2,29 +2,23 @@
 
 import re
 from dataclasses import replace
-from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from parinv.base.errors import InputError
 from parinv.base.parallel import on_root
 from parinv.base.randomness import Stream
-from parinv.data.shape_settings import GIS_SUFFIXES, ShapeFile
 from parinv.data.tables.units import stated_unit
-from parinv.data.well_settings import Surveys
-from parinv.data.wells import Channel, Wells, read_wells
+from parinv.data.wells import Channel, Wells
 from parinv.inference.run import Run
 from parinv.pde.domain import Domain
 from parinv.pde.geometry import show
+from parinv.pde.given_wells import DEFAULT_SENSORS, read_given, surveys_of
 from parinv.pde.model import Pde
 from parinv.pde.sensors import inside
 from parinv.pde.settings import OutlineMesh
 
-_DEFAULT_SENSORS = 300
 _DEGREES = re.compile(r"\b(lon|long|longitude|lat|latitude|deg|degrees)\b|°")
 _MISTAKES = {
     "kilometres, and the mesh in metres": 1000.0,
@@ -37,49 +31,15 @@ _MISTAKES = {
 
 def wells_on(domain: Domain, data: Any, pde: Pde, run: Run, stream: Stream, like: Wells | None = None) -> Wells:
     """From a term's data, or from further wells whose surveys may be those that they are `like`."""
-    given, layers = _given(data), pde.flow.layer_count if pde.flow else 1
-    wells = on_root(run.layout.world, lambda: _read(data, pde, domain.dimension, domain.axes == ("x", "z"), like))
+    given, layers = surveys_of(data), pde.flow.layer_count if pde.flow else 1
+    wells = on_root(run.layout.world, lambda: read_given(data, pde, domain.dimension, domain.axes == ("x", "z"), like))
     if wells is None:
-        wells = _scattered(domain, given.sensors or _DEFAULT_SENSORS, stream)
+        wells = _scattered(domain, given.sensors or DEFAULT_SENSORS, stream)
         return replace(wells, channels=[Channel(layer=number % layers) for number in range(len(wells.points))])
     check_units(wells, domain, pde)
     if wells.surveys and not like and given.columns.head is None:
         run.say("field.surveys", source=wells.source.name, surveys=wells.surveys)
     return require_inside(domain, wells)
-
-
-def well_count(data: Any, pde: Pde, dimension: int, is_section: bool) -> int:
-    wells = _read(data, pde, dimension, is_section)
-    return len(wells.points) if wells else _given(data).sensors or _DEFAULT_SENSORS
-
-
-def _given(data: Any) -> Surveys:
-    return data if isinstance(data, Surveys) else Surveys()
-
-
-def _read(data: Any, pde: Pde, dimension: int, is_section: bool, like: Wells | None = None) -> Wells | None:
-    given, flow = _given(data), pde.flow
-    if (source := given.file if data is None or given is data else data) is None:
-        return None
-    source = Path(source) if isinstance(source, str | PathLike) else pd.DataFrame(source)
-    if isinstance(source, Path) and source.suffix.lower() in GIS_SUFFIXES:
-        from parinv.data.shapes import points_table
-
-        source = points_table(ShapeFile(file=source), pde.crs)
-    read = partial(
-        read_wells,
-        source,
-        given.columns,
-        dimension,
-        is_section=is_section,
-        are_heads=bool(flow),
-        near=flow.typical_head if flow else None,
-        layers=flow.layer_count if flow else 1,
-    )
-    wells = read(like)
-    if given.surveys > 1:  # a count of them outweighs the titles of blank columns
-        wells = replace(wells, groups={})
-    return read(None) if like and not wells.surveys and given is not data else wells
 
 
 def _scattered(domain: Domain, count: int, stream: Stream) -> Wells:

@@ -1,4 +1,4 @@
-"""What each rank of a measurement runs: python -m mpi4py -m ranks.worker NAME FOLDER SIZE RANKS GROUPS. It prints JSON."""
+"""What each rank of a measurement runs, with the arguments NAME FOLDER SIZE RANKS GROUPS. It prints JSON."""
 
 import json
 import sys

@@ -6,6 +6,7 @@ lower rank's to bring, and puts the higher rank's unknown on the border of both.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -18,8 +19,6 @@ from parinv.base.parallel import share_of, stacked, summed
 from parinv.pde.geometry import Indices
 from parinv.pde.subdomain import Subdomain, add_at
 
-_TEAMS = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, teams: [team.Free() for team in teams])
-
 
 class FrontsTooLarge(Exception):
     """All of a team's ranks hold its front, which suits a mesh that is flat, thin or small."""
@@ -27,6 +26,9 @@ class FrontsTooLarge(Exception):
 
 class _Front:
     """Unknowns go by their places in the order of elimination. The team divides the `rest`, after the `pivots`."""
+
+    below: Array
+    """This rank's rows of the factor, beneath the pivots."""
 
     def __init__(self, team: MPI.Comm, pivots: slice, rest: Indices) -> None:
         self.team, self.pivots, self.rest, self._share = team, pivots, rest, share_of(team, len(rest))
@@ -162,9 +164,18 @@ class Dissection:
             raise FrontsTooLarge
 
 
+def _free(comm: MPI.Comm, key: int, teams: list[MPI.Intracomm]) -> None:
+    for team in teams:
+        team.Free()
+
+
+_TEAMS = MPI.Comm.Create_keyval(delete_fn=_free)
+
+
 def _teams_of(comm: MPI.Intracomm) -> list[MPI.Intracomm]:
     """This rank's, from itself alone to all. They are kept with the communicator."""
-    if (smaller := comm.Get_attr(_TEAMS)) is None:
+    smaller: Any = comm.Get_attr(_TEAMS)
+    if smaller is None:
         smaller, team = [], comm
         while team.size > 1:
             smaller.insert(0, team := MPI.Intracomm(team.Split(int(team.rank >= team.size // 2), team.rank)))

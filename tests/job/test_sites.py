@@ -47,13 +47,13 @@ def test_firedrakes_kernels_are_cached_by_processor(tmp_path, monkeypatch):
     from pyop2.configuration import configuration
     from pyop2.mpi import COMM_SELF
 
-    from parinv.pde.kernel_cache import key_by_processor
+    from parinv.pde.kernel_cache import share_kernels
 
     assert "-DPARINV_PROCESSOR_" in configuration["cflags"]
 
     def cached_for(*processors):
         monkeypatch.setitem(parameters["pyop2_options"], "cflags", "")
-        key_by_processor(SimpleNamespace(allgather=lambda _: processors))
+        share_kernels(SimpleNamespace(allgather=lambda _: processors))
         comm = COMM_SELF.Dup()  # a new one, which has not yet seen where the cache is
         make_so(sniff_compiler("mpicc", comm)(), "int f(void) { return 1; }", "c", comm)
         return len(list((tmp_path / "cache").rglob("*.so")))

@@ -91,7 +91,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", help=f"Of {', '.join(WORKLOADS)}; by default all.")
     parser.add_argument("--ranks", type=int, nargs="+")
-    parser.add_argument("--groups", type=int, help="Of an evaluation; by default those that parinv chooses.")
+    parser.add_argument("--groups", type=int, help="By default those that parinv chooses.")
     parser.add_argument("--size", type=float, default=1.0, help="A factor on the work of strong scaling.")
     parser.add_argument("--trial", action="store_true")
     parser.add_argument("--launcher")

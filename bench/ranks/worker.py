@@ -50,7 +50,7 @@ def evaluations(workload, layout, clock):
     return {"layout": str(layout), "wall_phases": timings.seconds}
 
 
-def whole_run(workload, clock):
+def whole_run(workload, groups, clock):
     """From when the job is set up, with its data, to the stored result. The report is not drawn."""
     invert, (job, settings) = Study.invert, workload.job()
 
@@ -61,7 +61,7 @@ def whole_run(workload, clock):
         return invert(study)
 
     Study.invert = timed
-    request = execute.Request("invert", job, workload.folder / "out", [*settings], overwrite=True)
+    request = execute.Request("invert", job, workload.folder / "out", settings, groups, overwrite=True)
     summary = execute.execute(request, WORLD, Progress(speaks=False), report=False).summary
     clock.stop()
     return {"layout": summary["layout"], "wall_phases": summary["timings"], "answer": summary["objective"]}
@@ -74,7 +74,7 @@ if __name__ == "__main__":
         machine = max(memory.machine_bytes(), MEMORY * WORLD.size)
         memory.machine_bytes, memory.cgroup_limits = lambda: machine, list
     if workload.is_whole_run:
-        found = whole_run(workload, clock)
+        found = whole_run(workload, int(groups), clock)
     elif int(ranks) == WORLD.size:
         found = evaluations(workload, Layout.split(WORLD, int(groups)), clock)
     else:

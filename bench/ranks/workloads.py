@@ -61,6 +61,13 @@ class OfJob(Workload):
         return job, json.dumps(str(records.resolve()))
 
 
+class OnAMesh(OfJob):
+    def groups(self, ranks):
+        kind, job = load_job(*self.job())
+        [term] = kind.problem(job, MPI.COMM_SELF).terms
+        return term.model.work(term).groups(ranks, MEMORY if ranks > 1 else math.inf)
+
+
 class ThreeBuses(OfJob):
     title, ranks, weak_size, trial_size = "Three buses, a million scenarios", (1, 64, 512, 4096), 0.002, 0.008
 
@@ -86,7 +93,7 @@ class EnergyScore(Workload):
         return evaluate, timings
 
 
-class Loggers(OfJob):
+class Loggers(OnAMesh):
     title, ranks, trial_size = "Loggers, 251,001 unknowns", (1, 16, 64, 256), 0.1
 
     def prepare(self):
@@ -98,13 +105,8 @@ class Loggers(OfJob):
         cells = round(250 * self.size**0.5)
         return self._simulated(JOBS / "loggers.toml")[0], [f"model.mesh.cells=[{cells},{cells}]"]
 
-    def groups(self, ranks):
-        kind, job = load_job(*self.job())
-        [term] = kind.problem(job, MPI.COMM_SELF).terms
-        return term.model.work(term).groups(ranks, MEMORY if ranks > 1 else math.inf)
 
-
-class Aquifer(OfJob):
+class Aquifer(OnAMesh):
     title, ranks, trial_size, is_whole_run = "3-D aquifer, the whole fit", (1, 32), 0.08, True
 
     def job(self):

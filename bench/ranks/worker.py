@@ -1,5 +1,6 @@
 """What each rank of a measurement runs, with the arguments NAME FOLDER SIZE RANKS GROUPS. It prints JSON."""
 
+import ctypes
 import json
 import sys
 import time
@@ -52,6 +53,8 @@ def evaluations(workload, layout, clock):
 
 def whole_run(workload, groups, clock):
     """From when the job is set up, with its data, to the stored result. The report is not drawn."""
+    if tracing.is_on and WORLD.size > 16:  # they cannot all keep their freed blocks, at some cost in time
+        ctypes.CDLL(None).mallopt(memory._M_TRIM_THRESHOLD, 2**25)
     invert, (job, settings) = Study.invert, workload.job()
 
     def timed(study):

@@ -112,7 +112,7 @@ def minimise(
     `options` are PETSc's, without the dash. An `earlier` fit is continued. `peers` do the same minimisation.
     """
     fit = earlier or Fit(variables.start.copy())
-    fit.status = "running"
+    fit.status, fit.point = "running", peers.bcast(fit.point)
     evaluate = _Evaluator(function, variables.comm, peers, fit)
     resumed_at = fit.iterations
 
@@ -237,7 +237,7 @@ class _Evaluator:
     def _timed(self, point: Array) -> tuple[float, Array]:
         started = time.perf_counter()
         try:
-            return self._function(point)
+            return self._peers.bcast(self._function(point))
         finally:
             self._fit.seconds.append(time.perf_counter() - started)
 

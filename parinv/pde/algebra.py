@@ -74,8 +74,8 @@ class BlockSolver:
             self.factor()
         if not len(block):
             return np.empty(block.shape)
-        if is_transposed and isinstance(self._way, _ByPetsc) and not self._definite:
-            return self._way.solve(block, is_transposed=True)
+        if isinstance(self._way, _ByPetsc):
+            return self._way.solve(block, is_transposed and not self._definite)
         return self._way.solve(block)
 
 
@@ -107,11 +107,8 @@ class _ByPetsc:
         raise np.linalg.LinAlgError
 
     def solve(self, block: Array, is_transposed: bool = False) -> Array:
-        solution, size, comm = (
-            np.empty(block.shape),
-            (self._matrix.getSizes()[0], (None, len(block))),
-            self._matrix.comm,
-        )
+        solution, comm = np.empty(block.shape), self._matrix.comm
+        size = self._matrix.getSizes()[0], (None, len(block))
         sides = [PETSc.Mat().createDense(size, array=a.T, comm=comm) for a in (np.ascontiguousarray(block), solution)]
         with self._minding_memory():
             (self._ksp.matSolveTranspose if is_transposed else self._ksp.matSolve)(*sides)

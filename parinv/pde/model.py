@@ -189,9 +189,8 @@ class Pde:
         size = Size.of(mesh, self.degree)
         size = replace(size, unknowns=size.unknowns * (flow.layer_count if flow else 1))
         if flow and flow.is_transient:
-            return Work(
-                size, method, USUAL_SHIFTS, getattr(term.data, "sensors", None) or USUAL_LOGGERS, 1, is_in_time=True
-            )
+            loggers = getattr(term.data, "sensors", None) or USUAL_LOGGERS
+            return Work(size, method, USUAL_SHIFTS, loggers, 1, is_in_time=True)
         if not flow or self.solver.path == "newton":
             return Work(size, method, scenarios, 1, 1)
         wells = well_count(term.data, self, size.dimension, getattr(mesh, "is_section", False))

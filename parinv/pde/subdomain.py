@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import petsctools
+from petsc4py import PETSc
 from scipy import sparse
 from scipy.linalg import lapack
 
@@ -90,6 +91,8 @@ def _call(name: str, *arguments: Any) -> int:
 def _library() -> ctypes.CDLL:
     built_with = petsctools.get_petscvariables()
     flags = shlex.split(f"{built_with['PETSC_CC_INCLUDES']} {built_with['SUITESPARSE_LIB']}")
-    library = load_library(files(__package__).joinpath("subdomain.c").read_text(encoding="utf-8"), tuple(flags))
+    source = files(__package__).joinpath("subdomain.c").read_text(encoding="utf-8")
+    # Another PETSc in the same place may bring another CHOLMOD, for which the library must be compiled again.
+    library = load_library(f"{source}\n/* PETSc {PETSc.Sys.getVersion()} */", tuple(flags))
     library.create.restype = ctypes.c_int64
     return library

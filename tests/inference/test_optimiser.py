@@ -106,10 +106,10 @@ def test_peers_that_round_differently_stay_together(limit):
 
 if __name__ == "__main__":
     world, limit = MPI.COMM_WORLD, np.full(30, float(sys.argv[1]))
-    # Like the objective, the function gives every peer the same bits. The second rank's TAO gets a nudge.
+    # Like the objective, the function gives every peer the same bits. The second rank's start and TAO get a nudge.
     fit = minimise(
         lambda x: world.bcast(rosenbrock(x)),
-        Variables(np.zeros(30), (-limit, limit) if limit.any() else None),
+        Variables(np.full(30, 1e-16 * world.rank), (-limit, limit) if limit.any() else None),
         options={"tao_ls_stepinit": 1 + 1e-12 * world.rank},
         peers=world,
     )

@@ -22,7 +22,7 @@ KINDS = {
     "equations": [STARTERS / "equations/job.toml"],
     "energy": [JOBS / "paper/inertia-energy.toml", "--set", "scan=0", "--set", "parameters.m.start=11"],
     "correction": [STARTERS / "correction/job.toml"],
-    "grid": [STARTERS / "grid/job.toml"],
+    "grid": [STARTERS / "grid/job.toml", "--set", "observations.duration=120"],
     "plant": [STARTERS / "plant/job.toml"],
     "darcy": [STARTERS / "darcy/job.toml", "--set", "forecasts={}"],
     "4×8": [JOBS / "subsurface.toml", *SMALL, "--groups", "4"],

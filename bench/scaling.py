@@ -63,13 +63,13 @@ def runs(name, arguments):
     counts = arguments.ranks or (counts if arguments.launcher else workload.ranks)
     yield from (("strong", arguments.size, ranks) for ranks in counts)
     if workload.weak_size:
-        yield from (("weak", workload.weak_size * ranks, ranks) for ranks in counts)
+        yield from (("weak", workload.weak_size * ranks, ranks) for ranks in sorted({1, *counts}))
 
 
 def with_efficiencies(table):
-    """Against the least work that any number of ranks took, so that a cache which overflows on one does not flatter."""
+    """Against the least work that any run took for its size, so that a cache which overflows does not flatter."""
     work = table["seconds"] * table["ranks"] / table["size"]
-    return table.assign(efficiency=work.groupby([table["name"], table["scaling"]]).transform("min") / work)
+    return table.assign(efficiency=work.groupby(table["name"]).transform("min") / work)
 
 
 def draw(table, phases, title, path):

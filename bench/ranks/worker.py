@@ -74,8 +74,7 @@ if __name__ == "__main__":
     name, folder, size, ranks, groups = sys.argv[1:]
     workload, clock = WORKLOADS[name](Path(folder), float(size)), Clock()
     if tracing.is_on:  # the layout is to be a cluster's, where each rank brings its own memory
-        machine = max(memory.machine_bytes(), MEMORY * WORLD.size)
-        memory.machine_bytes, memory.cgroup_limits = lambda: machine, list
+        memory.machine_bytes, memory.cgroup_limits = lambda: MEMORY * max(WORLD.size, 16), list
     if workload.is_whole_run:
         found = whole_run(workload, int(groups), clock)
     elif int(ranks) == WORLD.size:

@@ -69,7 +69,7 @@ class OnAMesh(OfJob):
 
 
 class ThreeBuses(OfJob):
-    title, ranks, weak_size, trial_size = "Three buses, a million scenarios", (1, 64, 512, 4096), 0.002, 0.008
+    title, ranks, weak_size, trial_size = "Three buses, a million scenarios", (64, 512, 4096), 0.002, 0.008
 
     def prepare(self):
         self._simulated(JOBS / "inertia.toml")
@@ -80,7 +80,7 @@ class ThreeBuses(OfJob):
 
 
 class EnergyScore(Workload):
-    title, ranks, weak_size, trial_size = "Energy score, 100,000 × 300", (1, 64, 256, 1024), 0.001, 0.01
+    title, ranks, weak_size, trial_size = "Energy score, 100,000 × 300", (64, 256, 1024), 0.001, 0.01
 
     def evaluation(self, layout: Layout):
         members, timings = Stream(1).normal(layout.share(round(1e5 * self.size**0.5)), 300), Run().timings
@@ -94,7 +94,7 @@ class EnergyScore(Workload):
 
 
 class Loggers(OnAMesh):
-    title, ranks, trial_size = "Loggers, 251,001 unknowns", (1, 16, 64, 256), 0.1
+    title, ranks, trial_size = "Loggers, 251,001 unknowns", (1, 256), 0.1
 
     def prepare(self):
         job, records = self._simulated(JOBS / "loggers.toml")

@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import pandas as pd
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from ranks.launching import launch, traced
 from ranks.replay import Network, Replay
 from ranks.workloads import WORKLOADS
@@ -75,13 +75,17 @@ def with_efficiencies(table):
 def draw(table, phases, title, path):
     panels = list(table.groupby(["scaling", "name"], sort=False))
     figure, grid = new_figure(title, -(-len(panels) // 4), min(len(panels), 4), (3.6, 3.4))
+    figure.suptitle(title)
+    colours = {phase: colormaps["tab20"](number % 20) for number, phase in enumerate(phases.columns)}
     for axes in grid.flat[len(panels) :]:
         axes.set_visible(False)
     for axes, ((scaling, name), rows) in zip(grid.flat, panels, strict=False):
         shares = phases.loc[rows.index].dropna(axis=1, how="all").fillna(0.0)
         shares = shares.div(rows["seconds"] * rows["efficiency"], axis=0).set_axis(rows["ranks"])
-        shares.loc[:, shares.max() > 0.02].plot.bar(ax=axes, stacked=True, rot=0, ylabel="time over the ideal")
-        axes.set_title(f"{WORKLOADS[name].title}\n{scaling} scaling", fontsize="medium")
+        shown = shares.loc[:, shares.max() > 0.02]
+        shown.plot.bar(ax=axes, stacked=True, rot=0, color=colours, ylabel="time over the ideal")
+        how = "weak scaling: the work grows with the ranks" if scaling == "weak" else f"{scaling} scaling"
+        axes.set_title(f"{WORKLOADS[name].title}\n{how}", fontsize="medium")
         axes.margins(y=0.6)
         axes.legend(fontsize="x-small", loc="upper left", ncols=2)
     figure.savefig(path)

@@ -18,8 +18,8 @@ from parinv.job import execute
 from parinv.job.study import Study
 
 WORLD = MPI.COMM_WORLD
-_REPEATS, _LONG = 3, 30
-"""An evaluation that takes over so many seconds is timed once, with no warm-up."""
+_REPEATS, _LONG = 3, 10
+"""An evaluation that takes over so many seconds is timed once, after its warm-up."""
 
 
 class Clock:
@@ -46,7 +46,7 @@ def evaluations(workload, layout, clock):
         clock.start()
         evaluate()
         clock.stop()
-        if clock.walls[-1] > _LONG * WORLD.size:
+        if len(clock.walls) > 1 and clock.walls[-1] > _LONG:
             break
     return {"layout": str(layout), "wall_phases": timings.seconds}
 

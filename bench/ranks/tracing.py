@@ -11,7 +11,8 @@ from parinv.base.progress import Progress
 from parinv.base.timing import Timings
 
 is_on = "PARINV_TRACE" in os.environ
-_tracer = ctypes.CDLL(os.environ["LD_PRELOAD"]) if is_on else None
+# Firedrake runs the compiler for each kernel, and that would take seconds to start if it loaded MPI too.
+_tracer = ctypes.CDLL(os.environ.pop("LD_PRELOAD")) if is_on else None
 phases = {0: "other"}
 """By a key that is the same on all ranks."""
 _open = [0]

@@ -11,18 +11,19 @@ import numpy as np
 
 from parinv.base.chain import Array, Moments
 from parinv.base.errors import SolveError
-from parinv.base.parallel import blocks_of, stacked, summed, together
+from parinv.base.parallel import blocks_of, on_root, stacked, summed, together
 from parinv.inference.ensembles import ensemble_moments
 from parinv.inference.total import by_name, parameters_of
 from parinv.inference.unknowns import Space, Values
 from parinv.objective import MomentObjective
+from parinv.pde.condensed import CondensedWells, worthwhile_axes
 from parinv.pde.newton import Slopes
 from parinv.pde.noise import excess_variances
 from parinv.pde.paths import FieldModel
 from parinv.scores.dawid_sebastiani import DawidSebastiani, PooledBatches
 from parinv.scores.marginals import solved
 from parinv.scores.of_moments import ExpectedSpread, OfShape, unspanned_variance
-from parinv.uncertainty.linearised import RATIOS, Adjustment, Remainder, mixed, remainder_from
+from parinv.uncertainty.linearised import RATIOS, Adjustment, LinearTerm, Remainder, mixed, remainder_from
 
 if TYPE_CHECKING:
     from parinv.pde.simulator import FieldSimulator
@@ -70,7 +71,8 @@ class FieldLinearisation:
         self.unspanned = self._run.layout.world.bcast(unspanned)
         self.pull = np.zeros(len(self.moments.mean))
         """The covariance of the forcing with a reading, times this, is the forcing that it is linearised under."""
-        self._ratios, self._covariances = [1.0], [self.moments.covariance]
+        self.shapes = {1.0: self.moments.covariance}
+        """The ensemble's covariance, for rising ratios of the forcing's length to that here."""
 
     def fitted(self, adjustment: Adjustment) -> None:
         seen, misfit, covariance, _ = self.pooled(adjustment.remainder, adjustment.statistics)
@@ -108,15 +110,17 @@ class FieldLinearisation:
 
     def prepare(self, statistics: Collection[str]) -> None:
         length = self._model.forcing.length_name
-        if not length or length not in statistics or len(self._ratios) > 1:
+        if not length or length not in statistics or len(self.shapes) > 1:
             return
-        table = {1.0: self.moments.covariance}
+        table = dict(self.shapes)
         for ratio in RATIOS[RATIOS != 1]:
             self._run.pause()
             with suppress(SolveError):  # the neighbours stand in
                 table[ratio] = self._moments_at({**self.values, length: ratio * self.values[length]}).covariance
-        self._ratios = sorted(table)
-        self._covariances = [table[ratio] for ratio in self._ratios]
+        self.shapes = dict(sorted(table.items()))
+
+    def stretch(self, statistics: Values) -> float:
+        return self._ratio(self._model.forcing.length_name, statistics)
 
     def forcing_size(self, statistics: Values, gains: Sequence[float]) -> float:
         return math.exp(min(sum(gains[:1]), _LARGEST_GAIN)) * self._ratio(self._model.forcing.size_name, statistics)
@@ -125,19 +129,32 @@ class FieldLinearisation:
         gain = sum(gains[-1:])
         return (math.expm1(min(gain, _LARGEST_GAIN)) - gain) * self._slopes.mean_forcing if gain else 0 * self.pull
 
+    def variances(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Array:
+        """Of what each reading has by itself."""
+        read = self._read
+        noise = np.maximum(self._simulator.noise.size(statistics) * read.factors, read.floor) + read.own
+        return noise**2 + remainder.excess + self.forcing_size(statistics, gains) ** 2 * self.unspanned
+
     def beside(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> Array:
         """The covariance that a survey's readings have beside the ensemble's."""
-        growth, read = self.forcing_size(statistics, gains) ** 2, self._read
-        noise = np.maximum(self._simulator.noise.size(statistics) * read.factors, read.floor) + read.own
-        covariance = growth * remainder.own
-        covariance.flat[:: len(noise) + 1] += noise**2 + remainder.excess + growth * self.unspanned
+        covariance = self.forcing_size(statistics, gains) ** 2 * remainder.own
+        covariance.flat[:: len(covariance) + 1] += self.variances(remainder, statistics, gains)
         return covariance
 
     def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches:
-        shape = mixed(self._ratio(self._model.forcing.length_name, statistics), self._ratios, self._covariances)
+        shape = mixed(self.stretch(statistics), [*self.shapes], [*self.shapes.values()])
         mean = self.moments.mean + remainder.bias + self.growth(gains)
         moments = Moments(mean, self.forcing_size(statistics, gains) ** 2 * shape)
         return self._score(remainder, statistics, gains).pooled(moments, self._read.weight)
+
+    def condensed(self, remainder: Remainder, statistics: Values) -> tuple[LinearTerm, Remainder]:
+        (variances, axes), read = self._principal, self._read
+        least, patterns = self.variances(remainder, statistics).min(), read.score.patterns()
+        count = worthwhile_axes(variances * read.weight * read.surveys / least, len(patterns)) if least else None
+        if not (count := self._run.layout.world.bcast(count)):
+            return self, remainder
+        few = CondensedWells(self, remainder, axes[:, -count:].T.copy(), patterns, read.weight)
+        return few, few.remainder
 
     def spread(self, remainder: Remainder) -> MomentObjective | None:
         """The Jacobian has all that the surveys' mean tells, and the gain has the size of their scatter."""
@@ -169,8 +186,7 @@ class FieldLinearisation:
                 moved, other = self._outputs(self.space.values(point), np.array([forcings[0], forcing]), is_rough=True)
                 rows.append([moved - seen - linear[number], (other - moved) - (beside - seen)])
         errors, interplay = np.moveaxis(stacked(layout.across, np.reshape(rows, (-1, 2, len(seen)))), 1, 0)
-        pattern = self.gram + self.moments.covariance
-        found = remainder_from(errors, self._unseen_share() ** 0.5 * interplay, pattern)
+        found = remainder_from(errors, self._unseen_share() ** 0.5 * interplay, *self._principal)
         if self._simulator.noise.name and self.pull.any():
             covariance = self.moments.covariance + self.beside(found, self.values)
             found = found._replace(excess=excess_variances(self._read.score.observed, covariance))
@@ -216,6 +232,12 @@ class FieldLinearisation:
                 blocks.append(np.hstack([self._pulled_back(self.point, forms.names, own), effects[:, None], rises]))
         whole = stacked(layout.across, np.vstack([np.empty((0, size + 1 + len(forms.boundaries.names))), *blocks]))
         return Slopes(whole[:, :size], whole[:, size], whole[:, size + 1 :])
+
+    @cached_property
+    def _principal(self) -> tuple[Array, Array]:
+        """The rising variances that the priors and the forcing give the readings, and a column for the axis of each."""
+        covariance = self.gram + self.moments.covariance
+        return on_root(self._run.layout.world, lambda: np.linalg.eigh(covariance))
 
     @cached_property
     def _widening(self) -> Array:

@@ -229,7 +229,10 @@ class Averaging:
     ) -> Average:
         def average() -> dict[str, Array]:
             self._run.progress.update(f"{self._stages.named(name)}: averaging over the statistics")
-            return vars(Evidence(near, names, priors, shifts, self._run).average())
+            found = Evidence(few := near.condensed(), names, priors, shifts, self._run).average()
+            if few.terms != list(near.terms):
+                found = replace(found, responses=near.changes(few.least_steps(found.responses)))
+            return vars(found)
 
         for term in near.terms:  # when this stage is replayed too, since what follows needs it
             term.prepare(names)

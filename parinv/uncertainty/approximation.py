@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -65,6 +65,13 @@ class Approximation(Generic[T]):
     def rows(self) -> Array:
         """Their outer products add up to the data's curvature."""
         return np.vstack([self._rows_of_means(), self.others, self.held / GAIN_ERROR])
+
+    def condensed(self) -> "Approximation[LinearTerm]":
+        """The same posterior, from terms with as few outputs as tell it."""
+        parts = zip(self.terms, self.adjustments, strict=True)
+        found = [(each, *term.condensed(each.remainder, each.statistics)) for term, each in parts]
+        adjustments = [each._replace(remainder=remainder) for each, _, remainder in found]
+        return replace(cast(Approximation, self), terms=[term for _, term, _ in found], adjustments=adjustments)
 
     def carried(self, space: Space) -> Self:
         """Under other priors."""
@@ -144,8 +151,15 @@ class Approximation(Generic[T]):
 
     def least_steps(self, changes: Array) -> Array:
         """The shortest that make each row of changes: in the `others`, the terms' means, and their gains."""
-        rows = np.vstack([self.others, *self.jacobians, self.held if len(self.held) else self.gains])
+        rows = self._functions()
         return changes @ _pseudo_inverse(self._gram(rows)) @ rows
+
+    def changes(self, steps: Array) -> Array:
+        """The reverse of that."""
+        return summed(self.space.comm, steps @ self._functions().T)
+
+    def _functions(self) -> Array:
+        return np.vstack([self.others, *self.jacobians, self.held if len(self.held) else self.gains])
 
     def _gram(self, rows: Array) -> Array:
         return summed(self.space.comm, rows @ rows.T)
@@ -160,7 +174,8 @@ class Approximation(Generic[T]):
         return [noise + each.remainder.shared[np.ix_(seen, seen)] for (seen, _, noise, _), each in parts]
 
     def _rows_of_means(self) -> Array:
-        parts = zip(self.jacobians, self._pooled(), self._noises(), strict=True)
+        few = self.condensed()
+        parts = zip(few.jacobians, few._pooled(), few._noises(), strict=True)
         whitened = (solve_triangular(cholesky(noise), rows[each.seen], lower=True) for rows, each, noise in parts)
         return np.vstack([self.held[:0], *whitened])
 

@@ -78,6 +78,9 @@ class LinearTerm(Protocol):
 
     def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches: ...
 
+    def condensed(self, remainder: Remainder, statistics: Values) -> tuple["LinearTerm", Remainder]:
+        """Itself; or a term with fewer outputs that tells as much near these statistics, and its remainder."""
+
 
 class Linearisation(LinearTerm, Protocol):
     """With what it takes to find the posterior's mean."""
@@ -128,14 +131,13 @@ class Priors(Protocol):
         """Rows of weights on the vertices, the values that they gave, and the deviation of their errors."""
 
 
-def remainder_from(errors: Array, interplay: Array, pattern: Array) -> Remainder:
+def remainder_from(errors: Array, interplay: Array, variances: Array, axes: Array) -> Remainder:
     """From a few rows of its shared part and of each batch's own.
 
-    Their covariances get the axes of `pattern`, and the axes of like variance there pool their power.
+    Their covariances get these `axes`, and those with like `variances` pool their power.
     """
     if not len(errors):
-        return Remainder.none(len(pattern))
-    variances, axes = np.linalg.eigh(pattern)
+        return Remainder.none(len(axes))
     logs, errors = np.log(variances.clip(_NULL * variances[-1] or 1.0)), _tamed(errors)
     likeness, bias = np.exp(-0.5 * ((logs[:, None] - logs) / _BAND) ** 2), errors.mean(axis=0)
     powers = (likeness @ np.mean((rows @ axes) ** 2, axis=0) for rows in (errors - bias, _tamed(interplay)))

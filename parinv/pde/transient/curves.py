@@ -191,3 +191,6 @@ class LinearCurves:
     def pooled(self, remainder: Remainder, statistics: Values, gains: Sequence[float] = ()) -> PooledBatches:
         covariance = block_diag(*self.curves.scored_covariances(statistics))
         return PooledBatches(np.arange(self.readings), self.misfit, covariance, 0.0)
+
+    def condensed(self, remainder: Remainder, statistics: Values) -> tuple["LinearCurves", Remainder]:
+        return self, remainder

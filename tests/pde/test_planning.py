@@ -7,6 +7,7 @@ import pytest
 from aquifers import TWIN, study_of
 from hypothesis import given
 from hypothesis import strategies as st
+from in_time import cases, formulated
 from support import ROOT, launch
 
 from parinv.base.errors import InputError
@@ -67,6 +68,13 @@ def test_check_names_the_layout_and_the_memory_on_other_ranks(tmp_path):
     result = study_of(tmp_path, *TWIN, 'resources.memory_per_rank="2G"').check(8)
     assert result.summary["expected"]["layout"] == "8×1"
     assert any("On 8 rank(s) with 2.0 GiB each, expect the layout 8×1" in each for each in result.findings)
+
+
+def test_groups_divide_the_memory_of_an_aquifers_shifts_but_not_that_of_a_chain():
+    [aquifer], [plume] = (formulated(cases()[name]).simulators for name in ("loggers", "plume"))
+    shifts = [len(each.recorder(each.loggers, each.forms.forcing).shifts) for each in (aquifer, plume)]
+    assert [aquifer._size_on(groups, 1).factors for groups in (1, 64)] == [shifts[0], 1]
+    assert [plume._size_on(groups, 1).factors for groups in (1, 64)] == [shifts[1]] * 2
 
 
 def test_groups_compile_a_kernel_once(tmp_path):

@@ -26,6 +26,19 @@ if TYPE_CHECKING:
     from parinv.pde.transient.simulator import RecordSimulator
 
 
+def shifts_for(simulator: "RecordSimulator", loggers: Loggers, lattice: EvenTimes | None) -> Shifts:
+    """They span the lags from the drives' changes to the readings, and those of a random forcing's `lattice`."""
+    drives, (timetable, _) = (
+        Drives(simulator.drives, loggers),
+        Timetable.of(loggers.test, loggers.times, loggers.is_drawdown),
+    )
+    shortest, longest = timetable.lags(drives)
+    if lattice:
+        shortest = min(lattice.interval, np.inf if simulator.takes_steps and drives.varying else shortest)
+        longest = max(longest, lattice.interval * lattice.count)
+    return Shifts(min(shortest, longest or 1.0), longest, bool(simulator.site), is_rough=bool(lattice))
+
+
 class Recorder:
     """With a random forcing, that is constant over each interval of a `lattice`. Every rank makes one."""
 
@@ -48,13 +61,7 @@ class Recorder:
 
     @cached_property
     def shifts(self) -> Shifts:
-        shortest, longest = self.timetable.lags(self.drives)
-        if lattice := self.lattice:
-            shortest, longest = (
-                min(lattice.interval, np.inf if self.takes_steps else shortest),
-                max(longest, lattice.interval * lattice.count),
-            )
-        return Shifts(min(shortest, longest or 1.0), longest, bool(self._simulator.site), is_rough=bool(lattice))
+        return shifts_for(self._simulator, self.loggers, self.lattice)
 
     @cached_property
     def response(self) -> Response:

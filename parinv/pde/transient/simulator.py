@@ -39,7 +39,7 @@ from parinv.pde.transient.even_times import EvenTimes
 from parinv.pde.transient.inputs import loggers_on, own_drives, weather_drives
 from parinv.pde.transient.nuisances import Nuisances
 from parinv.pde.transient.periodograms import Periodograms
-from parinv.pde.transient.recorder import Recorder
+from parinv.pde.transient.recorder import Recorder, shifts_for
 from parinv.pde.transient.statistics import RecordStatistics
 from parinv.pde.transient.timetable import Timetable
 from parinv.problem.definition import Problem, Term
@@ -47,7 +47,6 @@ from parinv.storage.results import Result
 
 _LEVELS = np.arange(16.0, -22.0, -2.0)
 """Of ln k, in any units."""
-_MOST_SHIFTS = 30
 
 
 class RecordSimulator(MeshSimulator):
@@ -91,6 +90,8 @@ class RecordSimulator(MeshSimulator):
         self.takes_steps = pde.solver.path == "steps" or not is_linear
         """For the heads under the known stresses."""
         self._scores: dict[int, tuple[Loggers, Curves | Periodograms]] = {}
+        with together(run.layout.world):
+            self._chains = shifts_for(self, self.loggers, self._lattice(self.loggers)).chains
         groups, mesh_ranks = run.layout.groups, run.layout.within.size
         self._size_on(groups, mesh_ranks).require_room(mesh_ranks, self.method == "direct", self._available)
         if self.site:
@@ -195,13 +196,16 @@ class RecordSimulator(MeshSimulator):
         return Nuisances(has_level, year, is_uncertain, self.site.losses(loggers) if self.site else ())
 
     def recorder(self, loggers: Loggers, forcing: RandomField) -> Recorder:
-        return Recorder(self, loggers, forcing, EvenTimes.of(loggers) if self.is_random else None, self.run.layout)
+        return Recorder(self, loggers, forcing, self._lattice(loggers), self.run.layout)
 
     def curves_of(self, loggers: Loggers) -> Curves:
         return Curves(self.recorder(loggers, self.forms.forcing), self.statistics, self.nuisances(loggers))
 
     def periodograms_of(self, loggers: Loggers) -> Periodograms:
         return Periodograms(self.recorder(loggers, self.forms.forcing), self.statistics, self.nuisances(loggers))
+
+    def _lattice(self, loggers: Loggers) -> EvenTimes | None:
+        return EvenTimes.of(loggers) if self.is_random else None
 
     def _other_loggers(self, data: Any) -> Loggers:
         return loggers_on(self.domain, data, self.pde, self.run, self.stream.child("other sensors"), self.loggers)
@@ -232,7 +236,7 @@ class RecordSimulator(MeshSimulator):
     def _size_on(self, groups: int, mesh_ranks: int) -> Size:
         """A block of influences for each shift, with working copies; and the rows and probes of the curvature."""
         domain, wells, unknowns = self.domain, len(self.loggers.wells.points), self.forms.space.dim()
-        factors = math.ceil(_MOST_SHIFTS / groups)
+        factors = math.ceil(len(self._chains) / groups) * len(self._chains[0])
         rows = 4 * wells**2 + 12 * self.problem.uncertainty.max_rank if self.is_random else 5000
         entries = 10 * factors * wells * unknowns + rows * len(self.fields) * domain.space.dim()
         return Size(domain.dimension, domain.cell_count, unknowns, 8.0 * entries / mesh_ranks, factors)

@@ -13,7 +13,9 @@ _RIDGE = 1e-9
 """An axis that only absent outputs see is as if read with this share of the others' precision."""
 
 
-def pooled_along(axes: Array, patterns: Sequence[Pattern], moments: Moments, noise: Array, weight: float) -> PooledBatches:
+def pooled_along(
+    axes: Array, patterns: Sequence[Pattern], moments: Moments, noise: Array, weight: float
+) -> PooledBatches:
     """Like `DawidSebastiani.pooled`, as a reading of the coefficients of the rows of `axes`.
 
     The mean is that of the outputs, and the covariance that of the coefficients. `noise` has each output's variance.
@@ -26,10 +28,10 @@ def pooled_along(axes: Array, patterns: Sequence[Pattern], moments: Moments, noi
         precision, log_determinant = inverse(covariance)
         information += precision
         pull += precision @ misfit
-        rest += own + (log_determinant + misfit @ precision @ misfit) / 2
+        rest += own + (log_determinant + float(misfit @ precision @ misfit)) / 2
     covariance, log_information = inverse(information)
     misfit = covariance @ pull
-    return PooledBatches(parts[0].seen, misfit, covariance, rest + (log_information - pull @ misfit) / 2)
+    return PooledBatches(parts[0].seen, misfit, covariance, rest + (log_information - float(pull @ misfit)) / 2)
 
 
 def _of_pattern(axes: Array, pattern: Pattern, moments: Moments, noise: Array, weight: float) -> PooledBatches:

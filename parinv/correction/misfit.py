@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from parinv.base.chain import Array
 from parinv.base.errors import SolveError
-from parinv.base.parallel import together
+from parinv.base.parallel import share_of, together
 from parinv.dynamics.integrator import Integrator, Paths
 from parinv.dynamics.timeline import Timeline
 from parinv.inference.least_squares import Residuals
@@ -148,11 +148,10 @@ class Misfit:
 
     def each(self, work: Callable[[int], T]) -> list[T]:
         """`work` on the number of each course."""
-        count, rank, ranks = len(self.courses), self.comm.rank, self.comm.size
-        if ranks == 1:
-            return [work(index) for index in range(count)]
+        if self.comm.size == 1:
+            return [work(index) for index in range(len(self.courses))]
         with together(self.comm):
-            own = [work(index) for index in range(count * rank // ranks, count * (rank + 1) // ranks)]
+            own = [work(index) for index in share_of(self.comm, len(self.courses))]
         return [result for results in self.comm.allgather(own) for result in results]
 
     def curves(self, point: Array) -> list[Array]:

@@ -16,6 +16,7 @@ from parinv.groundwater.changes import changed
 from parinv.groundwater.darcy import Darcy
 from parinv.groundwater.futures import Future, Futures, Steady
 from parinv.groundwater.settings import Scenario, Threshold
+from parinv.inference.run import Run
 from parinv.inference.unknowns import Values
 from parinv.pde.seen import SeenForcing
 from parinv.storage.results import Result
@@ -129,25 +130,26 @@ class Forecasts:
         self, result: Result, values: Values, posterior: Posterior, seen_forcing: Callable[[], SeenForcing]
     ) -> None:
         """The groups divide the draws. One at which the aquifer has no steady state is left out, and counted."""
-        layout, drawn = self._run.layout, [list[tuple[Array, list[str]]]() for _ in self._each]
         seen = seen_forcing() if any(each.keeps_recharge for each in self._each) else None
         for each in self._each:
             each.centre_on(values)
         most, modes = max(each.samples for each in self._each), max(each.modes for each in self._each)
-        for first in range(0, most, layout.groups):
-            self._run.pause()
-            if first % _TOLD_EVERY < layout.groups:
-                self._run.progress.update(f"forecasting: draw {first + 1:,} of {most:,}")
-            number, presents = first + layout.across.rank, Presents()
+
+        def draw(number: int) -> dict[str, tuple[Array, list[str]]]:
+            tell_progress(self._run, "forecasting", number, most)
             sample, [fresh] = posterior.local_sample(number), self._stream.normal(range(number, number + 1), modes)
-            same = cache(partial(seen.given, sample, fresh, number)) if seen else None
-            for each, own in zip(self._each, drawn, strict=True):
+            same, presents, found = cache(partial(seen.given, sample, fresh, number)) if seen else None, Presents(), {}
+            for each in self._each:
                 if number < each.samples:
                     with suppress(SolveError):
-                        own.append(each.outcome(sample, same() if same and each.keeps_recharge else fresh, presents))
-        tables = []
-        for each, own in zip(self._each, drawn, strict=True):
-            outcomes = layout.across.allreduce(own)
+                        found[each.name] = each.outcome(
+                            sample, same() if same and each.keeps_recharge else fresh, presents
+                        )
+            return found
+
+        drawn, tables = self._run.layout.across.allreduce(self._run.in_turns(most, draw)), []
+        for each in self._each:
+            outcomes = [found[each.name] for found in drawn if each.name in found]
             draws, short = np.array([rows for rows, _ in outcomes]), Counter(n for _, names in outcomes for n in names)
             result.note(
                 "aquifer.short_wells",
@@ -162,6 +164,13 @@ class Forecasts:
         if tables:
             table = result.tables["forecasts"] = pd.concat(tables, ignore_index=True)
             result.summary["forecasts"] = nested(table)
+
+
+def tell_progress(run: Run, what: str, number: int, count: int) -> None:
+    """The group that speaks has the first draws, and the others keep pace with it."""
+    done = number * run.layout.groups
+    if done % _TOLD_EVERY < run.layout.groups:
+        run.progress.update(f"{what}: draw {done + 1:,} of {count:,}")
 
 
 def summarised(rows: pd.DataFrame, draws: Array) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 Each draw from the posterior carries the records on, and adds what the changes do to the steady state of the present.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ import pandas as pd
 from parinv.base.chain import Array
 from parinv.base.errors import InputError, SolveError
 from parinv.groundwater.darcy import Darcy
-from parinv.groundwater.forecasts import OneForecast, nested, summarised
+from parinv.groundwater.forecasts import OneForecast, nested, summarised, tell_progress
 from parinv.groundwater.futures import Futures
 from parinv.inference.unknowns import Values
 from parinv.pde.transient.sequel import Sequel
@@ -23,7 +22,7 @@ from parinv.uncertainty.posterior import Posterior
 if TYPE_CHECKING:
     from parinv.pde.transient.simulator import RecordSimulator
 
-_TIMES, _TOLD_EVERY = 24, 20
+_TIMES = 24
 
 
 class ForecastsInTime:
@@ -45,20 +44,10 @@ class ForecastsInTime:
 
     def add_to(self, result: Result, values: Values, posterior: Posterior, sequel: Sequel) -> None:
         """The groups divide the draws. One at which a step has no solution is left out, and counted."""
-        layout, tables = self._run.layout, []
+        tables = []
         for each in self._each:
-            lags, own = _lags(self._scenarios[each.name].duration or sequel.end - sequel.start, sequel.interval), []
-            heads_of = sequel.drawer(lags)
-            for first in range(0, each.samples, layout.groups):
-                self._run.pause()
-                if first % _TOLD_EVERY < layout.groups:
-                    self._run.progress.update(f"forecasting '{each.name}': draw {first + 1:,} of {each.samples:,}")
-                sample = posterior.local_sample(number := first + layout.across.rank)
-                with suppress(SolveError):
-                    own += (
-                        [self._outcome(each, sample, number, lags, sequel, heads_of)] if number < each.samples else []
-                    )
-            draws = np.array(layout.across.allreduce(own))
+            lags = _lags(self._scenarios[each.name].duration or sequel.end - sequel.start, sequel.interval)
+            draws = self._draws(each, lags, posterior, sequel)
             if len(draws) < each.samples:
                 result.note(
                     "aquifer.failed_draws", name=each.name, failed=each.samples - len(draws), count=each.samples
@@ -71,21 +60,22 @@ class ForecastsInTime:
                 table.insert(table.columns.tolist().index("after"), "date", clock.dates(table["time"]))
             result.summary["forecasts"] = nested(table)
 
-    def _outcome(
-        self,
-        forecast: OneForecast,
-        values: Values,
-        number: int,
-        lags: Array,
-        sequel: Sequel,
-        heads_of: Callable[[Values, int], Array],
-    ) -> Array:
-        """(lags, unchanged and changed, rows)"""
-        rows = forecast.in_time(sequel.present(values), lags, self._substeps)
-        heads = np.flatnonzero(forecast.rows["quantity"] == "head")
+    def _draws(self, forecast: OneForecast, lags: Array, posterior: Posterior, sequel: Sequel) -> Array:
+        """(draws, lags, unchanged and changed, rows)"""
+        heads, heads_of = np.flatnonzero(forecast.rows["quantity"] == "head"), sequel.drawer(lags)
         heads = heads[[self._wells.names.index(name) for name in sequel.loggers.wells.names]]
-        rows[:, :, heads] += heads_of(values, number)[:, None] - rows[:, :1, heads]
-        return rows
+
+        def draw(number: int) -> Array | None:
+            tell_progress(self._run, f"forecasting '{forecast.name}'", number, forecast.samples)
+            values = posterior.local_sample(number)
+            with suppress(SolveError):
+                rows = forecast.in_time(sequel.present(values), lags, self._substeps)
+                rows[:, :, heads] += heads_of(values, number)[:, None] - rows[:, :1, heads]
+                return rows
+            return None
+
+        found = self._run.layout.across.allreduce(self._run.in_turns(forecast.samples, draw))
+        return np.array([each for each in found if each is not None])
 
 
 def _lags(duration: float, interval: float | None) -> Array:

@@ -6,10 +6,11 @@ from typing import Self
 
 from parinv.base.parallel import divisors, packs
 from parinv.pde.plan import Size
+from parinv.uncertainty.approximation import PAIRS
 
 USUAL_SHIFTS = 17
-"""Those of five years of days."""
-_DRAWS, _DRAWS_EACH = 16, 2.5
+"""Those of five years of days. A layout is chosen before the records are read."""
+_DRAWS, _DRAWS_EACH = 2 * PAIRS, 2.5
 """A posterior solves at so many draws at a time, and at so many for each evaluation of its fit."""
 _IN_STEP = 5e-3
 """Seconds of an evaluation that the ranks of a mesh lose to each other, whenever their number doubles."""

@@ -17,7 +17,7 @@ from parinv.uncertainty.laplace import Laplace
 from parinv.uncertainty.linearised import GAIN_ERROR, Adjustment, Linearisation, LinearTerm, Remainder
 
 T = TypeVar("T", bound=LinearTerm)
-_PAIRS, _PROBES = 8, 8
+PAIRS, _PROBES = 8, 8
 """Of opposite draws, for the remainder; and for the trace in the tilt."""
 _FARTHEST = 1.5
 """Standard deviations. A correction of second order that is larger than this has broken down."""
@@ -107,7 +107,7 @@ class Approximation(Generic[T]):
         """Steps that keep the gains. They ignore the remainders, which are to be found from them."""
         exact = [each._replace(remainder=Remainder.none(len(each.remainder.bias))) for each in self.adjustments]
         laplace = Laplace.of_rows(replace(self, adjustments=exact, held=self.gains).rows(), self.space.comm)
-        return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(_PAIRS)]))
+        return laplace.root(np.array([self.space.white_noise(stream.child("remainder"), n) for n in range(PAIRS)]))
 
     def tilts(self: "Approximation[Linearisation]", stream: Stream) -> tuple[Array, list[Array]]:
         """The tilt anew, and that in each term's boundary values, by random probes of a trace."""

@@ -50,7 +50,7 @@ class Size:
         return _PROGRAM_BYTES + self.dense_bytes + max(blocks + divided / mesh_ranks, _CELL_BYTES * self.cells)
 
     def fits(self, mesh_ranks: int, direct: bool, available: float) -> bool:
-        return self._has_indices(mesh_ranks) and self.bytes_per_rank(mesh_ranks, direct) <= _USABLE * available
+        return self._has_indices(mesh_ranks) and _has_room(self.bytes_per_rank(mesh_ranks, direct), available)
 
     def require_room(self, mesh_ranks: int, direct: bool, available: float) -> None:
         needed = self.bytes_per_rank(mesh_ranks, direct)
@@ -92,4 +92,9 @@ def fit_bytes(by_default_score: bool, wells: int, members: int) -> float:
 def has_room_to_linearise(wells: int, entries: float, available: float) -> bool:
     """For a Jacobian with so many `entries` on a rank, and for the covariances among the wells that go with it."""
     needed = _PROGRAM_BYTES + 8.0 * (_JACOBIANS * entries + _LINEARISED_SQUARES * wells**2)
-    return wells <= _LINEARISED_WELLS and needed <= max(_USABLE * available, 1.1 * _PROGRAM_BYTES)
+    return wells <= _LINEARISED_WELLS and _has_room(needed, available)
+
+
+def _has_room(needed: float, available: float) -> bool:
+    """With a margin on all but the program itself, whose size is known."""
+    return needed - _PROGRAM_BYTES <= _USABLE * (available - _PROGRAM_BYTES)

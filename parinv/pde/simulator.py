@@ -89,6 +89,10 @@ class FieldSimulator(MeshSimulator):
         self._size = Size(domain.dimension, domain.cell_count, self.forms.space.dim(), factors=factors)
         roomy = self._size.fits(run.layout.within.size, direct=True, available=self._available)
         self.method: Method = pde.solver.method if pde.solver.method != "auto" else "direct" if roomy else "multigrid"
+        if pde.solver.method == "auto" and not roomy:
+            self.notes.append(
+                Note("field.multigrid", {"needed": self._size.bytes_per_rank(run.layout.within.size, True)})
+            )
         self._surveys = len(self.wells.groups or self.wells.surveys) or asked.surveys
         self._well_count = len(self.wells.points)
         self._require_room(self._sized())

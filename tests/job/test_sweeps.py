@@ -67,10 +67,10 @@ def test_a_varied_start_does_not_hide_the_estimate(tmp_path):
 def test_cases_keep_within_the_sweeps_memory_and_a_mistyped_plot_is_named(tmp_path):
     (tmp_path / "aquifer.toml").write_text(JOB)
     job_in(
-        tmp_path, 'resources.memory_per_rank = "600"\n[sweep]\njob = "aquifer.toml"\nplot = { x = "sed", y = ["rmse"] }'
+        tmp_path, 'resources.memory_per_rank = "300"\n[sweep]\njob = "aquifer.toml"\nplot = { x = "sed", y = ["rmse"] }'
     )
-    assert in_process(tmp_path, *TWIN)[1]["solver"].tolist() == ["multigrid"]
-    assert "sweep.plot names 'sed'" in summary(tmp_path / "out")["findings"][-1]
+    assert "which has 0.3 GiB" in in_process(tmp_path, *TWIN)[1]["error"].item()
+    assert any("sweep.plot names 'sed'" in each for each in summary(tmp_path / "out")["findings"])
 
 
 def test_a_case_that_ran_out_of_iterations_goes_on_when_given_more(tmp_path):

@@ -85,8 +85,8 @@ def check(
     ranks: Annotated[int | None, typer.Option(metavar="N", min=1, help="Say what to expect on so many ranks.")] = None,
 ) -> None:
     """Validate the job, test its gradient, and estimate time and memory."""
-    asked = [f"resources.ranks={ranks}"] if ranks else []
-    _on_all_ranks(_execute, context, job, out, [*(settings or ()), *asked], groups, overwrite)
+    asked = [f"resources.{key}={n}" for key, n in (("ranks", ranks), ("groups", groups)) if ranks and n is not None]
+    _on_all_ranks(_execute, context, job, out, [*(settings or ()), *asked], None if ranks else groups, overwrite)
 
 
 @app.command()

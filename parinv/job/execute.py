@@ -18,11 +18,12 @@ from parinv.job.fingerprint import fingerprint
 from parinv.job.kinds import Kind
 from parinv.job.later import STATED, as_stated
 from parinv.job.load import load_job
-from parinv.job.schema import Job
+from parinv.job.schema import Job, ResourcesSection
 from parinv.job.study import Study
 from parinv.problem.definition import Problem
 from parinv.problem.estimate import add_fit
 from parinv.problem.formulation import layout_for
+from parinv.problem.outlay import Allocation
 from parinv.storage.checkpoint import FORMER, CheckpointFile
 from parinv.storage.fingerprint import Fingerprint
 from parinv.storage.folder import Folder, default_folder, require_room
@@ -59,7 +60,7 @@ def execute(request: Request, world: MPI.Intracomm, progress: Progress, report: 
         try:
             run.pause()
             if request.command == "check":
-                result = study.check(job.resources.ranks if "ranks" in job.resources.model_fields_set else None)
+                result = study.check(_allocation(job))
             else:
                 result = study.invert() if request.command == "invert" else study.simulate()
         except Stopped:
@@ -112,20 +113,34 @@ def _opened(request: Request, world: MPI.Intracomm, progress: Progress) -> Itera
     request.stop.limit(job.resources.seconds)
     reuse = request.overwrite or request.resume
     out = request.out or on_root(world, lambda: default_folder(request.job_file, request.command, reuse))
-    with _naming(request.job_file):
+    with naming(request.job_file):
         problem = kind.problem(job, world, request.physics)
-    layout = _layout(kind, job, problem, world, request.groups)
+        resources = _here(request, kind, job, world)
+    layout = _layout(kind, resources, problem, world, request.groups)
     with ExitStack() as held:
         checkpoint = _claim(request, job, out, layout, held)
-        run = Run(job.seed, layout, progress, checkpoint, request.stop, job.resources.bytes_per_rank)
-        with _naming(request.job_file):
+        run = Run(job.seed, layout, progress, checkpoint, request.stop, resources.bytes_per_rank)
+        with naming(request.job_file):
             with progress.task(f"setting up {request.job_file} on {layout} ranks (groups × mesh ranks)"):
                 study = Study(problem, run)
             yield study, job, checkpoint
 
 
+def _allocation(job: Job) -> Allocation | None:
+    own = job.resources
+    return Allocation(own.ranks, own.groups, own.bytes_per_rank) if "ranks" in own.model_fields_set else None
+
+
+def _here(request: Request, kind: Kind, job: Job, world: MPI.Intracomm) -> ResourcesSection:
+    """The resources that hold for this run. A check may be told those of other ranks, on which it only reports."""
+    if request.command == "check" and (other := _allocation(job)) and other.ranks != world.size:
+        require_groups(kind, other.ranks, other.groups)
+        return ResourcesSection()
+    return job.resources
+
+
 @contextmanager
-def _naming(job_file: Path) -> Iterator[None]:
+def naming(job_file: Path) -> Iterator[None]:
     """A message that starts with a file names its place already; the others are about keys of the job."""
     try:
         yield
@@ -158,12 +173,25 @@ def study_of(
     """A job's study, for use from Python: its commands return their results, and print and write nothing."""
     kind, job = load_job(job_file, settings)
     problem = kind.problem(job, world, physics)
-    layout = _layout(kind, job, problem, world, groups)
+    layout = _layout(kind, job.resources, problem, world, groups)
     return Study(problem, Run(job.seed, layout, memory=job.resources.bytes_per_rank))
 
 
-def _layout(kind: Kind, job: Job, problem: Problem, world: MPI.Intracomm, groups: int | None) -> Layout:
-    groups = job.resources.groups if groups is None else groups
-    if not kind.has_mesh and groups not in (None, world.size):
+def require_groups(kind: Kind, ranks: int, groups: int | None) -> None:
+    """For ranks that are yet to start."""
+    _require_a_mesh_to_share(kind, ranks, groups)
+    if groups and ranks % groups:
+        raise InputError(f"resources.ranks = {ranks} cannot form {groups} groups")
+
+
+def _layout(
+    kind: Kind, resources: ResourcesSection, problem: Problem, world: MPI.Intracomm, groups: int | None
+) -> Layout:
+    groups = resources.groups if groups is None else groups
+    _require_a_mesh_to_share(kind, world.size, groups)
+    return layout_for(problem, world, groups, resources.bytes_per_rank)
+
+
+def _require_a_mesh_to_share(kind: Kind, ranks: int, groups: int | None) -> None:
+    if not kind.has_mesh and groups not in (None, ranks):
         raise InputError(f"--groups {groups}: this model has no mesh to share, so each rank is a group")
-    return layout_for(problem, world, groups, job.resources.bytes_per_rank)

@@ -1,9 +1,10 @@
 """The parts of a job's schema that every kind of problem shares. Each field's docstring is its documentation."""
 
+import re
 from datetime import time
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from parinv.base.settings import MAX_SCENARIOS, Count, File, Positive, Section
 from parinv.inference.settings import Optimiser
@@ -15,6 +16,12 @@ Clock = Annotated[
     BeforeValidator(lambda value: str(value) if isinstance(value, time) else value),  # TOML's own, without quotes
 ]
 SlurmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.,+@-]+$")]
+
+
+def _as_for_slurm(memory: str) -> str:
+    if not re.fullmatch(r"[0-9]+[KMGT]?", memory):
+        raise ValueError('write a whole number and K, M, G or T, as in "2G" or "1500M"')
+    return memory
 
 
 class ResourcesSection(Section):
@@ -32,7 +39,7 @@ class ResourcesSection(Section):
     """How often a submitted job that runs out of time puts itself back in the queue."""
     array_tasks: Count = 1000
     """The most tasks among which `submit --array` divides a sweep. It must be below Slurm's MaxArraySize."""
-    memory_per_rank: Annotated[str, Field(pattern=r"^\d+[KMGT]?$")] | None = None
+    memory_per_rank: Annotated[str, AfterValidator(_as_for_slurm)] | None = None
     """As in "4G". `submit` asks for it, and the default layout and solver keep within it."""
     partition: SlurmName | None = None
     """Slurm's partition."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from parinv.base.atomic import replacing
 from parinv.base.errors import InputError, ParinvError
-from parinv.job.execute import Request
+from parinv.job.execute import Request, naming, require_groups
 from parinv.job.load import load_job, read_settings
 from parinv.job.plan import Plan
 from parinv.job.roster import Roster
@@ -46,13 +46,14 @@ def batch_of(request: Request, array: bool = False) -> Batch:
     elif array:
         raise InputError(f"--array: {request.job_file} has no [sweep]")
     else:
-        command, resources = "invert", load_job(request.job_file, request.settings)[1].resources
+        kind, job = load_job(request.job_file, request.settings)
+        command, resources = "invert", job.resources
+        with naming(request.job_file):
+            require_groups(kind, resources.ranks, request.groups or resources.groups)
         out = request.out or default_folder(request.job_file, command, request.resume)
         require_room(out, overwrite=None, resume=request.resume)
         options = [["--resume"]]
     groups = request.groups or resources.groups
-    if groups and command == "invert" and resources.ranks % groups:
-        raise InputError(f"{request.job_file}: resources.ranks = {resources.ranks} cannot form {groups} groups")
     out = out.resolve()
     if re.search(r'["\\\x00-\x1f]', str(out)):
         raise InputError(f"--out {out}: Slurm cannot write a log to a path with quotes, backslashes or line breaks")

@@ -8,6 +8,7 @@ from parinv.inference.unknowns import Block
 from parinv.problem.commands import checked, estimated, simulated
 from parinv.problem.definition import Problem
 from parinv.problem.formulation import Formulation
+from parinv.problem.outlay import Allocation
 from parinv.storage.results import Result
 
 
@@ -23,9 +24,9 @@ class Study:
     def simulate(self) -> Result:
         return simulated(self.formulation)
 
-    def check(self, ranks: int | None = None) -> Result:
-        """With what to expect on so many ranks."""
-        return checked(self.formulation, ranks)
+    def check(self, allocation: Allocation | None = None) -> Result:
+        """With what to expect on those ranks."""
+        return checked(self.formulation, allocation)
 
     def objective(self) -> Total:
         """It maps the unknowns' variables to the objective and its gradient. Those that have a prior are whitened.

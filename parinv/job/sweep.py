@@ -68,6 +68,7 @@ def sweep_bundle(request: Request, world: MPI.Intracomm, progress: Progress, bun
     plan = _plan(request, world)
     teams, untried = Teams(plan, request, world), plan.out / f"{UNTRIED}{number}"
     cases = on_root(world, lambda: _enrolled(plan, plan.part(number - 1, bundles), request))
+    progress.say(f"Bundle {number} of {bundles} has {len(cases)} case(s); any that are done are passed over")
     on_root(world, writing(untried)(untried.touch))
     for _ in teams.rounds(cases, progress):
         on_root(world, writing(untried)(partial(untried.unlink, missing_ok=True)))

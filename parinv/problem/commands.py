@@ -1,5 +1,7 @@
 """What can be done with a problem: fit it, make data from it, or check it."""
 
+from dataclasses import replace
+
 import numpy as np
 from mpi4py import MPI
 
@@ -10,7 +12,7 @@ from parinv.inference.run import Run
 from parinv.problem.definition import Problem
 from parinv.problem.estimate import Estimate
 from parinv.problem.formulation import Formulation, layout_for
-from parinv.problem.outlay import Outlay
+from parinv.problem.outlay import Allocation, Outlay
 from parinv.problem.whitened import whitened
 from parinv.storage.results import Result
 from parinv.taylor import taylor_test
@@ -50,7 +52,9 @@ def check(problem: Problem, *, seed: int = 1, comm: MPI.Intracomm = MPI.COMM_WOR
     With `ranks`, they also tell what layout, time and memory to expect on so many, and how many are worth having.
     """
     with all_or_none(comm):
-        return checked(Formulation(problem, Run(seed, layout_for(problem, comm, None))), ranks)
+        return checked(
+            Formulation(problem, Run(seed, layout_for(problem, comm, None))), Allocation(ranks) if ranks else None
+        )
 
 
 def estimated(formulation: Formulation) -> Estimate:
@@ -83,7 +87,7 @@ def simulated(formulation: Formulation) -> Result:
     return _with_outputs(result, problem, values)
 
 
-def checked(formulation: Formulation, ranks: int | None = None) -> Result:
+def checked(formulation: Formulation, allocation: Allocation | None = None) -> Result:
     result, problem = Result({"status": "done"}), formulation.problem
     result.note("run.valid")
     terms = [Result() for _ in problem.terms]
@@ -91,8 +95,8 @@ def checked(formulation: Formulation, ranks: int | None = None) -> Result:
         simulator.examine(found)
     if problem.unknowns.keys() - formulation.dotted_guesses:
         outlay = _test_gradient(formulation, result)
-        if ranks:
-            _add_expectations(result, outlay, ranks)
+        if allocation:
+            _add_expectations(result, outlay, allocation)
         for comparison, found in zip(formulation.comparisons, terms, strict=True):
             comparison.describe(found)
     for number, found in enumerate(terms):
@@ -126,11 +130,12 @@ def _test_gradient(formulation: Formulation, result: Result) -> Outlay:
     return outlay
 
 
-def _add_expectations(result: Result, outlay: Outlay, ranks: int) -> None:
-    expected = result.summary["expected"] = outlay.on(ranks) | {"ranks": ranks}
-    expected |= {"efficiency": outlay.efficiency(ranks), "worthwhile_ranks": outlay.worthwhile_ranks()}
+def _add_expectations(result: Result, outlay: Outlay, allocation: Allocation) -> None:
+    (ranks, groups, memory), outlay = allocation, replace(outlay, available=allocation.memory or outlay.available)
+    expected = result.summary["expected"] = outlay.on(ranks, groups) | {"ranks": ranks}
+    expected |= {"efficiency": outlay.efficiency(ranks, groups), "worthwhile_ranks": outlay.worthwhile_ranks()}
     expected["seconds"] = _TYPICAL_EVALUATIONS * expected["seconds_per_evaluation"]
-    result.note("run.expected", available=outlay.available, **expected)
+    result.note("run.expected", available=outlay.available, is_stated=bool(memory), **expected)
 
 
 def _with_outputs(result: Result, problem: Problem, values: dict[str, float]) -> Result:

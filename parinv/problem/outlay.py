@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from parinv.base.memory import bytes_per_rank, machine_bytes, peak_bytes
 from parinv.problem.formulation import Formulation
@@ -15,6 +15,15 @@ _MESSAGES = 30 * 2 * 2e-6
 """Seconds of an evaluation, whenever the ranks double: thirty collectives, up and down a tree of 2 µs a step."""
 _WORTH, _MOST_DOUBLINGS = 0.5, 16
 """Ranks are worth asking for while they are this efficient."""
+
+
+class Allocation(NamedTuple):
+    """Ranks that a fit may be given."""
+
+    ranks: int
+    groups: int | None = None
+    memory: float | None = None
+    """Bytes for each."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +50,13 @@ class Outlay:
         seconds, divided, scoring = max(layout.world.allgather(own), key=lambda each: sum(each[1].values()))
         memory = max(layout.world.allgather(peak_bytes())) + sum(e.further_bytes for e in formulation.comparisons)
         available = min(bytes_per_rank(layout.world), machine_bytes() / (os.cpu_count() or 1))
-        return cls(formulation, seconds, divided, scoring, memory, run.memory or available)
+        return cls(formulation, seconds, divided, scoring, memory, available)
 
-    def on(self, ranks: int) -> dict[str, Any]:
-        """In the layout that a run would choose."""
+    def on(self, ranks: int, groups: int | None = None) -> dict[str, Any]:
+        """By default in the layout that a run would choose."""
         now = self.formulation.run.layout
         meshes = [each for each in self.formulation.simulators if isinstance(each, OnMesh)]
-        groups = min((each.groups_on(ranks, self.available) for each in meshes), default=ranks)
+        groups = groups or min((each.groups_on(ranks, self.available) for each in meshes), default=ranks)
         seconds, memory, mesh_ranks = self.seconds, self.memory, ranks // groups
         for pieces, taken in self.divided.items():
             seconds += taken * (math.ceil(pieces / groups) / math.ceil(pieces / now.groups) - 1)
@@ -58,8 +67,8 @@ class Outlay:
         seconds += _MESSAGES * math.log2(max(ranks / now.world.size, 1))
         return {"layout": f"{groups}×{mesh_ranks}", "seconds_per_evaluation": seconds, "bytes_per_rank": memory}
 
-    def efficiency(self, ranks: int) -> float:
-        return self.on(1)["seconds_per_evaluation"] / (ranks * self.on(ranks)["seconds_per_evaluation"])
+    def efficiency(self, ranks: int, groups: int | None = None) -> float:
+        return self.on(1)["seconds_per_evaluation"] / (ranks * self.on(ranks, groups)["seconds_per_evaluation"])
 
     def worthwhile_ranks(self) -> int:
         return max(2**each for each in range(_MOST_DOUBLINGS + 1) if self.efficiency(2**each) >= _WORTH)

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from aquifers import TWIN, study_of
+from aquifers import TWIN, run, study_of
 from hypothesis import given
 from hypothesis import strategies as st
 from in_time import cases, formulated
@@ -14,6 +14,7 @@ from parinv.base.errors import InputError
 from parinv.job import execute
 from parinv.pde.plan import Size
 from parinv.pde.work import Work
+from parinv.problem.outlay import Allocation
 
 GIB = 2**30
 LARGE = Size(2, 500_000, 10**6)
@@ -57,7 +58,7 @@ def test_a_ranks_matrix_must_have_indices():
 
 def test_check_expects_scenarios_to_divide_until_they_run_out():
     study = execute.study_of(ROOT / "parinv/starters/equations/job.toml", "scenarios=256")
-    some, many = (study.check(ranks).summary for ranks in (4, 4096))
+    some, many = (study.check(Allocation(ranks)).summary for ranks in (4, 4096))
     assert some["expected"]["layout"] == "4×1"
     assert some["seconds_per_evaluation"] / 4 < some["expected"]["seconds_per_evaluation"]
     assert many["expected"]["efficiency"] < 32 / 4096
@@ -65,9 +66,23 @@ def test_check_expects_scenarios_to_divide_until_they_run_out():
 
 
 def test_check_names_the_layout_and_the_memory_on_other_ranks(tmp_path):
-    result = study_of(tmp_path, *TWIN, 'resources.memory_per_rank="2G"').check(8)
+    result = run("check", tmp_path, *TWIN, "resources.ranks=8", "resources.memory_per_rank=2G")
     assert result.summary["expected"]["layout"] == "8×1"
     assert any("On 8 rank(s) with 2.0 GiB each, expect the layout 8×1" in each for each in result.findings)
+
+
+def test_the_groups_and_the_memory_of_other_ranks_do_not_bind_the_check(tmp_path):
+    result = run("check", tmp_path, *TWIN, "resources={ ranks = 8, groups = 2, memory_per_rank = '100M' }")
+    assert (result.summary["expected"]["layout"], result.summary["solver"]) == ("2×4", "direct")
+    assert any("which is too much" in each for each in result.findings)
+    with pytest.raises(InputError, match=r"job\.toml: resources\.ranks = 8 cannot form 3 groups"):
+        run("check", tmp_path, *TWIN, "resources={ ranks = 8, groups = 3 }", out="other")
+
+
+def test_multigrid_is_only_for_a_factor_with_no_room_and_is_explained(tmp_path, monkeypatch):
+    assert Size(2, 2000, 4000).fits(1, True, 600 * 2**20) and not LARGE.fits(1, True, 4 * GIB)
+    monkeypatch.setattr(Size, "fits", lambda *_, **__: False)
+    assert any("The solver is multigrid, since" in each for each in study_of(tmp_path, *TWIN).check().findings)
 
 
 def test_groups_divide_the_memory_of_an_aquifers_shifts_but_not_that_of_a_chain():

@@ -150,7 +150,7 @@ def time_derivatives(integrator):
     """As a fit runs them: block by block, from the forward run to the gradient."""
     paths = loads(PATHS, STEPS)
 
-    def draws(scenarios):
+    def draws(scenarios, with_slopes):
         return {name: rows[scenarios.start : scenarios.stop] for name, rows in paths.series.items()}
 
     draws.processes, draws.at = paths.series, lambda values: draws

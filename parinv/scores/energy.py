@@ -45,7 +45,9 @@ class Energy(Score):
             observed = _Points(pattern.batches - centre[columns])
             for rows, others in product(own.tiles(), observed.tiles()):
                 value += _sum_over_tile(own, rows, observed, others, 1 / (self.batches * count), pull_others=False)
-            gradient[:, columns] += own.gradient() + pair_weight * slopes
+            slopes *= pair_weight  # in place, since each is as large as the ensemble
+            slopes += own.gradient()
+            gradient[:, columns] += slopes
         ends = np.cumsum([len(block) for block in blocks], dtype=int)
         return comm.allreduce(value), iter(np.split(gradient, ends)[:-1])
 

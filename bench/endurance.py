@@ -63,10 +63,10 @@ def resident():
 
 def memory(scratch):
     aquifer, grid = study_of(AQUIFER, "model.mesh.cells=[32,32]"), study_of(JOBS / "inertia.toml", "scenarios=200")
-    start = aquifer.prior.white_noise(aquifer.run.stream("benchmark"))
+    start = aquifer.prior.white_noise(aquifer.run.stream.child("benchmark"))
     for name, objective, point in (
         ("aquifer", aquifer.objective(), start),
-        ("three-bus", grid.chain().total, np.array([20.0])),
+        ("three-bus", grid.objective(), np.array([20.0])),
     ):
         sizes = [objective(point * (0.3 + number / 1000)) and resident() for number in range(200)]
         print(f"{name}: {sizes[9]:.0f} MB after 10 evaluations, {sizes[-1]:.0f} MB after 200")

@@ -26,12 +26,8 @@ if TYPE_CHECKING:
     from parinv.pde.transient.simulator import RecordSimulator
 
 
-def shifts_for(simulator: "RecordSimulator", loggers: Loggers, lattice: EvenTimes | None) -> Shifts:
+def shifts_for(simulator: "RecordSimulator", drives: Drives, timetable: Timetable, lattice: EvenTimes | None) -> Shifts:
     """They span the lags from the drives' changes to the readings, and those of a random forcing's `lattice`."""
-    drives, (timetable, _) = (
-        Drives(simulator.drives, loggers),
-        Timetable.of(loggers.test, loggers.times, loggers.is_drawdown),
-    )
     shortest, longest = timetable.lags(drives)
     if lattice:
         shortest = min(lattice.interval, np.inf if simulator.takes_steps and drives.varying else shortest)
@@ -61,7 +57,7 @@ class Recorder:
 
     @cached_property
     def shifts(self) -> Shifts:
-        return shifts_for(self._simulator, self.loggers, self.lattice)
+        return shifts_for(self._simulator, self.drives, self.timetable, self.lattice)
 
     @cached_property
     def response(self) -> Response:

@@ -91,7 +91,11 @@ class RecordSimulator(MeshSimulator):
         """For the heads under the known stresses."""
         self._scores: dict[int, tuple[Loggers, Curves | Periodograms]] = {}
         with together(run.layout.world):
-            self._chains = shifts_for(self, self.loggers, self._lattice(self.loggers)).chains
+            drives, timetable = (
+                Drives(self.drives, self.loggers),
+                Timetable.of(self.loggers.test, self.loggers.times)[0],
+            )
+            self._chains = shifts_for(self, drives, timetable, self._lattice(self.loggers)).chains
         groups, mesh_ranks = run.layout.groups, run.layout.within.size
         self._size_on(groups, mesh_ranks).require_room(mesh_ranks, self.method == "direct", self._available)
         if self.site:
